@@ -1,0 +1,51 @@
+"""Seeded, stratified splits that keep related rows on one side."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def stratified_split(
+    labels: np.ndarray, shares: Sequence[float], seed: int, groups: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Split row numbers into parts with the given shares of every class.
+
+    Rows with the same group number stay together, and count for the class of the first of them.
+    A class with enough groups is present in every part; earlier parts are served first.
+    """
+    if groups is None:
+        groups = np.arange(len(labels))
+    _, first_row, group_of_row, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    rng = np.random.default_rng(seed)
+    part_of_group = np.empty(len(sizes), dtype=np.int64)
+    for label in np.unique(labels[first_row]):
+        members = rng.permutation(np.flatnonzero(labels[first_row] == label))
+        middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
+        start = 0
+        for part, end in enumerate(np.searchsorted(middles, np.cumsum(shares) / sum(shares))):
+            later_parts = len(shares) - 1 - part
+            end = max(start + 1, min(end, len(members) - later_parts))
+            part_of_group[members[start:end]] = part
+            start = end
+    return [np.flatnonzero(part_of_group[group_of_row] == part) for part in range(len(shares))]
+
+
+def duplicate_groups(x: np.ndarray) -> np.ndarray:
+    """Number the rows so that equal rows, and no others, share a number."""
+    numbers: dict[bytes, int] = {}
+    # Adding zero turns -0.0 into 0.0, whose bytes differ.
+    return np.array([numbers.setdefault(_digest(row + 0), len(numbers)) for row in x])
+
+
+def _digest(row: np.ndarray) -> bytes:
+    return hashlib.blake2b(row.tobytes(), digest_size=16).digest()
+
+
+def sample_rows(count: int, most: int | None, seed: int = 0) -> np.ndarray:
+    """Return at most `most` of `count` row numbers, in order."""
+    if most is None or count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))

@@ -1,0 +1,13 @@
+"""Errors that are the user's to fix. The command line prints them without a traceback."""
+
+
+class RobustaError(ValueError):
+    """A mistake in what was asked. The message names the cause and the remedy."""
+
+
+class DataError(RobustaError):
+    """Data that is missing, damaged, ambiguous or unusable."""
+
+
+class StoreError(RobustaError):
+    """Something stored that cannot be read, or a place that cannot be written."""
