@@ -1,0 +1,89 @@
+"""Matching the names a user types to columns, labels and keys."""
+
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from robusta_cli.errors import DataError
+
+
+def tidy(text: str) -> str:
+    """Return text with composed accents, single spaces and no quotes around it."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:
+        return text[1:-1].strip()
+    return text
+
+
+def fold(text: str) -> str:
+    """Return what is left of a text once case, spacing and a final period are ignored."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(texts: Iterable[str], most: int = 8) -> str:
+    """Quote the first few texts and count the rest."""
+    texts = list(texts)
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + more
+
+
+def suggest(typed: str, known: Sequence[str]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists them."""
+    folded = {fold(name): name for name in known}
+    if close := difflib.get_close_matches(fold(typed), folded, n=1):
+        return f"Did you mean {quoted(folded[close[0]])}?"
+    return f"The choices are {listing(known)}."
+
+
+class Names:
+    """Finds a name exactly, or else as the only one that differs in case or spacing."""
+
+    def __init__(self, names: Iterable[str], noun: str = "column") -> None:
+        self.names = list(names)
+        self.noun = noun
+        self._exact = set(self.names)
+        self._folded = defaultdict(list)
+        for name in self.names:
+            self._folded[fold(name)].append(name)
+
+    def get(self, typed: str) -> str | None:
+        if typed in self._exact:
+            return typed
+        alike = self._folded.get(fold(typed), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, typed: str, key: str) -> str:
+        """Return the name meant by a name, a position from 1 or `last`, given for option `key`."""
+        name = self._named_or_placed(typed)
+        if name is None:
+            hint = suggest(typed, self.names)
+            if typed.lstrip("-").isdecimal():
+                hint = f"Positions run from 1 to {len(self.names)}."
+            raise DataError(f"{key}= names no {self.noun}: {quoted(typed)}. {hint}")
+        return name
+
+    def find_all(self, items: Sequence[str], key: str) -> list[str]:
+        """Like `find`, and rejoins a name that was split at its own commas."""
+        most_pieces = 1 + max(name.count(",") for name in self.names)
+        found, start = [], 0
+        while start < len(items):
+            end = start + 1
+            for stop in range(start + 2, min(start + most_pieces, len(items)) + 1):
+                pieces = items[start:stop]
+                if self.get(",".join(pieces)) and not all(map(self.get, pieces)):
+                    end = stop
+            found.append(self.find(",".join(items[start:end]), key))
+            start = end
+        return list(dict.fromkeys(found))
+
+    def _named_or_placed(self, typed: str) -> str | None:
+        if (name := self.get(typed)) is not None:
+            return name
+        if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= len(self.names):
+            return self.names[int(typed) - 1]
+        return self.names[-1] if fold(typed) == "last" else None
