@@ -87,6 +87,14 @@ def test_unusable_options_are_explained(mail, options, message):
         prepared(mail, **options)
 
 
+def test_a_frames_own_categories_stay_categories(mail):
+    frame = mail.assign(
+        rate=pd.cut(mail["rate"], [-9, 0, 9]), bytes=pd.Categorical(mail["bytes"] % 3)
+    )
+    levels = [feature.levels for feature in prepared(frame).encoder.features]
+    assert levels[:2] == [("0", "1", "2"), ("(-9, 0]", "(0, 9]")]
+
+
 def test_a_stray_word_among_numbers_is_refused(mail):
     frame = mail.astype({"rate": object})
     frame.loc[9, "rate"] = "about 3"
@@ -128,8 +136,9 @@ def test_splits_are_stratified_and_keep_duplicates_together(mail, seed):
         assert shares == pytest.approx([0.56, 0.16, 0.08, 0.2], abs=0.03)
 
 
-def test_a_table_of_few_distinct_rows_is_still_split_with_a_warning(mail):
-    table = prepared(mail[["flag", "label"]])
+@pytest.mark.parametrize("time", [None, "day"])
+def test_a_table_of_few_distinct_rows_is_still_split_with_a_warning(mail, time):
+    table = prepared(mail[["flag", "kind", "label"]].assign(day=DAYS), time=time)
     assert len(table.test) == 40
     assert noted(table, "cannot be kept on one side")
 
@@ -146,6 +155,11 @@ def test_the_latest_rows_are_the_test(mail, form):
     table = prepared(mail.assign(day=DAYS[::-1].strftime(form)), time="day")
     spans = [(part.min(), part.max()) for part in all_parts(table)]
     assert spans == [(88, 199), (56, 87), (40, 55), (0, 39)]
+
+
+def test_late_copies_of_early_rows_are_not_scored_on(mail):
+    frame = pd.concat([mail[:190], mail[:10]]).assign(day=DAYS)
+    assert prepared(frame, time="day").test.tolist() == list(range(160, 190))
 
 
 def test_dates_that_read_both_ways_need_an_option(mail):

@@ -174,6 +174,14 @@ def test_marks_for_missing_values_can_be_added_and_removed(read):
     assert cells(changed) == {"a": [None, 1, 2], "b": ["NA", "None", "EU"]}
 
 
+def test_addresses_are_not_numbers_with_thousands_points(read):
+    frame = read("host\tseconds\n192.168.100.200\t 1.234\n172.217.100.101\t 2.345\n")
+    assert cells(frame) == {
+        "host": ["192.168.100.200", "172.217.100.101"],
+        "seconds": [1.234, 2.345],
+    }
+
+
 def test_only_a_shared_unit_is_removed(read):
     frame = read("a,b\n5 kg,5 kg\n7 kg,700 g\n")
     assert cells(frame) == {"a": [5, 7], "b": ["5 kg", "700 g"]}

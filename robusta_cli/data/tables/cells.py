@@ -30,6 +30,7 @@ _GRAMMAR = {
     r"([eE][+-]?\d+)?$"
     for mark, other in (".,", ",.")
 }
+_ADDRESS = r"^\d{1,3}(\.\d{1,3}){3}$"  # 192.168.100.200 shows no thousands points
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -57,6 +58,7 @@ class NumberReader:
             rows = max(10, 100_000 // len(columns))
             heads = [cell for column in columns for cell in column[:rows].to_pylist()]
             cells = trim(pa.array(heads, pa.string()), ())
+            cells = cells.filter(pc.invert(pc.match_substring_regex(cells, _ADDRESS)))
             point, comma = (pc.match_substring_regex(cells, _GRAMMAR[mark]) for mark in ".,")
             shows_point = pc.any(pc.and_not(point, comma)).as_py()
             shows_comma = pc.any(pc.and_not(comma, point)).as_py()
@@ -94,6 +96,8 @@ class NumberReader:
         text = pc.if_else(blank, _NO_TEXT, text)
         first = pc.drop_null(text)[:1].to_pylist()
         if not first or not looks_numeric(first[0]):
+            return None
+        if self._trusted != "," and re.match(_ADDRESS, first[0]):
             return None
         if unit := re.search(_UNIT, first[0]):
             # A column that mixes units keeps some of them, and so is not read as numbers.

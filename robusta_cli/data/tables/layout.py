@@ -49,6 +49,8 @@ def find_layout(sample: list[Record], options: TableOptions, in_doubt: bool | No
     width = lengths.most_common(1)[0][0]
     start = 0 if options.skip is not None else _count_titles(sample, width)
     (line, first), below = sample[start], sample[start + 1 :]
+    if not any(map(looks_numeric, first)):  # files joined end to end repeat their header
+        below = [record for record in below if record[1] != first] or below
     profile = _Profile([cells for _, cells in below], width)
     notes = []
     if start:

@@ -165,7 +165,7 @@ def to_frame(
             infinite += [name] if np.isinf(values).any() else []
             values = np.where(np.isinf(values) | np.isin(values, codes), np.nan, values)
         data[name] = pd.Categorical(values) if name in declared else values
-        if len(column) > 100_000:
+        if len(column) > 50_000:  # Arrow keeps freed memory, which NumPy cannot reuse
             pa.default_memory_pool().release_unused()
 
     if numbers.used_comma and not options.decimal:
@@ -186,10 +186,10 @@ def to_frame(
 
 def _simplify(name: str, column: Column, notes: list[str]) -> Column:
     """Cast a column to float64, text or timestamps."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    kind = column.type
     with suppress(pa.ArrowException):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        kind = column.type
         if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             return column if kind == pa.float64() else column.cast(pa.float64())
         if pa.types.is_integer(kind):
@@ -200,7 +200,7 @@ def _simplify(name: str, column: Column, notes: list[str]) -> Column:
         if pa.types.is_date(kind):
             return column.cast(pa.timestamp("ms"))
         return column if pa.types.is_timestamp(kind) else column.cast(pa.string())
-    notes.append(f"Column {quoted(name)} holds {kind} values, which count as missing.")
+    notes.append(f"Column {quoted(name)} holds {column.type} values, which count as missing.")
     return pa.nulls(len(column), pa.float64())
 
 

@@ -40,7 +40,7 @@ def split_rows(
     copies = _row_numbers(frame)
     repeats = len(y) - int(copies.max()) - 1
     related = copies if groups is None else _linked(copies, groups)
-    if repeats and not _can_separate(related, y):
+    if repeats and not _can_separate(copies, related, y, times):
         related = np.arange(len(y)) if groups is None else groups
         notes.append(
             f"Rows that repeat others ({repeats:,}) cannot be kept on one side, as too few "
@@ -55,8 +55,8 @@ def split_rows(
         else:
             parts = _by_time(times[rows], related[rows], shares)
         if not all(map(len, parts)):
-            cause = "times in time=" if times is not None else "groups in group="
-            cause = "rows" if times is None and groups is None else cause
+            keys = {"times in time=": times, "groups in group=": groups}
+            cause = " or new ".join(key for key in keys if keys[key] is not None) or "rows"
             raise DataError(f"There are too few different {cause} to fit, validate and test on.")
         return parts
 
@@ -94,10 +94,15 @@ def _linked(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1][first]
 
 
-def _can_separate(related: np.ndarray, y: np.ndarray) -> bool:
-    sizes = np.bincount(related)
-    varied = pd.Series(related).groupby(y).nunique().to_numpy() >= 4
-    return bool(np.count_nonzero(sizes) >= 5 and varied.sum() >= 2 and sizes.max() <= len(y) * 0.6)
+def _can_separate(
+    copies: np.ndarray, related: np.ndarray, y: np.ndarray, times: np.ndarray | None
+) -> bool:
+    """Say whether enough different rows remain in every part once related rows go together."""
+    if copies.max() + 1 < min(50, len(y) / 2) or np.bincount(related).max() > 0.6 * len(y):
+        return False
+    if times is not None:
+        return len(_by_time(times, related[: len(times)], TRAIN_TEST)[1]) >= len(times) / 20
+    return bool((pd.Series(related).groupby(y).nunique() >= 4).sum() >= 2)
 
 
 def _at_random(

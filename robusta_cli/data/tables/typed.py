@@ -21,6 +21,7 @@ def read_parquet(path: Path) -> RawTable:
         file = pq.ParquetFile(stream)
         check_size(file.metadata.num_rows * file.metadata.num_columns, file.metadata.num_columns)
         table = file.read()
+    table.validate(full=True)
     named = zip(table.column_names, table.columns, strict=True)
     # pandas appends its index, which would otherwise be the `last` column.
     kept = [(name, column) for name, column in named if not name.startswith("__index_level_")]
@@ -87,6 +88,9 @@ def _check_arrays(path: Path) -> None:
 
 
 def _column(values: pd.Series | np.ndarray) -> Column:
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
+        # Categories can be anything, such as the intervals of `pd.cut`.
+        return pa.array(values.map(str, na_action="ignore").astype("category"))
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed types, or ones Arrow lacks
