@@ -1,6 +1,9 @@
 """How long-running code reports and saves its progress. Both base classes do nothing."""
 
+import math
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 State = dict[str, Any]
@@ -30,3 +33,18 @@ class Checkpoint:
 
 SILENT = Progress()
 NO_CHECKPOINT = Checkpoint()
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a selection method gets from whoever runs it, besides its problem and settings."""
+
+    progress: Progress = SILENT
+    checkpoint: Checkpoint = NO_CHECKPOINT
+    deadline: float = math.inf  # on the clock of `time.monotonic`
+    remember: Callable[[str, State, Callable[[], State]], State] = lambda name, config, make: make()
+    """Return `make()`, or its earlier result for the same data, `name` and `config`."""
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline

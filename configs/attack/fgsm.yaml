@@ -1,0 +1,2 @@
+name: fgsm
+threats: [linf, file]

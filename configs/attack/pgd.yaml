@@ -1,0 +1,4 @@
+name: pgd
+steps: 20
+restarts: 1
+threats: [linf, file]

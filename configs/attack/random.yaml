@@ -1,0 +1,2 @@
+name: random
+threats: [linf, deletion, file]

@@ -1,0 +1,2 @@
+name: worst
+threats: [deletion]

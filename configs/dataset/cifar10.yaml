@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /backbone: cpu
+
+dataset:
+  name: cifar10
+eps: 8/255
+protocol:
+  rate: 0.05
+  epochs: 10
+  batch: 1024
+  attacked_rows: 1000  # on a GPU, try null

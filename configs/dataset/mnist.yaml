@@ -1,0 +1,8 @@
+# @package _global_
+dataset:
+  name: mnist
+eps: 0.1
+protocol:
+  rate: 0.05
+  epochs: 20
+  batch: 1024

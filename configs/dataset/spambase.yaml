@@ -1,0 +1,8 @@
+# @package _global_
+dataset:
+  name: spambase
+eps: 8/255
+protocol:
+  rate: 0.05
+  epochs: 30
+  batch: 256

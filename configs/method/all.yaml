@@ -1,0 +1,4 @@
+name: all
+module: all
+version: 1
+uses: []

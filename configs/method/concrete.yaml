@@ -1,0 +1,4 @@
+name: concrete
+module: concrete
+version: 1
+uses: [k, seed, concrete]

@@ -1,0 +1,4 @@
+name: lasso
+module: lasso
+version: 1
+uses: [k, lasso]

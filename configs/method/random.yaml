@@ -1,0 +1,4 @@
+name: random
+module: random
+version: 1
+uses: [k, seed]

@@ -1,0 +1,4 @@
+name: stability
+module: stability
+version: 1
+uses: [k, seed, stability]

@@ -1,0 +1,3 @@
+from robusta_cli.cli.main import main
+
+raise SystemExit(main())

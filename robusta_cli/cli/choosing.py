@@ -1,0 +1,87 @@
+"""Which selection `evaluate` judges, and under what settings."""
+
+from typing import Any
+
+from robusta_cli.cli.config import check_attack, experiment_of
+from robusta_cli.errors import RobustaError
+from robusta_cli.pipeline import runs
+from robusta_cli.pipeline.lab import Lab
+from robusta_cli.pipeline.runs import Run
+from robusta_cli.settings import Experiment
+
+JUDGING = ("threat", "eps", "attack", "model", "protocol")  # these never pick or repeat a selection
+
+
+def _setting(experiment: Experiment, key: str) -> Any:
+    value: Any = experiment
+    for part in key.split("."):
+        value = getattr(value, part, None)
+    return getattr(value, "name", value)
+
+
+def _selection_values(values: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in values.items() if key.split(".")[0] not in JUDGING}
+
+
+def choose_run(
+    lab: Lab, values: dict[str, str], run_id: str | None, features: tuple[int, ...] | None
+) -> Run:
+    given = _selection_values(values)
+    wanted = experiment_of(given)
+    keys = [key for key in given if key != "experiment"]
+    keys += ["dqn.steps", "plus.steps"] if "experiment" in given else []
+    matching = [
+        run
+        for run in runs.latest_first(lab)
+        if all(_setting(run.experiment, key) == _setting(wanted, key) for key in keys)
+    ]
+    if features is not None:
+        if run_id or "method" in given:
+            raise RobustaError("features= is a selection by itself. Leave out run= and method=.")
+        # Numbers alone don't say which data set they index: take the one trained on last.
+        latest = matching[0].experiment if matching and "dataset" not in given else wanted
+        return Run("", latest, list(features))
+    if run_id:
+        named = [run for run in matching if run.id.startswith(run_id)]
+        if len(named) != 1:
+            raise RobustaError(
+                f"run={run_id} names {len(named)} stored runs that match the other keys. "
+                "`robusta cache list stage=selection` shows their ids."
+            )
+        return named[0]
+    if matching:
+        return matching[0]
+    lab.progress.note("No stored run matches, so selecting first.")
+    return runs.train(lab, wanted)[0]
+
+
+def judging(run: Run, values: dict[str, str]) -> Experiment:
+    """Return the run's settings, with the attacker's and the classifier's as given."""
+    base = run.experiment
+    given = {key: value for key, value in values.items() if key.split(".")[0] in JUDGING}
+    inherited = {"dataset": base.dataset.name, "threat": base.threat.file or base.threat.name}
+    asked = experiment_of(inherited | given)
+    same_threat = (asked.threat.name, asked.threat.file) == (base.threat.name, base.threat.file)
+
+    def merged(section: str) -> Any:
+        fields = [key.partition(".")[2] or "name" for key in given if key.split(".")[0] == section]
+        return getattr(base, section).but(
+            **{f: getattr(getattr(asked, section), f) for f in fields}
+        )
+
+    model = merged("model")
+    if (
+        same_threat and model.eps is None
+    ):  # a defence is prepared before the attacker picks a budget
+        model = model.but(eps=base.eps)
+    elif not same_threat and "model.eps" not in given:
+        model = model.but(eps=None)
+    experiment = base.but(
+        threat=merged("threat") if same_threat else asked.threat,
+        eps=base.eps if same_threat and "eps" not in given else asked.eps,
+        attack=asked.attack,
+        protocol=merged("protocol"),
+        model=model,
+    )
+    check_attack(experiment)
+    return experiment

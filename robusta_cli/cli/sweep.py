@@ -1,0 +1,74 @@
+"""`-m`: run a verb once for every combination of the values given."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from robusta_cli.cli.arguments import Arguments, Common
+from robusta_cli.cli.config import known_keys
+from robusta_cli.cli.console import Bars, aligned, show
+from robusta_cli.cli.launch import Launch, map_of
+from robusta_cli.errors import RobustaError
+from robusta_cli.pipeline.cells import Failure, attempt
+from robusta_cli.pipeline.lab import Lab
+from robusta_cli.pipeline.store import Store
+from robusta_cli.progress import State
+
+Job = Callable[[Lab, dict[str, str]], State]
+
+
+def choices(value: str) -> list[str]:
+    """Expand Hydra's `a,b`, `choice(a,b)` and `range(0,3)`. Anything else is one value."""
+    try:
+        override = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return [value]
+    if not override.is_sweep_override():
+        return [value]
+    if not (override.is_choice_sweep() or override.is_range_sweep()):
+        raise RobustaError(f"{value}: a sweep takes a list, choice(...) or range(...).")
+    return [text.strip("'\"") for text in override.sweep_string_iterator()]
+
+
+def _run_one(job: Job, device: str, values: dict[str, str]) -> State | Failure:
+    return attempt(lambda: job(Lab(Store(), device), values))
+
+
+def sweep(
+    arguments: Arguments,
+    common: Common,
+    job: Job,
+    columns: Sequence[str],
+    row: Callable[[State], Sequence[object]],
+    own_keys: Sequence[str] = (),
+) -> int:
+    launch = arguments.take(Launch)
+    options = {key: choices(value) for key, value in arguments.values.items()}
+    runs = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
+    if not runs:
+        raise RobustaError("The sweep is empty: one of its ranges has no values.")
+    arguments.only([*own_keys, *(key for values in runs for key in known_keys(values))])
+    swept = [key for key in options if len(options[key]) > 1]
+    bars, rows, results = Bars(), [[*swept, *columns]], []
+    bars.step("Sweeping", 0, len(runs))
+    outcomes = map_of(launch)(partial(_run_one, job, common.device), runs)
+    failures = []
+    for values, outcome in zip(runs, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            failures.append(
+                f"{' '.join(f'{key}={values[key]}' for key in swept)} failed: {outcome.reason}"
+            )
+            results.append({"overrides": values, "error": outcome.reason})
+            cells = ["failed", *[""] * (len(columns) - 1)]
+        else:
+            results.append({"overrides": values, **outcome})
+            cells = list(map(str, row(outcome)))
+        rows.append([*(values[key] for key in swept), *cells])
+        bars.step("Sweeping", len(results), len(runs))
+    for failure in failures:
+        bars.note(failure)
+    show({"runs": results}, aligned(rows), common.format)
+    return 1 if failures else 0

@@ -1,0 +1,88 @@
+"""List, show or remove stored results. ROBUSTA_CACHE names the store.
+
+usage: robusta cache [list] [stage=NAME] [format=json]
+       robusta cache show KEY
+       robusta cache remove KEY... | stage=NAME | all
+
+A KEY may be cut short while it stays unique. A run's id is the key of its selection.
+
+examples:
+  robusta cache
+  robusta cache show 3fa9
+  robusta cache remove stage=evaluation
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+from robusta_cli.cli.arguments import Arguments, Output, did_you_mean
+from robusta_cli.cli.console import aligned, open_lab, show
+from robusta_cli.errors import RobustaError, StoreError
+from robusta_cli.pipeline.bundle import read_index
+from robusta_cli.progress import State
+
+ACTIONS = ("list", "show", "remove")
+
+
+class Options(Output):
+    stage: str | None = None
+
+
+def run(arguments: Arguments) -> None:
+    options, store = arguments.take(Options), open_lab().store
+    arguments.only()
+    action, *keys = arguments.positional or ["list"]
+    if action not in ACTIONS:
+        raise RobustaError(f"`robusta cache` cannot {action}. {did_you_mean(action, ACTIONS)}")
+    if (action == "show" and len(keys) != 1) or (
+        action == "remove" and not (keys or options.stage)
+    ):
+        raise RobustaError(f"Say what to {action}: see `robusta cache --help`.")
+    folders = [folder for folder in store.folders() if options.stage in (None, folder.parent.name)]
+    if keys and (action, keys) != ("remove", ["all"]):
+        folders = list(dict.fromkeys(_named(key, folders) for key in keys))
+    if action == "show":
+        print(json.dumps(read_index(folders[0]), indent=1))
+        return
+    entries = [_describe(folder) for folder in folders]
+    total = f"{len(entries)} entries, {sum(entry['megabytes'] for entry in entries):.1f} MB"
+    if action == "remove":
+        for folder in folders:
+            shutil.rmtree(folder)
+        show({"removed": [entry["key"] for entry in entries]}, f"Removed {total}.", options.format)
+        return
+    table = aligned([entries[0], *(entry.values() for entry in entries)]) + "\n" if entries else ""
+    show(
+        {"root": str(store.root), "entries": entries},
+        f"{table}{total}, in {store.root}",
+        options.format,
+    )
+
+
+def _named(key: str, folders: list[Path]) -> Path:
+    found = [folder for folder in folders if folder.name.startswith(key)]
+    if len(found) != 1:
+        raise RobustaError(f"{key!r} names {len(found)} entries. `robusta cache` lists their keys.")
+    return found[0]
+
+
+def _describe(folder: Path) -> State:
+    try:
+        manifest = read_index(folder)["manifest"]
+        config = manifest.get("config", {})
+        what = (
+            f"{config.get('method', '')} {config.get('data', {}).get('name', '')}".strip()
+            if isinstance(config.get("data"), dict)
+            else ""
+        )
+    except (StoreError, FileNotFoundError):
+        manifest, what = {}, "damaged, or of a newer format"
+    return {
+        "key": folder.name,
+        "stage": folder.parent.name,
+        "what": what,
+        "megabytes": round(sum(file.stat().st_size for file in folder.iterdir()) / 1e6, 2),
+        "seconds": round(manifest.get("seconds", 0), 1),
+        "created": manifest.get("created", ""),
+    }

@@ -1,0 +1,155 @@
+"""Train classifiers on a selection, and attack them on the test rows.
+
+usage: robusta evaluate [-m] [key=value ...]
+
+Which selection: the latest `train` that matches these keys, or a new one if none does.
+  dataset, method, k, seed ...   as in `robusta train`
+  run       the id that `train` printed
+  features  your own subset, as numbers from 0
+
+The attacker. These default to the selection's, and never repeat the selection.
+  threat    linf, deletion, or a YAML file
+  eps       the budget, such as 0.2 or 8/255; a list gives a curve, drawn to out=FILE
+  attack    pgd (default), fgsm, strong; under deletion worst (default), random
+
+  model     standard (default), adversarial, svm, fdrop
+  model.eps the budget that adversarial and fdrop prepare for; the selection's by default
+  reference false to leave out the row for all features
+  device    auto (default), cpu, cuda
+  format    text (default), json
+
+examples:
+  robusta evaluate attack=pgd eps=0.2
+  robusta evaluate dataset=isolet model=adversarial attack=strong
+  robusta evaluate dataset=mnist eps=0,0.05,0.1,0.2 out=curve.png
+  robusta evaluate dataset=spambase features=20,26 threat=deletion eps=1 model=fdrop
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from robusta_cli.cli.arguments import Arguments, Common
+from robusta_cli.cli.choosing import choose_run, judging
+from robusta_cli.cli.config import experiment_of, known_keys
+from robusta_cli.cli.console import aligned, open_lab, show
+from robusta_cli.errors import RobustaError
+from robusta_cli.pipeline import stages
+from robusta_cli.pipeline.bundle import digest
+from robusta_cli.pipeline.lab import Lab
+from robusta_cli.progress import State
+from robusta_cli.report.numbers import ACCURACIES, budget, plus_minus, summary
+from robusta_cli.settings import Experiment, Listed, Natural, Settings, split_list
+
+HEADINGS = ("clean", "transfer", "white-box", "certified")
+
+
+class Options(Settings):
+    run: str | None = None
+    features: Annotated[tuple[Natural, ...], Field(min_length=1), Listed] | None = None
+    reference: bool = True
+    out: Path | None = None
+
+
+def run(arguments: Arguments) -> int | None:
+    arguments.files()
+    common, own_keys = arguments.take(Common), list(Options.model_fields)
+    if arguments.sweep:
+        from robusta_cli.cli.sweep import sweep
+
+        return sweep(arguments, common, evaluate, ("features", *HEADINGS), _row, own_keys)
+    values = arguments.only([*own_keys, *known_keys(arguments.values)])
+    result = evaluate(open_lab(common.device), values)
+    return show(result, _text(result), common.format)
+
+
+def evaluate(lab: Lab, values: dict[str, str]) -> State:
+    arguments = Arguments("evaluate", [], dict(values), False, [])
+    options, values = arguments.take(Options), arguments.values
+    budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
+    if not budgets:
+        raise RobustaError("eps=[] has no budget in it.")
+    for eps in budgets:  # a bad value should be named before a selection is made for nothing
+        experiment_of({key: v for key, v in (values | eps).items() if not key.startswith("attack")})
+    chosen = choose_run(lab, values, options.run, options.features)
+    experiments = [judging(chosen, values | eps) for eps in budgets]
+    if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
+        model = experiments[0].model.but(eps=max(each.eps or 0 for each in experiments))
+        experiments = [each.but(model=model) for each in experiments]
+    last = experiments[-1]
+    if chosen.id:
+        lab.progress.note(f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}.")
+    curve = [_point(lab, each, chosen.features, options.reference) for each in experiments]
+    result = {
+        "run": chosen.id or None,
+        "dataset": last.dataset.name,
+        "method": last.method.name if chosen.id else "given",
+        "features": chosen.features,
+        "threat": last.threat.file or last.threat.name,
+        "attack": last.attack.name,
+        "model": last.model.name,
+        "model_eps": last.defended().eps if last.model.name in stages.DEFENCES else None,
+        **curve[-1],
+    }
+    if curve[1:]:
+        from robusta_cli.report.plotting import save_budget_curve
+
+        picture = options.out or lab.store.root / "pictures" / f"{digest([result, curve])[:16]}.png"
+        save_budget_curve(curve, f"{result['method']} on {result['dataset']}", picture.expanduser())
+        result |= {"curve": curve, "picture": str(picture)}
+    return result
+
+
+def _point(lab: Lab, experiment: Experiment, features: list[int], reference: bool) -> State:
+    evaluation = lab.get(stages.evaluation(lab, experiment, features)).value
+    for warning in evaluation["warnings"]:
+        lab.progress.note(f"Warning: {warning}")
+    facts = {
+        key: evaluation[key] for key in ("majority", "rows", "attacked_rows", "exact", "warnings")
+    }
+    point = {"eps": experiment.eps, **summary(evaluation), **facts}
+    if reference:
+        keep_all = experiment.but(method=experiment_of({"method": "all"}).method, k=None)
+        everything = lab.get(stages.selection(lab, keep_all)).value["features"]
+        if len(everything) > len(features):  # certifying them all would take longer than the rest
+            experiment = experiment.but(protocol=experiment.protocol.but(certify=False))
+        figures = summary(lab.get(stages.evaluation(lab, experiment, everything)).value)
+        point["all_features"] = {"count": len(everything), **figures}
+    return point
+
+
+def _row(result: State) -> list[object]:
+    return [len(result["features"]), *(plus_minus(result[name]) for name in ACCURACIES)]
+
+
+def _text(result: State) -> str:
+    rows: list[list[object]] = [["", "features", "eps", *HEADINGS]]
+    curve = result.get("curve", [result])
+    for point in curve:
+        figures = (plus_minus(point[name]) for name in ACCURACIES)
+        rows.append([result["method"], len(result["features"]), budget(point["eps"]), *figures])
+    for point in curve:
+        if everything := point.get("all_features"):
+            figures = (plus_minus(everything[name]) for name in ACCURACIES)
+            rows.append(["all features", everything["count"], budget(point["eps"]), *figures])
+    rows.append(["majority class", 0, "", *[f"{result['majority']:.1f}"] * len(HEADINGS)])
+    prepared = "" if result["model_eps"] is None else f" (for eps {budget(result['model_eps'])})"
+    lines = [
+        f"{result['dataset']}: accuracy in % on {result['rows']:,} test rows; "
+        f"model={result['model']}{prepared}, threat={result['threat']}, attack={result['attack']}",
+        "",
+        aligned(rows),
+        "",
+    ]
+    if result["attacked_rows"] < result["rows"]:
+        lines.append(
+            f"The attack ran on a seeded sample of {result['attacked_rows']:,} of the rows."
+        )
+    if result["exact"]:
+        lines.append("The white-box figure is exact: this model is linear.")
+    else:
+        lines.append("The white-box figure is an upper bound: a better attack may lower it.")
+    if "picture" in result:
+        lines.append(f"The curve is drawn in {result['picture']}")
+    return "\n".join(lines)

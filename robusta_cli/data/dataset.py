@@ -1,0 +1,38 @@
+"""A built-in data set, in the units in which it is attacked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robusta_cli.data.splits import duplicate_groups, stratified_split
+
+SPLIT_SEED = 0  # the same rows for every method and every search seed
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train_x: np.ndarray
+    train_y: np.ndarray
+    test_x: np.ndarray
+    test_y: np.ndarray
+    names: tuple[str, ...]
+    bounds: tuple[float, float] = (0.0, 1.0)
+    groups: np.ndarray | None = None  # training rows that must stay on one side of any split
+
+
+def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...]) -> Dataset:
+    """Hold out a fifth of a data set that has no official split, duplicates on one side."""
+    groups = duplicate_groups(x)
+    train, test = stratified_split(y, (0.8, 0.2), SPLIT_SEED, groups)
+    return Dataset(x[train], y[train], x[test], y[test], names, groups=groups[train])
+
+
+def search_parts(labels: np.ndarray, groups: np.ndarray | None = None) -> list[np.ndarray]:
+    """Split training rows into the paper's RL training, RL validation and RL test sets."""
+    large = len(labels) >= 40_000
+    shares = (0.9, 0.06, 0.04) if large else (0.7, 0.2, 0.1)
+    return stratified_split(labels, shares, SPLIT_SEED, groups)
+
+
+def pixel_names(side: int) -> tuple[str, ...]:
+    return tuple(f"pixel_{row}_{column}" for row in range(side) for column in range(side))

@@ -1,0 +1,135 @@
+"""The one thing that every method and evaluation takes."""
+
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robusta_cli.errors import DataError, RobustaError
+from robusta_cli.settings import Protocol
+from robusta_cli.threats.threat import Threat
+
+Subset = Sequence[int]
+PARTS = ("fit", "validation", "holdout")  # the paper's RL training, validation and test sets
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: Tensor  # (n, m) what a classifier sees
+    labels: Tensor
+    images: Tensor | None = None  # the raw bytes, where an extractor made the columns
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | np.ndarray | slice) -> "Rows":
+        images = None if self.images is None else self.images[rows]
+        return Rows(self.columns[rows], self.labels[rows], images)
+
+
+class Extractor(typing.Protocol):
+    """A costly map from raw inputs to columns, and what searches use so as not to run it."""
+
+    def front(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the differentiable map from raw inputs to `columns`."""
+
+    def noisy(self, c: float) -> Tensor:
+        """Return the validation rows' columns under input noise of scale `c`."""
+
+    def attacked(self, part: str) -> tuple[Rows, Tensor]:
+        """Return some rows of a part, and their columns under a recorded attack."""
+
+    @property
+    def stand_in(self) -> Threat:
+        """A budget per column: how far the recorded attack moves it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows, features and an attacker. Subsets index features, each one or more columns."""
+
+    names: tuple[str, ...]
+    feature_of_column: np.ndarray
+    train: Rows
+    parts: dict[str, np.ndarray]  # the training rows in each of `PARTS`
+    threat: Threat  # on the raw inputs
+    protocol: Protocol
+    test: Rows | None = None
+    balanced: bool = False  # score by the mean recall of the classes, not by accuracy
+    keep: tuple[int, ...] = ()  # features that every subset holds
+    extractor: Extractor | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.train.labels.unique()) < 2:
+            raise DataError("The training rows hold one class only, so there is nothing to learn.")
+        if not all(len(rows) for rows in self.parts.values()):
+            raise DataError("There are too few different rows to set some aside for validation.")
+
+    def without_test(self) -> "Problem":
+        return replace(self, test=None)
+
+    @cached_property
+    def n_classes(self) -> int:
+        return int(self.train.labels.max()) + 1
+
+    @property
+    def device(self) -> torch.device:
+        return self.train.columns.device
+
+    @property
+    def column_threat(self) -> Threat:
+        """The threat as searches see it: on columns."""
+        return self.extractor.stand_in if self.extractor else self.threat
+
+    def part(self, name: str, most: int | None = None) -> Rows:
+        """Return the rows of a part, or a fixed sample of them that holds every class."""
+        rows = self.parts[name]
+        if most is not None and len(rows) > most:
+            rows = np.random.default_rng(0).permutation(rows)
+            labels = self.train.labels[rows].cpu().numpy()
+            firsts = np.unique(labels, return_index=True)[1]
+            rows = np.concatenate([rows[firsts], np.delete(rows, firsts)])[:most]
+        return self.train[rows]
+
+    def columns_of(self, subset: Subset) -> Tensor:
+        columns = np.concatenate([self._columns[feature] for feature in subset])
+        return torch.as_tensor(columns, device=self.device)
+
+    @cached_property
+    def _columns(self) -> list[np.ndarray]:
+        order = np.argsort(self.feature_of_column, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.feature_of_column))[:-1])
+
+    def by_feature(self, column_scores: np.ndarray) -> np.ndarray:
+        """Give each feature the score of its best column."""
+        scores = np.full(len(self.names), -np.inf)
+        np.maximum.at(scores, self.feature_of_column, column_scores)
+        return scores
+
+    def row_weights(self, labels: Tensor) -> Tensor:
+        """Return weights that sum to one, such that the weighted mean of hits is the metric."""
+        weights = torch.ones(len(labels), device=labels.device)
+        if self.balanced:
+            weights = weights / labels.bincount()[labels]
+        return weights / weights.sum()
+
+    def score(self, hits: Tensor, labels: Tensor) -> float:
+        """Return the metric, as a percentage."""
+        weights = self.row_weights(labels).double()
+        return round(100 * float(weights @ hits.double() / weights.sum()), 6)
+
+    def check_size(self, k: int | None) -> None:
+        if k is not None and k > len(self.names):
+            raise RobustaError(
+                f"k={k} is more than the {len(self.names)} feature(s) there are. Lower it."
+            )
+        if k is not None and k < len(self.keep):
+            raise RobustaError(f"k={k} is less than the {len(self.keep)} features to keep.")
+
+    def check_subset(self, subset: Subset) -> None:
+        if not subset or len(set(subset)) < len(subset) or max(subset) >= len(self.names):
+            raise RobustaError(f"features: give different numbers from 0 to {len(self.names) - 1}.")

@@ -1,0 +1,12 @@
+"""One full step from the input, along the sign of the gradient."""
+
+import torch
+from torch import Tensor
+
+from robusta_cli.settings import AttackSettings
+from robusta_cli.threats.threat import Region
+from robusta_cli.threats.victim import Victim
+
+
+def attack(victim: Victim, region: Region, _: AttackSettings, rng: torch.Generator) -> Tensor:
+    return region.farthest(victim.probe(region.x, region.labels).gradient)

@@ -1,0 +1,95 @@
+"""Budgets that let every column move within its own interval."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Box:
+    """Each column may fall by `down` and rise by `up`, within [`low`, `high`]. All are (m,)."""
+
+    down: Tensor
+    up: Tensor
+    low: Tensor
+    high: Tensor
+
+    @staticmethod
+    def ball(radius: Tensor, low: float = -math.inf, high: float = math.inf) -> "Box":
+        return Box(radius, radius, torch.full_like(radius, low), torch.full_like(radius, high))
+
+    def restrict(self, columns: Tensor) -> Self:
+        return replace(self, **{f.name: getattr(self, f.name)[columns] for f in fields(self)})
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, down=self.down * factor, up=self.up * factor)
+
+    def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest allowed values. They always enclose `x`."""
+        low, high = torch.maximum(x - self.down, self.low), torch.minimum(x + self.up, self.high)
+        return torch.minimum(low, x), torch.maximum(high, x)
+
+    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how far `x` may fall and rise, bounds apart."""
+        return self.down.expand_as(x), self.up.expand_as(x)
+
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        return self.low, self.high
+
+    def snap(self, moved: Tensor, x: Tensor) -> Tensor:
+        """Return the valid values nearest to `moved`, which lies within the limits of `x`."""
+        return moved
+
+
+@dataclass(frozen=True)
+class TableBox(Box):
+    """A box in a table's own units, where `curved` columns hold asinh((value - center) / scale).
+
+    That map is monotone, so the box stays a box. The fields are float64.
+    """
+
+    center: Tensor
+    scale: Tensor
+    integer: Tensor
+    curved: Tensor
+
+    def decode(self, x: Tensor) -> Tensor:
+        values = torch.where(self.curved, x.sinh().double() * self.scale + self.center, x)
+        whole = values.round()
+        # Undo float32's error on whole numbers, but leave a stray fraction as it is.
+        exact = self.integer & torch.isclose(self.encode(whole), x, rtol=1e-6, atol=1e-7)
+        return torch.where(exact, whole, values)
+
+    def encode(self, values: Tensor) -> Tensor:
+        curved = ((values - self.center) / self.scale).float().asinh()
+        return torch.where(self.curved, curved, values.float())
+
+    def value_limits(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the limits in the table's own units."""
+        low, high = super().limits(values)
+        low = torch.where(self.integer, torch.minimum(low.ceil(), values), low)
+        return low, torch.where(self.integer, torch.maximum(high.floor(), values), high)
+
+    def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.decode(x)
+        low, high = self.value_limits(values)
+        return (
+            torch.where(low < values, torch.minimum(self.encode(low), x), x),
+            torch.where(high > values, torch.maximum(self.encode(high), x), x),
+        )
+
+    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = self.limits(x)
+        return x - low, high - x
+
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        return self.encode(self.low), self.encode(self.high)
+
+    def snap(self, moved: Tensor, x: Tensor) -> Tensor:
+        if not self.integer.any():
+            return moved
+        rounded = self.encode(self.decode(moved).round())
+        return torch.where(self.integer & (moved != x), rounded, moved)

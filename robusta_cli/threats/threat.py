@@ -1,0 +1,108 @@
+"""The one interface behind which ℓ∞ balls, per-column budgets, flips and deletion sit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from robusta_cli.threats.box import Box
+from robusta_cli.threats.swaps import Swaps
+
+
+@dataclass(frozen=True)
+class Threat:
+    """What an attacker may do to a row: move within `box`, then make each kind of `swaps`."""
+
+    box: Box
+    swaps: tuple[Swaps, ...] = ()
+    attackers: Tensor | None = None  # which classes attack; all by default
+
+    def restrict(self, columns: Tensor) -> "Threat":
+        """Return the same threat, against a model that sees only `columns`."""
+        swaps = (kind.restrict(columns) for kind in self.swaps)
+        useful = tuple(kind for kind in swaps if kind.count and kind.allowed.any())
+        return Threat(self.box.restrict(columns), useful, self.attackers)
+
+    def scaled(self, factor: float) -> "Threat":
+        swaps = tuple(replace(kind, count=round(kind.count * factor)) for kind in self.swaps)
+        return Threat(self.box.scaled(factor), swaps, self.attackers)
+
+    def attacks(self, labels: Tensor) -> Tensor:
+        """Return which rows the attacker controls."""
+        if self.attackers is None:
+            return torch.ones_like(labels, dtype=torch.bool)
+        return self.attackers[labels]
+
+    def around(self, x: Tensor, labels: Tensor) -> "Region":
+        low, high = self.box.limits(x)
+        active = self.attacks(labels)
+        if self.attackers is not None:
+            low, high = (torch.where(active[:, None], limit, x) for limit in (low, high))
+        return Region(self, x, labels, low, high, active)
+
+    @cached_property
+    def movable(self) -> Tensor:
+        """Which columns the box lets move."""
+        return (self.box.down > 0) | (self.box.up > 0)
+
+    @cached_property
+    def continuous(self) -> bool:
+        return bool(self.movable.any())
+
+    @property
+    def swap_count(self) -> int:
+        return sum(kind.count for kind in self.swaps)
+
+
+@dataclass(frozen=True)
+class Region:
+    """All that a threat can make of the rows `x`."""
+
+    threat: Threat
+    x: Tensor
+    labels: Tensor
+    low: Tensor
+    high: Tensor
+    active: Tensor
+
+    def __getitem__(self, rows: Tensor | slice) -> "Region":
+        per_row = (self.x, self.labels, self.low, self.high, self.active)
+        return Region(self.threat, *(values[rows] for values in per_row))
+
+    @cached_property
+    def radius(self) -> Tensor:
+        """The length that steps are measured in: ε, for a ball."""
+        return torch.maximum(*self.threat.box.budgets(self.x))
+
+    def random_start(self, rng: torch.Generator) -> Tensor:
+        noise = torch.rand(self.x.shape, generator=rng).to(self.x.device)
+        return self.step(self.x, noise.mul_(2).sub_(1))
+
+    def step(self, point: Tensor, direction: Tensor) -> Tensor:
+        """Move by `direction` radii, and stay in the box."""
+        return torch.addcmul(point, direction, self.radius).clamp_(self.low, self.high)
+
+    def snap(self, point: Tensor) -> Tensor:
+        """Make a point of the box a valid row."""
+        snapped = self.threat.box.snap(point, self.x)
+        return point if snapped is point else snapped.clamp(self.low, self.high)
+
+    def swap(self, point: Tensor, direction: Tensor) -> Tensor:
+        for kind in self.threat.swaps:
+            point = kind.best(point, direction, self.active)
+        return point
+
+    def farthest(self, direction: Tensor) -> Tensor:
+        """Return the allowed rows that go farthest along `direction`: a linear model's worst."""
+        corner = torch.where(direction > 0, self.high, torch.where(direction < 0, self.low, self.x))
+        return self.swap(corner, direction)
+
+    def reach(self, directions: Tensor) -> Tensor:
+        """Bound from above the rise (n, d) along each of `directions` (n or 1, d, m)."""
+        middle, half = (self.low + self.high) / 2 - self.x, (self.high - self.low) / 2
+        rise = torch.einsum("ndm,nm->nd", directions, middle)
+        rise += torch.einsum("ndm,nm->nd", directions.abs(), half)
+        for kind in self.threat.swaps:
+            rise += kind.reach(self.x, directions) * self.active[:, None]
+        return rise

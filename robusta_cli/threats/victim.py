@@ -1,0 +1,77 @@
+"""A model as an attack sees it, and the losses that attacks raise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+Model = Callable[[Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def _rival_leads(logits: Tensor, labels: Tensor) -> Tensor:
+    leads = logits - logits.gather(1, labels[:, None])
+    return leads.scatter(1, labels[:, None], -torch.inf)
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """The log odds of a wrong class. Its gradient points where cross-entropy's does, but does
+    not round to zero on confident rows."""
+    return _rival_leads(logits, labels).logsumexp(1)
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the best wrong class leads."""
+    return _rival_leads(logits, labels).amax(1)
+
+
+def lead_of(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    return (logits.gather(1, rivals[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+
+
+def ranked_rivals(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return each row's wrong classes, likeliest first, as (classes - 1, n)."""
+    return _rival_leads(logits, labels).argsort(1, descending=True)[:, :-1].T
+
+
+class Probe(NamedTuple):
+    loss: Tensor
+    gradient: Tensor
+    fooled: Tensor
+    settled: Tensor
+
+
+@dataclass
+class Victim:
+    """`model(front(x))` gives logits. Attacks leave their warnings in `warnings`.
+
+    With a `witness`, a second model on the same costly front, PGD leaves a row as soon as both
+    are fooled. That can only lower the accuracy of either.
+    """
+
+    model: Model
+    front: Model = lambda x: x
+    witness: Model | None = None
+    warnings: set[str] = field(default_factory=set)
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.model(self.front(x))
+
+    def fooled(self, x: Tensor, labels: Tensor) -> Tensor:
+        return self(x).argmax(1) != labels
+
+    @torch.enable_grad()
+    def probe(self, x: Tensor, labels: Tensor, loss: Loss = log_odds) -> Probe:
+        x = x.detach().requires_grad_()
+        columns = self.front(x)
+        logits = self.model(columns)
+        losses = loss(logits, labels)
+        (gradient,) = torch.autograd.grad(losses.sum(), x)
+        fooled = logits.argmax(1) != labels
+        settled = torch.zeros_like(fooled)
+        if self.witness:
+            settled = fooled & (self.witness(columns.detach()).argmax(1) != labels)
+        return Probe(losses.detach(), gradient, fooled, settled)
