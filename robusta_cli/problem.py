@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.data.splits import sample_by_class
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.settings import Protocol
 from robusta_cli.threats.threat import Threat
@@ -88,11 +89,7 @@ class Problem:
     def part(self, name: str, most: int | None = None) -> Rows:
         """Return the rows of a part, or a fixed sample of them that holds every class."""
         rows = self.parts[name]
-        if most is not None and len(rows) > most:
-            rows = np.random.default_rng(0).permutation(rows)
-            labels = self.train.labels[rows].cpu().numpy()
-            firsts = np.unique(labels, return_index=True)[1]
-            rows = np.concatenate([rows[firsts], np.delete(rows, firsts)])[:most]
+        rows = rows[sample_by_class(self.train.labels[rows].cpu().numpy(), most)]
         return self.train[rows]
 
     def columns_of(self, subset: Subset) -> Tensor:

@@ -32,6 +32,7 @@ Natural = Annotated[int, Field(ge=0)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_fraction)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_fraction)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Listed = BeforeValidator(split_list)
 
 
@@ -135,10 +136,11 @@ class AttackSettings(Settings):
 class ModelSettings(Settings):
     name: Literal["standard", "adversarial", "svm", "fdrop"] = "standard"
     eps: Amount | None = None
-    steps: Count = 3000
-    attack_steps: Count = 3
+    steps: Count = 2000
+    attack_steps: Count = 5
     rate: Positive = 0.01
-    clean_weight: Share = 0.25
+    weight_decay: Amount = 1.0
+    clean_weight: Share = 0.3
     C: Positive = 1.0
     rows: Count = 10000
 
@@ -164,8 +166,9 @@ class SearchSettings(Settings):
     hidden: Count = 128
     steps: Count = 16
     batch: Count = 256
-    rate: Positive = 0.02
+    rate: Positive = 0.008
     rows: Count = 4000
+    ig_quantile: Share = 1.0
     score_rows: Count = 10000
 
 
@@ -185,11 +188,12 @@ class DQNSettings(Settings):
 
 class PlusSettings(Settings):
     clean_weight: Share = 0.5
-    pruning: Annotated[tuple[Amount, ...], Listed] = (1.0, 2.0)
+    pruning: Annotated[tuple[Amount, ...], Listed] = (1.0, 1.5)
     steps: Count = 2000
     wrapper_size: Natural = 8
     tolerance: Amount = 0.5
     rows: Count = 20000
+    exact: bool = False
 
 
 class LassoSettings(Settings):
@@ -214,7 +218,7 @@ class SelectionSettings(Settings):
 
     method: MethodSettings
     k: Count | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     model: ModelSettings = Field(default_factory=ModelSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
     dqn: DQNSettings = Field(default_factory=DQNSettings)

@@ -10,3 +10,6 @@ protocol:
   epochs: 10
   batch: 1024
   attacked_rows: 1000  # on a GPU, try null
+search:
+  # With 1, a few outliers make every standard feature look sturdy, and no queue offers robust ones.
+  ig_quantile: 0.6

@@ -6,3 +6,5 @@ protocol:
   rate: 0.01
   epochs: 20
   batch: 256
+search:
+  c: 0.5  # the best on validation rows after a whole search; the short trials of auto take 0.25

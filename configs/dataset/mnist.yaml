@@ -6,3 +6,5 @@ protocol:
   rate: 0.05
   epochs: 20
   batch: 1024
+search:
+  c: 0.25  # what auto finds

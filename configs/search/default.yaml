@@ -15,7 +15,8 @@ log_size: false
 hidden: 128
 steps: 16
 batch: 256
-rate: 0.02
+rate: 0.008
 
+ig_quantile: 1.0  # attributions above this quantile all count as the most fragile
 rows: 4000  # the most validation rows in the loss
 score_rows: 10000  # the most rows behind the queues

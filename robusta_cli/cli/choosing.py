@@ -24,7 +24,11 @@ def _selection_values(values: dict[str, str]) -> dict[str, str]:
 
 
 def choose_run(
-    lab: Lab, values: dict[str, str], run_id: str | None, features: tuple[int, ...] | None
+    lab: Lab,
+    values: dict[str, str],
+    run_id: str | None,
+    features: tuple[int, ...] | None,
+    budgets: list[dict[str, str]],
 ) -> Run:
     given = _selection_values(values)
     wanted = experiment_of(given)
@@ -51,6 +55,8 @@ def choose_run(
         return named[0]
     if matching:
         return matching[0]
+    for eps in budgets:  # name a bad value before a selection is made for nothing
+        judging(Run("", wanted, []), values | eps)
     lab.progress.note("No stored run matches, so selecting first.")
     return runs.train(lab, wanted)[0]
 

@@ -97,5 +97,5 @@ def check_attack(experiment: Experiment) -> None:
             if threat in composed("config", f"attack={name}")["attack"]["threats"]
         ]
         raise RobustaError(
-            f"attack={attack.name} does not search threat={threat}. Choose from {', '.join(suited)}."
+            f"attack={attack.name} does not search threat={threat}. Use {' or '.join(suited)}."
         )

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from robusta_cli.pipeline.lab import Lab
@@ -59,7 +59,7 @@ def show(result: State, text: str, format: str) -> None:
     print(json.dumps(result) if format == "json" else printable(text))
 
 
-def aligned(rows: Iterable[Sequence[object]]) -> str:
+def aligned(rows: Iterable[Iterable[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -64,6 +64,6 @@ def _run(words: list[str]) -> int:
         raise RobustaError(f"There is no verb {verb!r}. {did_you_mean(verb, VERBS)}")
     module = import_module(f"robusta_cli.cli.verbs.{verb}")
     if {"-h", "--help"} & set(rest):
-        print(module.__doc__.strip())
+        print((module.__doc__ or "").strip())
         return 0
     return module.run(Arguments.parse(verb, rest)) or 0

@@ -49,3 +49,10 @@ def sample_rows(count: int, most: int | None, seed: int = 0) -> np.ndarray:
     if most is None or count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
+
+
+def sample_by_class(labels: np.ndarray, most: int | None) -> np.ndarray:
+    """Return a fixed sample of about `most` row numbers, in order, that holds every class."""
+    if most is None or len(labels) <= most:
+        return np.arange(len(labels))
+    return stratified_split(labels, (most, len(labels) - most), seed=0)[0]

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -32,6 +33,7 @@ def pretrained_weights(repository: str) -> dict[str, Tensor]:
 
 def checkpoint_weights(path: Path) -> tuple[str, dict[str, Tensor]]:
     """Return a checkpoint's stem and its weights under torchvision's names. No code is run."""
+    saved: Any
     try:
         if path.suffix == ".safetensors":
             saved = load_file(path)

@@ -10,8 +10,8 @@ from robusta_cli.models.mlp import fit_adversarial, fit_standard
 from robusta_cli.models.network import Network
 from robusta_cli.models.tensors import generator
 from robusta_cli.problem import Problem, Rows, Subset
-from robusta_cli.settings import ModelSettings
 from robusta_cli.progress import SILENT, Progress
+from robusta_cli.settings import ModelSettings
 
 DETERMINISTIC = ("svm", "fdrop")
 

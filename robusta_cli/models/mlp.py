@@ -38,11 +38,14 @@ class Learner:
     def loss(self, x: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.network(x), labels, self.class_weights)
 
-    def descend(self, loss: Tensor, rate: float) -> None:
+    def descend(self, loss: Tensor, rate: float, weight_decay: float = 0) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
+        if weight_decay:
+            for weight, _ in self.network.layers:
+                weight.detach().mul_(1 - rate * weight_decay)
 
     def frozen(self, center: Tensor | None = None, scale: Tensor | None = None) -> Network:
         """Copy the network. If it was fed (x - center) / scale, the copy takes x itself."""
@@ -104,7 +107,8 @@ def fit_adversarial(
     """Train on attacked rows, with `clean_weight` of the loss on the rows as they are."""
     center, scale = standardizer(x)
     learner = Learner(problem, x.shape[1], labels, problem.protocol.hidden, rng)
-    steps = settings.steps
+    # Robustness overfits, the more so on few rows. Decay also tightens the certificate.
+    steps, decay = settings.steps, settings.weight_decay * (1000 / len(x)) ** 0.5
     for step, rows in enumerate(islice(batches(len(x), ADVERSARIAL_BATCH, rng), steps)):
         region = threat.around(x[rows], labels[rows])
         attacked = training_attack(
@@ -114,5 +118,5 @@ def fit_adversarial(
         if settings.clean_weight:
             clean_loss = learner.loss((region.x - center) / scale, region.labels)
             loss = torch.lerp(loss, clean_loss, settings.clean_weight)
-        learner.descend(loss, settings.rate * one_cycle(step / steps))
+        learner.descend(loss, settings.rate * one_cycle(step / steps), decay)
     return learner.frozen(center, scale)

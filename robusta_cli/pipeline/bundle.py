@@ -93,7 +93,7 @@ def read_index(folder: Path) -> State:
     check_format(found, folder)
     if checksum != digest(body):
         raise DamagedError(f"{folder} is damaged: its {INDEX} fails its checksum.")
-    return body
+    return {"format": found, **body}
 
 
 def read_bundle(folder: Path) -> tuple[State, State]:

@@ -41,7 +41,7 @@ class Cell:
         if self.stage == "selection":
             return stages.selection(lab, experiment)
         if self.stage in stages.BACKBONES:
-            return stages.recording(lab, experiment, self.stage)
+            return stages.backbone_check(lab, experiment, self.stage)
         builder = getattr(stages, self.stage, None) or stages.study(self.stage)
         return builder(lab, experiment, self.features)
 

@@ -30,6 +30,7 @@ BATCH = 50
 NOISE_FACTOR = 4  # pixel noise has σ = 4·c·ε, so c = 0.5 gives 16/255
 RECORDED_ROWS = {"validation": 1000, "holdout": 500}
 RECORDED_ATTACK = AttackSettings(steps=10)
+CHECKS = {"pgd_20": AttackSettings(), "pgd_50_restarts": AttackSettings(steps=50, restarts=3)}
 _COLUMNS: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}  # the last ones read
 
 
@@ -142,7 +143,7 @@ def image_columns(
 
 
 class ImageExtractor:
-    """The map from pixels to columns. It loads each network, and the recordings, when first used."""
+    """The map from pixels to columns. Networks and recordings are loaded when first used."""
 
     def __init__(self, lab: Lab, experiment: Experiment, train: Rows) -> None:
         self.lab, self.experiment, self.train = lab, experiment, train
@@ -177,4 +178,33 @@ class ImageExtractor:
     @cached_property
     def stand_in(self) -> Threat:
         rows, attacked = self.attacked("validation")
-        return Threat(Box.ball((attacked - rows.columns).abs().mean(0), low=0))
+        return Threat(Box.ball((attacked - rows.columns).square().mean(0).sqrt(), low=0))
+
+
+def backbone_check(lab: Lab, experiment: Experiment, role: str, _: Checkpoint) -> State:
+    """A backbone's own accuracy on the test images: clean, and under a weak and a long PGD.
+
+    One-step adversarial training can collapse so that only the long attack shows it.
+    """
+    lab.get(stages.recording(lab, experiment, role))  # here, both backbones record side by side
+    model = trained_backbone(lab, experiment, role)
+    data = dataset_and_parts(experiment.dataset, lab.progress)[0]
+    columns = torch.from_numpy(lab.get(stages.activations(lab, experiment, role)).value["test"])
+    right = model.net.fc(columns.to(lab.device)).argmax(1).cpu().numpy() == data.test_y
+    sample = sample_rows(len(right), experiment.protocol.attacked_rows)
+    threat = build.linf(experiment.eps or 0.0, data.train_x[0].size, data.bounds, lab.device)
+    victim = Victim(model.net.fc, model.features, witness=model.net.fc)
+    found = {"clean": 100 * right.mean(), "attacked_rows": len(sample)}
+    standing = sample[right[sample]]
+    for name, attack in CHECKS.items():  # each attack goes on where the one before has failed
+        survivors = [standing[:0]]
+        for start in range(0, len(standing), BATCH):
+            rows = standing[start : start + BATCH]
+            x = torch.from_numpy(data.test_x[rows]).to(lab.device).flatten(1) / 255
+            labels = torch.from_numpy(data.test_y[rows]).to(lab.device)
+            attacked = run_attack(victim, threat.around(x, labels), attack, generator(start))
+            survivors.append(rows[~victim.fooled(attacked, labels).cpu().numpy()])
+        standing = np.concatenate(survivors)
+        found[name] = 100 * len(standing) / len(sample)
+    seconds = lab.get(stages.backbone(lab, experiment, role)).manifest["seconds"]
+    return found | {"training_seconds": seconds}

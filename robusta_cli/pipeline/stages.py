@@ -13,7 +13,7 @@ from robusta_cli.settings import BackboneRecipe, Experiment, Settings
 BACKBONES = ("standard", "robust")
 MODEL_SETTINGS = {
     "standard": (),
-    "adversarial": ("steps", "attack_steps", "rate", "clean_weight"),
+    "adversarial": ("steps", "attack_steps", "rate", "weight_decay", "clean_weight"),
     "svm": ("C", "rows"),
     "fdrop": ("C", "rows"),
 }
@@ -140,3 +140,10 @@ def activations(lab: Lab, experiment: Experiment, role: str) -> Stage:
 def recording(lab: Lab, experiment: Experiment, role: str) -> Stage:
     config = {"activations": activations(lab, experiment, role).key, "eps": experiment.eps}
     return Stage("recording", 1, config, _later("images.recording", lab, experiment, role))
+
+
+def backbone_check(lab: Lab, experiment: Experiment, role: str) -> Stage:
+    config = {**recording(lab, experiment, role).config, "rows": experiment.protocol.attacked_rows}
+    return Stage(
+        "backbone_check", 1, config, _later("images.backbone_check", lab, experiment, role)
+    )

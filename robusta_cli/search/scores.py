@@ -115,7 +115,7 @@ def normalised(scores: np.ndarray) -> np.ndarray:
 
 
 def feature_scores(
-    problem: Problem, rows: int, seed: int, progress: Progress = SILENT
+    problem: Problem, rows: int, seed: int, ig_quantile: float = 1, progress: Progress = SILENT
 ) -> dict[str, np.ndarray]:
     """Return the six queues' scores and `ig`, each in [0, 1] per feature; higher is better."""
     fit = problem.part("fit", rows)
@@ -126,11 +126,12 @@ def feature_scores(
         "f": lambda: f_score(x, labels),
         "ig": lambda: fragility(problem, rows, seed),
     }
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, scorer in scorers.items():
         progress.step("Scoring features", len(scores), len(scorers))
         scores[name] = normalised(problem.by_feature(scorer()))
     progress.step("Scoring features", len(scores), len(scorers))
     varies = problem.by_feature(np.ptp(x, axis=0)) > 0
-    scores["ig"] = (1 - scores["ig"]) * varies
+    fragile = np.minimum(scores["ig"], np.quantile(scores["ig"], ig_quantile))
+    scores["ig"] = (1 - normalised(fragile)) * varies
     return scores | {f"{name}_ig": (scores[name] + scores["ig"]) / 2 for name in QUEUES[:3]}

@@ -15,16 +15,17 @@ from robusta_cli.settings import ConcreteSettings, SelectionSettings
 
 HOT, COLD = 10.0, 0.01
 CONVERGED = 0.99  # mean of each selector's top probability
-SELECTOR_RATE = 0.1
+SELECTOR_RATE = 0.03
 DECODER_RATE = 0.003
 HIDDEN = 128
+CHECK_EVERY = 50
 OVERTIME = 1.5  # how far past its schedule a run that has not converged goes on
 
 
 def _selector_chances(
     problem: Problem, k: int, settings: ConcreteSettings, seed: int, progress: Progress
-) -> Tensor:
-    """Train k Gumbel-softmax selectors with a decoder, and return their chances (k, columns)."""
+) -> tuple[Tensor, Tensor]:
+    """Train k Gumbel-softmax selectors. Return their chances (k, columns): last, and over time."""
     rows, rng = problem.part("fit"), generator(seed)
     x = rows.columns - rows.columns.mean(0)
     x /= x.square().mean().sqrt().clamp(min=1e-12)  # one scale for all keeps their proportions
@@ -34,8 +35,12 @@ def _selector_chances(
         decoder = nn.Sequential(nn.Linear(k, HIDDEN), nn.LeakyReLU(0.2), nn.Linear(HIDDEN, outputs))
     decoder.to(x.device)
     logits = torch.zeros(k, x.shape[1], device=x.device, requires_grad=True)
-    groups = [{"params": [logits], "lr": SELECTOR_RATE}, {"params": decoder.parameters()}]
+    groups: list[dict] = [
+        {"params": [logits], "lr": SELECTOR_RATE},
+        {"params": decoder.parameters()},
+    ]
     optimizer = torch.optim.Adam(groups, DECODER_RATE, fused=True)
+    history = torch.zeros_like(logits)
     last = round(OVERTIME * settings.steps)
     for step, batch in zip(range(1, last + 1), batches(len(x), settings.batch, rng), strict=False):
         # Colder than this, the softmax passes no gradient and a late selector could never settle.
@@ -55,17 +60,21 @@ def _selector_chances(
         loss.backward()
         optimizer.step()
         progress.step("Annealing", step, last)
-        if step % 50 == 0 and logits.detach().softmax(1).amax(1).mean() > CONVERGED:
-            break
+        if step % CHECK_EVERY == 0:
+            history += logits.detach().softmax(1) * CHECK_EVERY / last
+            if logits.detach().softmax(1).amax(1).mean() > CONVERGED:
+                break
     progress.step("Annealing", last, last)
-    return logits.detach().softmax(1)
+    return logits.detach().softmax(1), history
 
 
 def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
     k = exact_size(settings)
-    chances = _selector_chances(problem, k, settings.concrete, settings.seed, context.progress)
-    # Two selectors can settle on one feature, so match them to distinct ones.
-    by_feature = [problem.by_feature(row) for row in chances.clamp(min=1e-30).log().cpu().numpy()]
+    chances, history = _selector_chances(
+        problem, k, settings.concrete, settings.seed, context.progress
+    )
+    # Two selectors can settle on one feature. One of them then takes its runner-up in training.
+    by_feature = [problem.by_feature(row) for row in (chances + history).cpu().numpy()]
     features = linear_sum_assignment(by_feature, maximize=True)[1]
     return Selection(first(problem, features, k), {"certainty": float(chances.amax(1).mean())})
 

@@ -132,7 +132,7 @@ class RobustSelector(Selector):
 
     def _table_problem(self, X: np.ndarray, labels: np.ndarray, parts: list[np.ndarray]) -> Problem:
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
-        encoder = Encoder(tuple(numeric_features(X, names)))
+        encoder = Encoder(numeric_features(X, names))
         resolved = resolve_threat(self.threat, encoder.features, list(map(str, self.classes_)))
         threat = table_threat(resolved, encoder, torch.device("cpu"))
         columns = encoder.transform(pd.DataFrame(X, columns=names))

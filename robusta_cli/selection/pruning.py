@@ -6,7 +6,7 @@ from torch import Tensor
 
 from robusta_cli.models.lean import LeanAdam, LeanNet
 from robusta_cli.models.tensors import generator
-from robusta_cli.problem import Problem
+from robusta_cli.progress import Context
 from robusta_cli.search.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.threats.threat import Threat
 
@@ -14,31 +14,48 @@ HIDDEN = 256
 RATE = 0.003
 ROUND_STEPS = 10
 WARM_UP = 0.05
+RIDGE = 0.05
+MOST_COMPARED = 400  # columns; above this, inverting their correlations would dominate
+GROUP_PENALTY = 1.5
+OUTPUT_DECAY = 0.5
 MEMORY = 0.5  # how much of a feature's importance carries over from one round to the next
 
 
 def pruning_order(
-    rows: TrainingRows, threat: Threat, goal: int, steps: int, seed: int
+    rows: TrainingRows, factor: float, goal: int, steps: int, seed: int, context: Context
 ) -> list[int]:
-    """Rank the features by how long they survive. Most steps go to the sizes just above `goal`.
+    """Rank the features by how long they survive training at `factor` times the budget.
 
-    A feature's importance is the squared gradient of the loss at a gate on it, summed over rows.
+    Most steps go to the sizes just above `goal`.
+    A feature's importance is the squared gradient of the loss at a gate on it, summed over rows,
+    times the share of it that the other survivors cannot stand in for.
     Unlike a fixed ranking this sees redundancy: once a feature goes, its stand-ins matter more.
     """
     problem = rows.problem
+    threat = problem.column_threat.scaled(factor)
     alive = np.arange(len(problem.names))
+    dropped: list[int] = []
+    if factor > 1:
+        alive, dropped = _without_swamped(rows, threat, goal)
     training = SubsetTraining(rows, alive.tolist(), threat)
     sizes = (len(training.columns), HIDDEN, problem.n_classes)
     adam = LeanAdam(LeanNet.random(*sizes, generator(seed, 3), problem.device))
-    importance, dropped = np.zeros(len(alive)), []
-    for number, size in enumerate(_schedule(len(alive), goal, steps // ROUND_STEPS)):
+    importance = np.zeros(len(problem.names))
+    schedule = _schedule(len(alive), goal, steps // ROUND_STEPS)
+    for number, size in enumerate(schedule):
         squares = torch.zeros(len(training.columns), device=problem.device)
+        seen = []
         for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
             x, hidden, d_logits = training.step(adam, step, RATE)
             squares += (
                 (x * (adam.net.w1 @ adam.net.hidden_gradient(hidden, d_logits))).square().sum(1)
             )
+            _shrink(adam.net)
+            seen.append(x)
+        context.progress.step("Pruning", number + 1, len(schedule))
+        size = 1 if context.out_of_time else size
         owners = problem.feature_of_column[training.columns.cpu().numpy()]
+        squares *= _uniqueness(torch.cat(seen, 1), owners)
         importance = MEMORY * importance + np.bincount(
             owners, squares.cpu().numpy(), len(importance)
         )
@@ -49,7 +66,41 @@ def pruning_order(
             alive = np.sort(ranked[:size])
             adam = _narrowed(adam, torch.as_tensor(np.isin(owners, alive), device=problem.device))
             training = SubsetTraining(rows, alive.tolist(), threat)
+        if len(alive) == 1:
+            break
+    context.progress.step("Pruning", len(schedule), len(schedule))
     return [*alive.tolist(), *dropped]
+
+
+def _without_swamped(rows: TrainingRows, threat: Threat, goal: int) -> tuple[np.ndarray, list[int]]:
+    """Set aside the features whose budget exceeds their spread, as far as `goal` allows.
+
+    A one-step attack writes the label into such a feature, which then looks important.
+    """
+    problem = rows.problem
+    down, up = threat.box.budgets(problem.part("fit", 1000).columns)
+    sturdiness = problem.by_feature((rows.scale / torch.maximum(down, up).mean(0)).cpu().numpy())
+    sturdiness[list(problem.keep)] = np.inf
+    ranked = np.argsort(-sturdiness, kind="stable")
+    count = max(2 * goal, int((sturdiness > 1).sum()))
+    return np.sort(ranked[:count]), ranked[count:].tolist()
+
+
+def _uniqueness(x: Tensor, owners: np.ndarray) -> Tensor:
+    """The share of each column's variance that other features can't explain; `x` is (m, n)."""
+    if len(x) > MOST_COMPARED:
+        return torch.ones_like(x[:, 0])
+    x = torch.nn.functional.normalize(x - x.mean(1, keepdim=True))
+    correlations = x @ x.T + RIDGE * torch.eye(len(x), device=x.device)
+    siblings = torch.as_tensor(owners[:, None] == owners, device=x.device)
+    return (correlations * siblings).inverse().diagonal() / correlations.inverse().diagonal()
+
+
+def _shrink(net: LeanNet) -> None:
+    """A group-lasso step. It makes near copies of a feature compete, where they would share the
+    load and all look dispensable. Decaying the next layer stops it from making up the loss."""
+    net.w1.mul_((1 - GROUP_PENALTY * RATE / net.w1.norm(dim=1, keepdim=True)).clamp_(min=0))
+    net.w2.mul_(1 - OUTPUT_DECAY * RATE)
 
 
 def _schedule(count: int, goal: int, rounds: int) -> np.ndarray:

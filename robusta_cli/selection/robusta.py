@@ -26,10 +26,14 @@ TRIAL_ROWS = 20000
 
 
 def remembered_scores(problem: Problem, settings: SelectionSettings, context: Context) -> State:
-    rows, seed = settings.search.score_rows, settings.seed
-    config = {"rows": rows, "seed": seed}
+    search = settings.search
+    config: State = {
+        "rows": search.score_rows,
+        "seed": settings.seed,
+        "ig_quantile": search.ig_quantile,
+    }
     return context.remember(
-        "scores", config, lambda: feature_scores(problem, rows, seed, context.progress)
+        "scores", config, lambda: feature_scores(problem, **config, progress=context.progress)
     )
 
 

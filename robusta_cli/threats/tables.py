@@ -24,7 +24,10 @@ def table_threat(
         return torch.as_tensor(np.asarray(values)[owner], device=device)
 
     box = TableBox(
-        *map(by_column, (resolved.down, resolved.up, resolved.low, resolved.high)),
+        down=by_column(resolved.down),
+        up=by_column(resolved.up),
+        low=by_column(resolved.low),
+        high=by_column(resolved.high),
         center=by_column([float(feature.center) for feature in features]),
         scale=by_column([float(feature.scale) for feature in features]),
         integer=by_column(resolved.integer),
@@ -46,4 +49,4 @@ def numeric_threat(
     """Apply a threat to a matrix whose columns are numbers in their own units."""
     features = numeric_features(x.cpu().numpy(), names)
     resolved = resolve_threat(spec, features, labels, eps=eps)
-    return table_threat(resolved, Encoder(tuple(features)), x.device, curved=False)
+    return table_threat(resolved, Encoder(features), x.device, curved=False)

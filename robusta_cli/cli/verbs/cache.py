@@ -52,7 +52,7 @@ def run(arguments: Arguments) -> None:
             shutil.rmtree(folder)
         show({"removed": [entry["key"] for entry in entries]}, f"Removed {total}.", options.format)
         return
-    table = aligned([entries[0], *(entry.values() for entry in entries)]) + "\n" if entries else ""
+    table = aligned([list(entries[0]), *map(dict.values, entries)]) + "\n" if entries else ""
     show(
         {"root": str(store.root), "entries": entries},
         f"{table}{total}, in {store.root}",

@@ -52,7 +52,7 @@ class Options(Settings):
     out: Path | None = None
 
 
-def run(arguments: Arguments) -> int | None:
+def run(arguments: Arguments) -> int:
     arguments.files()
     common, own_keys = arguments.take(Common), list(Options.model_fields)
     if arguments.sweep:
@@ -61,7 +61,8 @@ def run(arguments: Arguments) -> int | None:
         return sweep(arguments, common, evaluate, ("features", *HEADINGS), _row, own_keys)
     values = arguments.only([*own_keys, *known_keys(arguments.values)])
     result = evaluate(open_lab(common.device), values)
-    return show(result, _text(result), common.format)
+    show(result, _text(result), common.format)
+    return 0
 
 
 def evaluate(lab: Lab, values: dict[str, str]) -> State:
@@ -70,9 +71,7 @@ def evaluate(lab: Lab, values: dict[str, str]) -> State:
     budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
     if not budgets:
         raise RobustaError("eps=[] has no budget in it.")
-    for eps in budgets:  # a bad value should be named before a selection is made for nothing
-        experiment_of({key: v for key, v in (values | eps).items() if not key.startswith("attack")})
-    chosen = choose_run(lab, values, options.run, options.features)
+    chosen = choose_run(lab, values, options.run, options.features, budgets)
     experiments = [judging(chosen, values | eps) for eps in budgets]
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
         model = experiments[0].model.but(eps=max(each.eps or 0 for each in experiments))

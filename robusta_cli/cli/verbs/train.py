@@ -37,7 +37,7 @@ from robusta_cli.pipeline.lab import Lab
 from robusta_cli.progress import State
 
 
-def run(arguments: Arguments) -> int | None:
+def run(arguments: Arguments) -> int:
     arguments.files()
     common = arguments.take(Common)
     if arguments.sweep:
@@ -45,13 +45,14 @@ def run(arguments: Arguments) -> int | None:
 
         return sweep(arguments, common, train, ("run", "features", "seconds", "cached"), _row)
     result = train(open_lab(common.device), arguments.only(known_keys(arguments.values)))
-    return show(result, _text(result), common.format)
+    show(result, _text(result), common.format)
+    return 0
 
 
 def train(lab: Lab, values: dict[str, str]) -> State:
     started, experiment = time.monotonic(), experiment_of(values)
     trained, entry = runs.train(lab, experiment)
-    result = {
+    result: State = {
         "run": trained.id,
         "dataset": experiment.dataset.name,
         "method": experiment.method.name,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings import AttackSettings
-from robusta_cli.threats.attacks.moves import greedy_swaps, linear_searches, retry, worst_of
+from robusta_cli.threats.attacks.moves import Search, greedy_swaps, linear_searches, retry, worst_of
 from robusta_cli.threats.attacks.pgd import descend
 from robusta_cli.threats.threat import Region
 from robusta_cli.threats.victim import Loss, Victim, lead_of, log_odds, margin, ranked_rivals
@@ -25,7 +25,7 @@ def attack(
     # Starting as `attack=pgd` does, from the same random numbers, makes this never weaker.
     plain = partial(descend, victim, steps=AttackSettings().steps, rng=rng)
     linear = linear_searches(victim, region)
-    searches = [plain, *linear]
+    searches: list[Search] = [plain, *linear]
     if region.threat.continuous:
         adaptive = partial(_adaptive, victim, steps=settings.steps, rng=rng)
         searches += [adaptive] * settings.restarts

@@ -1,0 +1,109 @@
+"""A table, and its Markdown, CSV and LaTeX. Text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break, a bracket would be read as an option
+    "±": r"$\pm$",
+    "ε": r"$\epsilon$",
+    "ℓ": r"$\ell$",
+    "∞": r"$\infty$",
+    "\n": " ",
+}
+NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Figure(NamedTuple):
+    text: str
+    bold: bool = False
+    published: float | None = None
+
+
+Cell = str | Figure
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(sign, sign) for sign in text)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\|*`<>\[\]$&~]|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Write CSV in which no cell is a formula to a spreadsheet."""
+
+    def inert(cell: object) -> str:
+        text = str(cell)
+        is_formula = (
+            text.lstrip()[:1] in ("=", "+", "-", "@") and text != "-" and not NUMBER.fullmatch(text)
+        )
+        return f"'{text}" if is_formula else text
+
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return stream.getvalue()
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+    def _figures(self) -> list[list[Figure]]:
+        rows = [self.header, *self.rows]
+        return [[Figure(c) if isinstance(c, str) else c for c in row] for row in rows]
+
+    def markdown(self, with_published: bool = False) -> str:
+        def text(figure: Figure) -> str:
+            ours = (
+                f"**{markdown_text(figure.text)}**" if figure.bold else markdown_text(figure.text)
+            )
+            shown = with_published and figure.published is not None
+            return f"{ours} *({figure.published:g})*" if shown else ours
+
+        header, *rows = ("| " + " | ".join(map(text, row)) + " |" for row in self._figures())
+        lines = [
+            f"### {markdown_text(self.title)}",
+            "",
+            header,
+            "|---" * len(self.header) + "|",
+            *rows,
+        ]
+        return "\n".join([*lines, "", markdown_text(self.note)]).rstrip() + "\n"
+
+    def csv(self) -> str:
+        return csv_text([figure.text for figure in row] for row in self._figures())
+
+    def latex(self) -> str:
+        def text(figure: Figure) -> str:
+            return (
+                rf"\textbf{{{latex_text(figure.text)}}}" if figure.bold else latex_text(figure.text)
+            )
+
+        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in self._figures())
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{latex_text(f'{self.title}. {self.note}'.strip())}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+            *(r"\hline", header, r"\hline", *rows, r"\hline"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"

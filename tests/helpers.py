@@ -1,0 +1,54 @@
+"""Small problems whose answers are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from robusta_cli.data.dataset import search_parts
+from robusta_cli.models.network import Network
+from robusta_cli.selection.face import array_problem
+from robusta_cli.settings import Protocol, SelectionSettings
+from robusta_cli.threats import build
+
+CPU = torch.device("cpu")
+EPS = 0.25
+ROBUST, FRAGILE = {0, 1, 2}, {3, 4, 5}
+QUICK = "dqn.steps=60 search.c=1 protocol.epochs=3"
+
+
+def planted(seed, rows=1200, noise=6):
+    """Three noisy features that EPS cannot flip, three sharp ones that it can, and noise."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=rows)
+    sign = 2 * y[:, None] - 1
+    robust = sign + 0.9 * rng.standard_normal((rows, 3))
+    fragile = 0.1 * sign + 0.05 * rng.standard_normal((rows, 3))
+    return np.hstack([robust, fragile, rng.standard_normal((rows, noise))]), y
+
+
+def problem_of(x, y, eps=EPS):
+    threat = build.linf(eps, x.shape[1], (-np.inf, np.inf), CPU)
+    problem = array_problem(x, y, search_parts(y), threat)
+    return replace(problem, protocol=Protocol(rate=0.01, epochs=10, batch=128, hidden=32))
+
+
+def settings_of(method, **values):
+    return SelectionSettings.read({"method": {"name": method, "module": method}, **values})
+
+
+def random_network(seed, *sizes):
+    rng = torch.Generator().manual_seed(seed)
+    return Network(
+        tuple(
+            (torch.randn(b, a, generator=rng) / a**0.5, 0.1 * torch.randn(b, generator=rng))
+            for a, b in zip(sizes, sizes[1:], strict=False)  # noqa: RUF007
+        )
+    )
+
+
+def rows_for(network, seed, count):
+    """Rows in [0, 1], labelled as the network labels them."""
+    width = network.layers[0][0].shape[1]
+    x = torch.rand(count, width, generator=torch.Generator().manual_seed(100 + seed))
+    return x, network(x).argmax(1)
