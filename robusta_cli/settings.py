@@ -89,10 +89,10 @@ class Protocol(Settings):
 
     @staticmethod
     def for_rows(rows: int) -> "Protocol":
-        """The protocol for a user's own data: about 1,000 steps, and 2 to 60 epochs."""
-        batch = min(512, max(32, rows // 16))
-        epochs = min(60, max(2, round(1000 * batch / rows)))
-        return Protocol(rate=0.003, epochs=epochs, batch=batch, attacked_rows=10000)
+        """The protocol for a user's own data: a small network, and about 800 steps."""
+        batch = min(256, max(32, rows // 16))
+        epochs = min(60, max(2, round(800 * batch / rows)))
+        return Protocol(rate=0.005, epochs=epochs, batch=batch, hidden=100, attacked_rows=5000)
 
 
 class BackboneRecipe(Settings):

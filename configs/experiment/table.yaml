@@ -1,6 +1,7 @@
 # @package _global_
 # What `robusta select` starts from: a table needs less training than images do.
 model:
-  steps: 600
+  steps: 500
+  attack_steps: 3
 plus:
-  steps: 1000
+  steps: 800

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.data.splits import sample_rows
+from robusta_cli.data.splits import sample_by_class
 from robusta_cli.evaluation.certify import certified
 from robusta_cli.models.network import Network
 from robusta_cli.models.tensors import generator
@@ -65,7 +65,7 @@ def measure(
     A row counts as withstanding an attack only if it is also right when left alone.
     """
     columns = problem.columns_of(subset)
-    sample = rows[sample_rows(len(rows), problem.protocol.attacked_rows)]
+    sample = rows[sample_by_class(rows.labels.cpu().numpy(), problem.protocol.attacked_rows)]
     found: dict[str, list] = {name: [] for name in ("clean", "transfer", "white_box", "certified")}
     recalls: dict[str, list] = {"clean": [], "white_box": []}
     warnings: set[str] = set()

@@ -32,6 +32,10 @@ def select_columns(
     notes = [*table.notes, *assembled.notes, *chosen["warnings"]]
     if chosen["rows"] < FEW_TEST_ROWS:
         notes.append(f"With only {chosen['rows']} test rows, every figure here is rough.")
+    if chosen["attacked_rows"] < chosen["rows"]:
+        notes.append(
+            f"The attacks ran on a seeded sample of {chosen['attacked_rows']:,} test rows."
+        )
     if found["skipped"]:
         notes.append(f"The time limit cut short: {', '.join(found['skipped'])}.")
     columns = [

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.data.splits import sample_rows
+from robusta_cli.data.splits import sample_by_class, sample_rows
 from robusta_cli.models.backbone_files import checkpoint_weights, load_weights, pretrained_weights
 from robusta_cli.models.backbone_training import train_backbone
 from robusta_cli.models.resnet import FEATURES, Backbone
@@ -191,7 +191,7 @@ def backbone_check(lab: Lab, experiment: Experiment, role: str, _: Checkpoint) -
     data = dataset_and_parts(experiment.dataset, lab.progress)[0]
     columns = torch.from_numpy(lab.get(stages.activations(lab, experiment, role)).value["test"])
     right = model.net.fc(columns.to(lab.device)).argmax(1).cpu().numpy() == data.test_y
-    sample = sample_rows(len(right), experiment.protocol.attacked_rows)
+    sample = sample_by_class(data.test_y, experiment.protocol.attacked_rows)
     threat = build.linf(experiment.eps or 0.0, data.train_x[0].size, data.bounds, lab.device)
     victim = Victim(model.net.fc, model.features, witness=model.net.fc)
     found = {"clean": 100 * right.mean(), "attacked_rows": len(sample)}

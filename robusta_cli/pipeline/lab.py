@@ -32,6 +32,7 @@ class Lab:
 
         if self.device_name == "cuda" and not torch.cuda.is_available():
             raise RobustaError("device=cuda: torch finds no GPU here. Use device=cpu.")
+        torch.set_flush_denormal(True)  # decayed weights would slow a CPU down by a third
         on_gpu = self.device_name != "cpu" and torch.cuda.is_available()
         return torch.device("cuda" if on_gpu else "cpu")
 

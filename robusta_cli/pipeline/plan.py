@@ -155,7 +155,7 @@ def _defences(
     cells = {
         f"standard/{n}": Cell("evaluation", strong, run["features"]) for n, run in plus_runs.items()
     }
-    for method in sorted(subsets.keys() & {"all", "robusta", "lasso_classes"}):
+    for method in sorted(subsets.keys() & {"all", "robusta"}):
         sample = {"protocol.attacked_rows": STRONG_ROWS_FOR_ALL} if method == "all" else {}
         cells[f"adversarial/{method}"] = Cell("evaluation", defended | sample, subsets[method])
         cells[f"standard/{method}"] = Cell("evaluation", strong | sample, subsets[method])

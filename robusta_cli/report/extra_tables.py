@@ -149,7 +149,7 @@ def _defences(results: Results) -> Table:
     rows = []
     for record in results.records:
         for model in ("standard", "adversarial"):
-            for method in ("all", "lasso_classes", "robusta", "robusta_plus"):
+            for method in ("all", "robusta", "robusta_plus"):
                 found = record.under(f"{model}/").items()
                 if cells := [cell for name, cell in found if name.split("/")[0] == method]:
                     figures = over_runs(cells, ("clean", "white_box", "certified"))

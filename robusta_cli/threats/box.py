@@ -1,6 +1,7 @@
 """Budgets that let every column move within its own interval."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -36,6 +37,10 @@ class Box:
         """Return how far `x` may fall and rise, bounds apart."""
         return self.down.expand_as(x), self.up.expand_as(x)
 
+    def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """Return the length that steps from `x`, with those limits, are measured in."""
+        return torch.maximum(self.down, self.up)
+
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.low, self.high
 
@@ -56,16 +61,25 @@ class TableBox(Box):
     integer: Tensor
     curved: Tensor
 
-    def decode(self, x: Tensor) -> Tensor:
-        values = torch.where(self.curved, x.sinh().double() * self.scale + self.center, x)
-        whole = values.round()
-        # Undo float32's error on whole numbers, but leave a stray fraction as it is.
-        exact = self.integer & torch.isclose(self.encode(whole), x, rtol=1e-6, atol=1e-7)
-        return torch.where(exact, whole, values)
+    def _on_curved(self, function: Callable[..., Tensor], x: Tensor, result: Tensor) -> Tensor:
+        columns = self.curved.nonzero()[:, 0]
+        changed = function(x.index_select(-1, columns), self.center[columns], self.scale[columns])
+        return result.index_copy(-1, columns, changed.to(result.dtype))
 
     def encode(self, values: Tensor) -> Tensor:
-        curved = ((values - self.center) / self.scale).float().asinh()
-        return torch.where(self.curved, curved, values.float())
+        return self._on_curved(
+            lambda v, c, s: ((v - c) / s).float().asinh(), values, values.float()
+        )
+
+    def _roughly_decode(self, x: Tensor) -> Tensor:
+        return self._on_curved(lambda z, c, s: z.sinh() * s + c, x, x.double())
+
+    def decode(self, x: Tensor) -> Tensor:
+        """Undo float32's error on whole numbers, but leave a stray fraction as it is."""
+        values = self._roughly_decode(x)
+        error = 2e-6 * (values.abs() + self.center.abs()) * (1 + x.abs())
+        whole = values.round()
+        return torch.where(self.integer & ((values - whole).abs() <= error), whole, values)
 
     def value_limits(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the limits in the table's own units."""
@@ -85,11 +99,14 @@ class TableBox(Box):
         low, high = self.limits(x)
         return x - low, high - x
 
+    def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return torch.maximum(x - low, high - x)
+
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.encode(self.low), self.encode(self.high)
 
     def snap(self, moved: Tensor, x: Tensor) -> Tensor:
         if not self.integer.any():
             return moved
-        rounded = self.encode(self.decode(moved).round())
+        rounded = self.encode(self._roughly_decode(moved).round())
         return torch.where(self.integer & (moved != x), rounded, moved)

@@ -73,7 +73,7 @@ class Region:
     @cached_property
     def radius(self) -> Tensor:
         """The length that steps are measured in: ε, for a ball."""
-        return torch.maximum(*self.threat.box.budgets(self.x))
+        return self.threat.box.radius(self.x, self.low, self.high)
 
     def random_start(self, rng: torch.Generator) -> Tensor:
         noise = torch.rand(self.x.shape, generator=rng).to(self.x.device)

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: run test lint tables figures bench
+
+run: $(INSTALLED)  ## select on SpamBase and attack the result; needs no download
+	$(BIN)/robusta train dataset=spambase
+	$(BIN)/robusta evaluate dataset=spambase
+
+test: $(INSTALLED)-test
+	$(BIN)/pytest -q
+
+lint: $(INSTALLED)-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+tables figures: $(INSTALLED)  ## DATASETS=spambase,isolet JOBS=4 LAUNCHER=slurm
+	$(BIN)/robusta $@ $(if $(DATASETS),datasets=$(DATASETS)) $(if $(JOBS),jobs=$(JOBS)) \
+		$(if $(LAUNCHER),launcher=$(LAUNCHER))
+
+bench: $(INSTALLED)-test $(INSTALLED)-peers  ## on an idle machine
+	set -e; for script in scripts/bench_*.py; do echo "== $$script"; $(BIN)/python $$script; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# torch and torchvision must come as a matching pair, so one command installs both.
+# TORCH_INDEX can name the index of PyTorch's CPU build, which is far smaller.
+$(INSTALLED): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch torchvision
+	$(BIN)/pip install -e .
+	touch $@
+
+$(INSTALLED)-%: $(INSTALLED)
+	$(BIN)/pip install -e ".[$*]"
+	touch $@
