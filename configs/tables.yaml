@@ -16,6 +16,7 @@ plans:
       data: {dataset.binary: "true"}
       eps: 3
       k: 20
+      methods: [robusta, robusta_plus]
       tasks:
         words present or absent: {data: {dataset.binary: "true"}, eps: 3, curve: [0, 1, 2, 3, 5, 8]}
   isolet:
@@ -33,6 +34,7 @@ plans:
       data: {}
       eps: 3
       k: 40
+      methods: [robusta_plus]
       tasks:
         4 against 7: &pair
           data: {dataset.classes: "4,7", dataset.rows: "4000"}

@@ -86,13 +86,16 @@ class Protocol(Settings):
     trainings: Annotated[int, Field(ge=2)] = 3
     attacked_rows: Count | None = None
     certify: bool = True
+    cycle: bool = False  # let the rate rise and fall; never for the built-in data sets
 
     @staticmethod
     def for_rows(rows: int) -> "Protocol":
         """The protocol for a user's own data: a small network, and about 800 steps."""
         batch = min(256, max(32, rows // 16))
         epochs = min(60, max(2, round(800 * batch / rows)))
-        return Protocol(rate=0.005, epochs=epochs, batch=batch, hidden=100, attacked_rows=5000)
+        return Protocol(
+            rate=0.01, epochs=epochs, batch=batch, hidden=100, attacked_rows=5000, cycle=True
+        )
 
 
 class BackboneRecipe(Settings):

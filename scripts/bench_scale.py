@@ -34,9 +34,9 @@ if __name__ == "__main__":
             write_table(Path(folder) / "table.csv", rows, columns)
             run = command(f"select {folder}/table.csv target=label k=10 out={folder}/run")
         found = sum(int(name[1:]) < SIGNAL for name in run.result["names"])
-        line = f"{rows:,} x {columns:,}: {run.seconds:.0f} s, {run.megabytes:.0f} MB, {found} of {SIGNAL} found"
+        line = f"{shape}: {run.seconds:.0f} s, {run.megabytes:.0f} MB, {found} of {SIGNAL} found"
         if earlier and rows * columns == 10 * earlier[0]:
             seconds, memory = run.seconds / earlier[1].seconds, run.megabytes / earlier[1].megabytes
-            line += f"; at 10x the cells, {seconds:.1f}x the time and {memory:.1f}x the memory"
+            line += f"; 10x the cells: {seconds:.1f}x time, {memory:.1f}x memory"
         print(line, flush=True)
         earlier = rows * columns, run

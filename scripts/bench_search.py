@@ -35,9 +35,8 @@ def sampled_subsets(steps: dict[str, np.ndarray]) -> list[tuple[tuple[int, ...],
 
 def bench(dataset: str, store: str) -> None:
     cold, cached = (command(f"train dataset={dataset}", store) for _ in range(2))
-    print(
-        f"{dataset}: cold train {cold.seconds:.0f} s, {cold.megabytes:.0f} MB; cached {cached.seconds:.2f} s"
-    )
+    print(f"{dataset}: cold train {cold.seconds:.0f} s, {cold.megabytes:.0f} MB")
+    print(f"  cached train {cached.seconds:.2f} s")
     problem, experiment = problem_of(dataset, **{"search.c": str(cold.result["c"])})
     context = context_of(Lab(Store(Path(store))), experiment, NO_CHECKPOINT)
     seconds, selection = timed(Search(problem, experiment, context).run)

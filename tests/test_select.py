@@ -72,7 +72,7 @@ def test_inspect_select_predict(robusta):
     )
     findings = json.loads(Path("run/findings.json").read_text())
     assert len(findings["rivals"]) == 6 and findings["seeds"] == 3 and findings["evasions"]
-    assert findings["budgets"][0]["white_box"] == findings["chosen"]["clean"]
+    assert findings["budgets"][0]["white_box"] == findings["chosen"]["clean"][:1]
 
     before = Path("run/manifest.json").read_bytes()
     assert "overwrite=true" in robusta.error(line, FILE)

@@ -52,7 +52,8 @@ def evasions(
 ) -> list[State]:
     """Return a few test rows that the attacker turns, with the changes in the table's units."""
     assert problem.test is not None
-    rows, columns = problem.test[:ROWS_TO_TRY], problem.columns_of(subset)
+    tried = np.random.default_rng(0).permutation(len(problem.test))[:ROWS_TO_TRY]
+    rows, columns = problem.test[tried], problem.columns_of(subset)
     x, chosen = rows.columns[:, columns], encoder.subset(list(subset))
     attacked = attack_rows(problem, subset, network, rows, AttackSettings()).columns
     turned = (network(x).argmax(1) == rows.labels) & (network(attacked).argmax(1) != rows.labels)
@@ -62,35 +63,46 @@ def evasions(
     picks = [found[i] for i in range(MOST_EVASIONS) for found in by_class if i < len(found)]
     box = problem.threat.restrict(columns).box
     assert isinstance(box, TableBox)
+    deleted_values = np.where(threat.deletable, threat.deleted_value, np.nan)[list(subset)]
     examples = []
     for row in picks[:MOST_EVASIONS]:
         point = _fewest_changes(network, x[row], attacked[row], rows.labels[row], chosen)
-        values = chosen.values(test_frame.iloc[[row]])[0]
-        exact = torch.from_numpy(values[chosen.feature_of_column]).to(x.device)
-        moved = torch.where(box.integer, box.decode(point).round(), box.decode(point))
-        moved = moved.clamp(*box.value_limits(exact))  # float32 may have overshot by a hair
-        changes = []
-        for i, feature in enumerate(chosen.features):
-            own = torch.from_numpy(chosen.feature_of_column == i).to(x.device)
-            if (point[own] == x[row][own]).all():
-                continue
-            if feature.kind == "category":
-                before, after = (_level(feature, v[own]) for v in (x[row], point))
-            else:
-                blank = box.encode(torch.full_like(exact, threat.deleted_value[subset[i]]))
-                deleted = threat.deletable[subset[i]] and bool(point[own] == blank[own])
-                after = (
-                    "(deleted)"
-                    if deleted
-                    else f"{float(moved[own]):.10g}"
-                    if feature.integer
-                    else f"{float(moved[own]):.6g}"
-                )
-                before = f"{values[i]:.10g}"
-            changes.append({"name": feature.name, "before": before, "after": after})
+        values = chosen.values(test_frame.iloc[[tried[row]]])[0]
+        changes = _changes(chosen, box, deleted_values, values, x[row], point)
         becomes = int(network(point[None]).argmax())
         examples.append({"label": int(rows.labels[row]), "becomes": becomes, "changes": changes})
     return examples
+
+
+def _changes(
+    encoder: Encoder,
+    box: TableBox,
+    deleted_values: np.ndarray,
+    values: np.ndarray,
+    x: torch.Tensor,
+    point: torch.Tensor,
+) -> list[State]:
+    """Say in the table's units how `point` differs from `x`, the encoding of `values`."""
+    owner = encoder.feature_of_column
+    exact, blank = (torch.from_numpy(v[owner]).to(x.device) for v in (values, deleted_values))
+    moved = box.decode(point).clamp(*box.value_limits(exact))  # float32 may overshoot by a hair
+    deleted = point == box.encode(blank)
+    changes = []
+    for i, feature in enumerate(encoder.features):
+        own = np.flatnonzero(owner == i)
+        if torch.equal(point[own], x[own]):
+            continue
+        if feature.kind == "category":
+            before, after = _level(feature, x[own]), _level(feature, point[own])
+        else:
+            before = f"{values[i]:.10g}"
+            after = (
+                "(deleted)"
+                if deleted[own]
+                else f"{moved[own].item():.{10 if feature.integer else 7}g}"
+            )
+        changes.append({"name": feature.name, "before": before, "after": after})
+    return changes
 
 
 def _level(feature: Feature, one_hot: torch.Tensor) -> str:

@@ -71,12 +71,15 @@ def one_cycle(done: float) -> float:
 def protocol_epochs(
     problem: Problem, x: Tensor, labels: Tensor, rng: torch.Generator
 ) -> Iterator[Network]:
-    """Train by the protocol: a constant rate and no scaling. Yield the network at each epoch."""
+    """Train by the protocol, with no scaling. Yield the network at each epoch."""
     protocol = problem.protocol
     learner = Learner(problem, x.shape[1], labels, protocol.hidden, rng)
-    for _ in range(protocol.epochs):
-        for rows in torch.randperm(len(x), generator=rng).to(x.device).split(protocol.batch):
-            learner.descend(learner.loss(x.index_select(0, rows), labels[rows]), protocol.rate)
+    for epoch in range(protocol.epochs):
+        parts = torch.randperm(len(x), generator=rng).to(x.device).split(protocol.batch)
+        for i, rows in enumerate(parts):
+            pace = one_cycle((epoch + i / len(parts)) / protocol.epochs) if protocol.cycle else 1
+            loss = learner.loss(x.index_select(0, rows), labels[rows])
+            learner.descend(loss, protocol.rate * pace)
         yield learner.frozen()
 
 
@@ -107,9 +110,10 @@ def fit_adversarial(
     """Train on attacked rows, with `clean_weight` of the loss on the rows as they are."""
     center, scale = standardizer(x)
     learner = Learner(problem, x.shape[1], labels, problem.protocol.hidden, rng)
+    size = min(ADVERSARIAL_BATCH, problem.protocol.batch)
     # Robustness overfits, the more so on few rows. Decay also tightens the certificate.
     steps, decay = settings.steps, settings.weight_decay * (1000 / len(x)) ** 0.5
-    for step, rows in enumerate(islice(batches(len(x), ADVERSARIAL_BATCH, rng), steps)):
+    for step, rows in enumerate(islice(batches(len(x), size, rng), steps)):
         region = threat.around(x[rows], labels[rows])
         attacked = training_attack(
             learner.frozen(center, scale), region, settings.attack_steps, rng

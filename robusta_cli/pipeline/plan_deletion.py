@@ -19,6 +19,7 @@ class DeletionPlan(Settings):
     data: dict[str, str]
     eps: Count
     k: Count
+    methods: tuple[str, ...]
     tasks: dict[str, DeletionTask]
 
 
@@ -58,7 +59,7 @@ def _selections(sheet: Sheet, plan: DeletionPlan, seeds: Sequence[int]) -> None:
     judging = plan.data | {"threat": "deletion", "eps": str(plan.eps), "model": "fdrop"}
     selections = {
         f"{method}/seed={seed}": judging | {"method": method, "k": str(plan.k), "seed": str(seed)}
-        for method in ("robusta", "robusta_plus")
+        for method in plan.methods
         for seed in seeds
     }
     sizes = sorted(

@@ -47,7 +47,7 @@ class Practice:
             "chosen": chosen,
             "trade_off": selection.details.get("trade_off", []),
             "rivals": self._rivals(features),
-            "budgets": self._budget_curve(features, networks),
+            "budgets": self._budget_curve(features, networks[0]),
             "substitutes": substitutes(self.problem, features),
             "effects": self._effects(features),
             "other_seeds": self._other_seeds(len(features)),
@@ -97,15 +97,12 @@ class Practice:
             for name, (subset, its_model) in self._while_time("Running baselines", rivals.items())
         }
 
-    def _budget_curve(self, features: list[int], networks: list[Network]) -> list[State]:
-        problem = self.problem
-        return [
-            {"factor": factor}
-            | self._measure(
-                replace(problem, threat=problem.threat.scaled(factor)), features, networks
-            )
-            for factor in self._while_time("Varying the budget", BUDGET_FACTORS)
-        ]
+    def _budget_curve(self, features: list[int], network: Network) -> list[State]:
+        points = []
+        for factor in self._while_time("Varying the budget", BUDGET_FACTORS):
+            problem = replace(self.problem, threat=self.problem.threat.scaled(factor))
+            points.append({"factor": factor} | self._measure(problem, features, [network]))
+        return points
 
     def _effects(self, features: list[int]) -> list[State]:
         """Retrain without each column, and see what the validation accuracies lose."""

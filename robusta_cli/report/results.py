@@ -56,7 +56,9 @@ class Record:
 
     @property
     def title(self) -> str:
-        return DATASETS.get(self.dataset, self.dataset)
+        name = DATASETS.get(self.dataset, self.dataset)
+        reason = self.data.get("not_renewed")
+        return f"{name} [from an earlier run; the last {reason}]" if reason else name
 
     @property
     def eps(self) -> str:

@@ -8,12 +8,16 @@ from robusta_cli.models.lean import LeanAdam, LeanNet
 from robusta_cli.models.tensors import generator
 from robusta_cli.progress import Context
 from robusta_cli.search.quick_training import SubsetTraining, TrainingRows
+from robusta_cli.search.scores import f_score
+from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.threats.threat import Threat
 
 HIDDEN = 256
 RATE = 0.003
 ROUND_STEPS = 10
 WARM_UP = 0.05
+MOST_FEATURES = 1024  # a wider table is first screened by F score
+SCREENING_ROWS = 2000
 RIDGE = 0.05
 MOST_COMPARED = 400  # columns; above this, inverting their correlations would dominate
 GROUP_PENALTY = 1.5
@@ -26,17 +30,24 @@ def pruning_order(
 ) -> list[int]:
     """Rank the features by how long they survive training at `factor` times the budget.
 
-    Most steps go to the sizes just above `goal`.
     A feature's importance is the squared gradient of the loss at a gate on it, summed over rows,
-    times the share of it that the other survivors cannot stand in for.
-    Unlike a fixed ranking this sees redundancy: once a feature goes, its stand-ins matter more.
+    times the share of it that the other survivors cannot stand in for. Unlike a fixed ranking this
+    sees redundancy: once a feature goes, its stand-ins matter more.
     """
     problem = rows.problem
     threat = problem.column_threat.scaled(factor)
     alive = np.arange(len(problem.names))
     dropped: list[int] = []
     if factor > 1:
-        alive, dropped = _without_swamped(rows, threat, goal)
+        # A one-step attack writes the label into a feature that it can swamp, which then looks
+        # important. The run at the plain budget keeps those, in case they do matter.
+        sturdiness = _spread_over_budget(rows, threat)
+        count = max(2 * goal, int((sturdiness > 1).sum()))
+        alive, dropped = _keep_best(alive, sturdiness, count, dropped)
+    if len(alive) > (most := max(MOST_FEATURES, 2 * goal)):
+        relevance = problem.by_feature(f_score(*training_arrays(problem, SCREENING_ROWS)))
+        relevance[list(problem.keep)] = np.inf
+        alive, dropped = _keep_best(alive, relevance, most, dropped)
     training = SubsetTraining(rows, alive.tolist(), threat)
     sizes = (len(training.columns), HIDDEN, problem.n_classes)
     adam = LeanAdam(LeanNet.random(*sizes, generator(seed, 3), problem.device))
@@ -47,9 +58,8 @@ def pruning_order(
         seen = []
         for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
             x, hidden, d_logits = training.step(adam, step, RATE)
-            squares += (
-                (x * (adam.net.w1 @ adam.net.hidden_gradient(hidden, d_logits))).square().sum(1)
-            )
+            d_x = adam.net.w1 @ adam.net.hidden_gradient(hidden, d_logits)
+            squares += (x * d_x).square().sum(1)
             _shrink(adam.net)
             seen.append(x)
         context.progress.step("Pruning", number + 1, len(schedule))
@@ -61,9 +71,7 @@ def pruning_order(
         )
         importance[list(problem.keep)] = np.inf
         if size < len(alive):
-            ranked = alive[np.argsort(-importance[alive], kind="stable")]
-            dropped = [*ranked[size:].tolist(), *dropped]
-            alive = np.sort(ranked[:size])
+            alive, dropped = _keep_best(alive, importance, size, dropped)
             adam = _narrowed(adam, torch.as_tensor(np.isin(owners, alive), device=problem.device))
             training = SubsetTraining(rows, alive.tolist(), threat)
         if len(alive) == 1:
@@ -72,18 +80,20 @@ def pruning_order(
     return [*alive.tolist(), *dropped]
 
 
-def _without_swamped(rows: TrainingRows, threat: Threat, goal: int) -> tuple[np.ndarray, list[int]]:
-    """Set aside the features whose budget exceeds their spread, as far as `goal` allows.
+def _keep_best(
+    alive: np.ndarray, scores: np.ndarray, count: int, dropped: list[int]
+) -> tuple[np.ndarray, list[int]]:
+    """Return the survivors in their first order, and the dropped from the latest and best on."""
+    ranked = alive[best_first(scores[alive])]
+    return np.sort(ranked[:count]), [*ranked[count:].tolist(), *dropped]
 
-    A one-step attack writes the label into such a feature, which then looks important.
-    """
+
+def _spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
     problem = rows.problem
     down, up = threat.box.budgets(problem.part("fit", 1000).columns)
-    sturdiness = problem.by_feature((rows.scale / torch.maximum(down, up).mean(0)).cpu().numpy())
-    sturdiness[list(problem.keep)] = np.inf
-    ranked = np.argsort(-sturdiness, kind="stable")
-    count = max(2 * goal, int((sturdiness > 1).sum()))
-    return np.sort(ranked[:count]), ranked[count:].tolist()
+    ratios = problem.by_feature((rows.scale / torch.maximum(down, up).mean(0)).cpu().numpy())
+    ratios[list(problem.keep)] = np.inf
+    return ratios
 
 
 def _uniqueness(x: Tensor, owners: np.ndarray) -> Tensor:

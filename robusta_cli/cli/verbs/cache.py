@@ -71,10 +71,9 @@ def _describe(folder: Path) -> State:
     try:
         manifest = read_index(folder)["manifest"]
         config = manifest.get("config", {})
+        data = config.get("data")
         what = (
-            f"{config.get('method', '')} {config.get('data', {}).get('name', '')}".strip()
-            if isinstance(config.get("data"), dict)
-            else ""
+            f"{config.get('method', '')} {data['name'] if isinstance(data, dict) else ''}".strip()
         )
     except (StoreError, FileNotFoundError):
         manifest, what = {}, "damaged, or of a newer format"

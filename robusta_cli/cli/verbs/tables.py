@@ -71,11 +71,12 @@ def run(arguments: Arguments, tables: bool = True) -> int:
                 lab, launch, plan, dataset, overrides, records.get(dataset), options.reuse
             )
             failures |= {f"{dataset}/{name}": why for name, why in Record(record).failures.items()}
-            if (
-                Record(record).under("") or dataset not in records
-            ):  # never trade figures for nothing
-                records[dataset] = record
-                write_record(out, record)
+            if dataset in records and not Record(record).under(""):
+                # Never trade figures for nothing: keep the earlier ones, and mark them as such.
+                reason = Record(record).why_not("all")
+                record = records[dataset] | {"not_renewed": reason}
+            records[dataset] = record
+            write_record(out, record)
             if tables:
                 write_tables(out, Results.of(records, columns))
     write_figures(out, Results.of(records, columns))
