@@ -135,7 +135,7 @@ def correlated(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_lasso_follows_scikit_learns_paths(seed):
     x, y = correlated(seed)
-    path = lasso_path(x, y - y.mean(), alphas=3000, tol=1e-7)[1] != 0
+    path = lasso_path(x, y - y.mean(), alphas=3000, tol=1e-7, max_iter=10**5)[1] != 0
     expected = np.argsort(np.where(path.any(1), path.argmax(1), 3000))[:6]
     assert LassoSelector(6, target="number").fit(x, y).order_.tolist() == expected.tolist()
     fits = (MultiTaskLasso(alpha).fit(x, np.eye(3)[y]) for alpha in np.geomspace(1, 0.15, 30))

@@ -109,8 +109,8 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
 
     def wrap() -> list[list[int]]:
         relevance = best_first(problem.by_feature(f_score(*training_arrays(problem, plus.rows))))
-        rankings = [relevance, *orders.values()]
-        pool = list(dict.fromkeys(int(f) for ranking in rankings for f in ranking[:POOL]))
+        rankings = [relevance.tolist(), *orders.values()]
+        pool = list(dict.fromkeys(f for ranking in rankings for f in ranking[:POOL]))
         defended = settings.model.name in ("adversarial", "fdrop")
         score = quick_score(problem, tournament.worth, defended, seed)
         return [list(path) for path in wrapper_subsets(score, pool, keep, wrapped, context)]
