@@ -34,7 +34,7 @@ plans:
       data: {}
       eps: 3
       k: 40
-      methods: [robusta_plus]
+      methods: [robusta, robusta_plus]
       tasks:
         4 against 7: &pair
           data: {dataset.classes: "4,7", dataset.rows: "4000"}

@@ -1,4 +1,4 @@
-# Fine-tuned from ImageNet weights, within an hour on two cores.
+# Fine-tuned from ImageNet weights, in about an hour on two cores.
 name: cpu
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
@@ -6,7 +6,7 @@ standard:
   stem: imagenet
   size: 64  # images are scaled up to this
   weights: timm/resnet18.a1_in1k
-  epochs: 2
+  epochs: 4
   batch: 64
   rate: 0.002
   weight_decay: 0.05
@@ -17,7 +17,7 @@ robust:
   stem: imagenet
   size: 32
   weights: timm/resnet18.a1_in1k
-  epochs: 10
+  epochs: 15
   batch: 128
   rate: 0.008  # these weights are ten times the usual size, so Adam's rate is too
   weight_decay: 0.05

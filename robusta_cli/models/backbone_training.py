@@ -51,7 +51,7 @@ def train_backbone(
         if recipe.attack_steps:
             x = _perturb(model, x, y, recipe.eps * min(1, done / WARM_UP), recipe.attack_steps, rng)
         optimizer.param_groups[0]["lr"] = recipe.rate * np.interp(done, [0, WARM_UP, 1], [0, 1, 0])
-        loss = functional.cross_entropy(model(x), y)
+        loss = _loss(model, x, y)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -67,6 +67,14 @@ def train_backbone(
             }
         )
     model.eval()
+
+
+def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    """In bfloat16 on a CPU that has instructions for it. Without them it is far slower."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks this
+    native = x.is_cpu and capabilities.get("avx512_bf16", False)
+    with torch.autocast("cpu", torch.bfloat16, enabled=native):
+        return functional.cross_entropy(model(x), y)
 
 
 def _augment(x: Tensor, shift: int, rng: torch.Generator) -> Tensor:
@@ -88,7 +96,7 @@ def _perturb(
     model.requires_grad_(False)
     for _ in range(steps):
         x.requires_grad_()
-        (gradient,) = torch.autograd.grad(functional.cross_entropy(model(x), y), x)
+        (gradient,) = torch.autograd.grad(_loss(model, x, y), x)
         x = (x.detach() + eps * min(1.25, 2.5 / steps) * gradient.sign()).clamp(low, high)
     model.requires_grad_(True)
     return x

@@ -25,7 +25,7 @@ Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
 
 def panels(
-    count: int, heading: str = "", size: tuple[float, float] = (4, 3.3), wrap: int = 4
+    count: int, heading: str = "", size: tuple[float, float] = (4, 3.7), wrap: int = 4
 ) -> tuple[Figure, list[Axes]]:
     columns = min(count, wrap)
     rows = -(-count // columns)
@@ -41,7 +41,7 @@ def draw(axes: Axes, lines: Lines, x: str, y: str = "Accuracy (%)", heading: str
     axes.set(xlabel=x, ylabel=y)
     axes.set_title(heading, fontsize=10)
     axes.grid(alpha=0.3)
-    axes.legend(fontsize=8)
+    axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)
 
 
 def rendered(figure: Figure, format: str = "png") -> bytes:

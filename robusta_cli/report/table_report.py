@@ -69,7 +69,7 @@ def comparison(findings: State) -> list[list[str]]:
 
 
 def _picture(lines: Lines, x: str, metric: str, mark: float, mark_name: str) -> str:
-    figure, (axes,) = panels(1, size=(4.6, 3.3))
+    figure, (axes,) = panels(1, size=(4.6, 3.8))
     axes.axvline(mark, color="#999999", linewidth=1, label=mark_name)
     draw(axes, lines, x, f"{metric.capitalize()} (%)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
