@@ -13,3 +13,7 @@ protocol:
 search:
   # With 1, a few outliers make every standard feature look sturdy, and no queue offers robust ones.
   ig_quantile: 0.6
+  # The paper's first trick. Noise harms standard features far less than an attack does, so with
+  # equal weights they enter the subset, and a handful of them undo its robustness.
+  c: 0.5
+  gaussian_weight: 4
