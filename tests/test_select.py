@@ -17,6 +17,7 @@ from robusta_cli.data.tables.options import TableOptions
 from robusta_cli.data.tables.prepare import prepare_frame
 from robusta_cli.data.tables.threat_budgets import resolve_threat
 from robusta_cli.evaluation.certify import certified
+from robusta_cli.evaluation.explain import _moved_to
 from robusta_cli.models.tensors import generator
 from robusta_cli.pipeline.table_problem import table_problem
 from robusta_cli.settings import Protocol
@@ -152,3 +153,8 @@ def test_attacked_rows_obey_the_threat(name, seed):
     flipped = sum((after[n] > before[n]).any(1) for n in ("sender", "flag"))
     assert after["flag"].any(1).all() and flipped.max() == flips
     assert (gone.astype(int) + emptied[:, 0]).max() == deletions
+
+
+def test_an_evasion_shows_no_digits_of_rounding_noise():
+    assert _moved_to(float(np.float32(0.35) - np.float32(0.27)), 0.35, integer=False) == "0.08"
+    assert _moved_to(123456789.0, 5.0, integer=True) == "123456789"

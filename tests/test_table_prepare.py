@@ -136,6 +136,15 @@ def test_splits_are_stratified_and_keep_duplicates_together(mail, seed):
         assert shares == pytest.approx([0.56, 0.16, 0.08, 0.2], abs=0.03)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_repeated_row_makes_up_much_of_a_score(seed):
+    """Each crowd is 4% of its class, and would be a fifth of that class's test rows."""
+    values = np.r_[np.arange(1600), np.repeat([-1, -2, -3, -4, -5, -6, -7, -8, -9, -10], 40)]
+    table = prepared(pd.DataFrame({"x": values / 7, "label": values % 2}), seed)
+    assert [(values[part] < 0).sum() for part in all_parts(table)] == [400, 0, 0, 0]
+    assert len(table.test) == pytest.approx(400, abs=2)
+
+
 @pytest.mark.parametrize("time", [None, "day"])
 def test_a_table_of_few_distinct_rows_is_still_split_with_a_warning(mail, time):
     table = prepared(mail[["flag", "kind", "label"]].assign(day=DAYS), time=time)

@@ -99,10 +99,18 @@ def _changes(
             after = (
                 "(deleted)"
                 if deleted[own]
-                else f"{moved[own].item():.{10 if feature.integer else 7}g}"
+                else _moved_to(moved[own].item(), values[i], feature.integer)
             )
         changes.append({"name": feature.name, "before": before, "after": after})
     return changes
+
+
+def _moved_to(value: float, start: float, integer: bool) -> str:
+    """float32 holds seven digits of the larger end of a move. Any more would be noise."""
+    larger = np.nanmax(np.abs([value, start]))
+    if larger and not integer:
+        value = round(value, 6 - int(np.floor(np.log10(larger))))
+    return f"{value:.10g}"
 
 
 def _level(feature: Feature, one_hot: torch.Tensor) -> str:

@@ -116,7 +116,9 @@ def _at_random(
     for stratum in np.unique(strata):
         rows = np.flatnonzero(strata == stratum)
         # A huge group would swamp a small part, so it goes to the first and counts for its share.
-        huge = sizes[rows] > max(10, len(rows) / 10)
+        huge = sizes[rows] > max(10, len(rows) / 100)
+        if huge.mean() > shares[0] / 2:  # large groups are the rule here, and must be tested on
+            huge = sizes[rows] > max(10, len(rows) / 10)
         remaining = list(shares)
         if huge.mean() < shares[0]:
             remaining[0] -= huge.mean()
