@@ -11,7 +11,7 @@ plans:
     eps: [8/255]
     k: 4
     defended_k: 20
-    minutes: 5
+    minutes: 7
     deletion:
       data: {dataset.binary: "true"}
       eps: 3
@@ -28,7 +28,7 @@ plans:
     eps: ["0.1", "0.2", "0.3"]
     k: 71
     defended_k: 71
-    minutes: 40
+    minutes: 30
     pictures: true
     deletion:
       data: {}
@@ -51,4 +51,4 @@ plans:
   cifar10:
     eps: [8/255]
     k: 30
-    minutes: 80
+    minutes: 90

@@ -111,7 +111,8 @@ def _metrics_fail(results: Results) -> Findings:
             if points:
                 largest = max(points, key=lambda point: point["size"])
                 fall = max(point["attacked"] for point in points) - largest["attacked"]
-                yield fall > 0, f"{QUEUES[metric]} ends {fall:.1f} below its peak"
+                text = f"{QUEUES[metric]} at {largest['size']} pixels is {fall:.1f} below its peak"
+                yield fall > 0, text
 
 
 CLAIMS: dict[str, Callable[[Results], Findings]] = {
