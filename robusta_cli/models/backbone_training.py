@@ -71,7 +71,7 @@ def train_backbone(
 
 def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     """In bfloat16 on a CPU that has instructions for it. Without them it is far slower."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks this
+    capabilities: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks this
     native = x.is_cpu and capabilities.get("avx512_bf16", False)
     with torch.autocast("cpu", torch.bfloat16, enabled=native):
         return functional.cross_entropy(model(x), y)
