@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robusta_cli.data.splits import duplicate_groups, stratified_split
+from robusta_cli.data.splits import (
+    FIT_VALIDATION_HOLDOUT,
+    TRAIN_TEST,
+    duplicate_groups,
+    stratified_split,
+)
 
 SPLIT_SEED = 0  # the same rows for every method and every search seed
 
@@ -23,14 +28,14 @@ class Dataset:
 def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...]) -> Dataset:
     """Hold out a fifth of a data set that has no official split, duplicates on one side."""
     groups = duplicate_groups(x)
-    train, test = stratified_split(y, (0.8, 0.2), SPLIT_SEED, groups)
+    train, test = stratified_split(y, TRAIN_TEST, SPLIT_SEED, groups)
     return Dataset(x[train], y[train], x[test], y[test], names, groups=groups[train])
 
 
 def search_parts(labels: np.ndarray, groups: np.ndarray | None = None) -> list[np.ndarray]:
     """Split training rows into the paper's RL training, RL validation and RL test sets."""
     large = len(labels) >= 40_000
-    shares = (0.9, 0.06, 0.04) if large else (0.7, 0.2, 0.1)
+    shares = (0.9, 0.06, 0.04) if large else FIT_VALIDATION_HOLDOUT
     return stratified_split(labels, shares, SPLIT_SEED, groups)
 
 

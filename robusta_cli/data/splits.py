@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+TRAIN_TEST = (0.8, 0.2)
+FIT_VALIDATION_HOLDOUT = (0.7, 0.2, 0.1)
+
 
 def stratified_split(
     labels: np.ndarray, shares: Sequence[float], seed: int, groups: np.ndarray | None = None

@@ -106,5 +106,10 @@ def measure(
     }
 
 
+def clean_accuracy(problem: Problem, subset: Subset, model: Model, rows: Rows) -> float:
+    hits = model(rows.columns[:, problem.columns_of(subset)]).argmax(1) == rows.labels
+    return problem.score(hits, rows.labels)
+
+
 def withstands(model: Model, x: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
     return (model(x).argmax(1) == labels) & (model(attacked).argmax(1) == labels)

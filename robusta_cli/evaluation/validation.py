@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from robusta_cli.evaluation.accuracy import attack_rows, withstands
+from robusta_cli.evaluation.accuracy import attack_rows, clean_accuracy, withstands
 from robusta_cli.models.classifiers import fit_classifier
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.settings import AttackSettings, ModelSettings
@@ -31,8 +31,7 @@ class Validator:
         return attack_rows(self.problem, subset, model, self.rows, self.attack).columns
 
     def clean(self, subset: Subset, model: Model) -> float:
-        x, labels = self.rows.columns[:, self.problem.columns_of(subset)], self.rows.labels
-        return self.problem.score(model(x).argmax(1) == labels, labels)
+        return clean_accuracy(self.problem, subset, model, self.rows)
 
     @torch.no_grad()
     def __call__(self, subset: Subset, model: Model) -> tuple[float, float]:

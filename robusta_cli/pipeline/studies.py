@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.evaluation.accuracy import attack_rows
+from robusta_cli.evaluation.accuracy import attack_rows, clean_accuracy
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.models.classifiers import fit_classifier
 from robusta_cli.models.mlp import protocol_epochs
@@ -16,7 +16,7 @@ from robusta_cli.pipeline import stages
 from robusta_cli.pipeline.lab import Lab
 from robusta_cli.pipeline.problems import build_problem
 from robusta_cli.pipeline.work import context_of
-from robusta_cli.problem import Problem, Rows
+from robusta_cli.problem import Rows
 from robusta_cli.progress import Checkpoint, State
 from robusta_cli.search.scores import integrated_gradients
 from robusta_cli.selection.base import best_first
@@ -28,18 +28,13 @@ SAMPLE = 2000
 REMOVED = (0, 5, 10, 20, 40, 60, 80, 120, 160, 240, 320, 480, 640, 784)
 
 
-def _accuracy(problem: Problem, network: Network, rows: Rows, features: list[int]) -> float:
-    hits = network(rows.columns[:, problem.columns_of(features)]).argmax(1) == rows.labels
-    return problem.score(hits, rows.labels)
-
-
 def validation(lab: Lab, experiment: Experiment, features: list[int], _: Checkpoint) -> State:
     """One training on the fitting rows, scored on them and on the validation rows."""
     problem, defended = build_problem(lab, experiment), build_problem(lab, experiment.defended())
     rows = problem.part("fit")
     network = fit_classifier(defended, rows, features, experiment.model, experiment.seed)
     clean, attacked = Validator(problem)(features, network)
-    fit = _accuracy(problem, network, rows, features)
+    fit = clean_accuracy(problem, features, network, rows)
     return {"size": len(features), "fit": fit, "clean": clean, "attacked": attacked}
 
 
@@ -52,8 +47,8 @@ def learning_curve(lab: Lab, experiment: Experiment, features: list[int], _: Che
     readings = [
         {
             "epochs": epoch,
-            "fit": _accuracy(problem, network, fit, features),
-            "validation": _accuracy(problem, network, held_out, features),
+            "fit": clean_accuracy(problem, features, network, fit),
+            "validation": clean_accuracy(problem, features, network, held_out),
         }
         for epoch, network in islice(epochs, READ_EVERY - 1, None, READ_EVERY)
     ]

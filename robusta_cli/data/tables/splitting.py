@@ -10,13 +10,10 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from robusta_cli.data.splits import stratified_split
+from robusta_cli.data.splits import FIT_VALIDATION_HOLDOUT, TRAIN_TEST, stratified_split
 from robusta_cli.data.tables.encoder import is_numeric
 from robusta_cli.data.tables.names import quoted
 from robusta_cli.errors import DataError
-
-TRAIN_TEST = (0.8, 0.2)
-FIT_VALIDATION_HOLDOUT = (0.7, 0.2, 0.1)
 
 
 @dataclass(frozen=True)
