@@ -2,6 +2,10 @@ defaults:
   - _self_
   - search: default
   - dqn: default
+  - plus: default
+  - lasso: default
+  - stability: default
+  - concrete: default
   - optional backbone: null
   - dataset: spambase
   - method: robusta
@@ -30,36 +34,3 @@ threat:
   protect: []  # features that cannot be deleted
   deleted_value: 0.0
   file: null
-
-model:
-  eps: null  # the budget that a defence prepares for; null for the selection's
-  steps: 2000  # adversarial: training steps,
-  attack_steps: 5  # PGD steps in each,
-  rate: 0.01  # the peak learning rate,
-  weight_decay: 1.0  # the decay at 1,000 rows, which falls with their square root,
-  clean_weight: 0.3  # and the share of the loss on clean rows
-  C: 1.0  # svm and fdrop: the weight of the hinge loss,
-  rows: 10000  # and the most rows to fit on
-
-plus:
-  clean_weight: 0.5  # of clean accuracy, against attacked
-  pruning: [1.0, 1.5]  # one pruning run at each multiple of the budget
-  steps: 2000  # of each pruning run
-  wrapper_size: 8  # the largest subset that the wrapper builds
-  tolerance: 0.5  # without k, take the smallest subset within this many points of the best
-  exact: false  # take exactly k features, not the best size up to k
-  rows: 20000  # to train the classifier that judges a candidate
-
-lasso:
-  target: number  # the label as a number, or "classes" for the multi-class form
-
-stability:
-  samples: 100
-  penalties: 25
-  threshold: 0.6  # without k, keep the features chosen more often than this
-  rows: 10000
-
-concrete:
-  supervised: false
-  steps: 3000
-  batch: 256

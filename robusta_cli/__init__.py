@@ -3,17 +3,21 @@
 from importlib import import_module
 from typing import Any
 
+from robusta_cli import moved
+
+moved.install()
+
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
-    "RobustaSelector": "selection.robusta",
-    "RobustaPlusSelector": "selection.robusta_plus",
-    "LassoSelector": "selection.lasso",
-    "StabilitySelector": "selection.stability",
-    "ConcreteSelector": "selection.concrete",
-    "FDropClassifier": "models.fdrop",
-    "ThreatSpec": "data.tables.threat_spec",
-    "load_threat": "data.tables.threat_file",
-    "load_export": "pipeline.export",
+    "RobustaSelector": "selection.robusta.search",
+    "RobustaPlusSelector": "selection.plus.search",
+    "LassoSelector": "selection.baselines.lasso",
+    "StabilitySelector": "selection.baselines.stability",
+    "ConcreteSelector": "selection.baselines.concrete",
+    "FDropClassifier": "classifiers.fdrop.estimator",
+    "ThreatSpec": "threats.spec",
+    "load_threat": "threats.file",
+    "load_export": "runtime.export",
     "RobustaError": "errors",
 }
 __all__ = list(_HOMES)

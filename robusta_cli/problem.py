@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.data.splits import sample_by_class
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.settings import Protocol
+from robusta_cli.settings.experiment import ProtocolSettings
+from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threats.threat import Threat
 
 Subset = Sequence[int]
@@ -58,7 +58,7 @@ class Problem:
     train: Rows
     parts: dict[str, np.ndarray]  # the training rows in each of `PARTS`
     threat: Threat  # on the raw inputs
-    protocol: Protocol
+    protocol: ProtocolSettings
     test: Rows | None = None
     balanced: bool = False  # score by the mean recall of the classes, not by accuracy
     keep: tuple[int, ...] = ()  # features that every subset holds

@@ -10,8 +10,8 @@ import cvxpy as cp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from robusta_cli.data.catalog import load_dataset
-from robusta_cli.models.fdrop import FDropClassifier
+from robusta_cli.classifiers.fdrop.estimator import FDropClassifier
+from robusta_cli.paper.data.catalog import load_dataset
 
 
 def time_qp(X: np.ndarray, signs: np.ndarray, n_deleted: int, C: float) -> tuple[float, float]:

@@ -18,9 +18,9 @@ from mrmr import mrmr_classif
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.linear_model import LogisticRegression
 
+from robusta_cli.classifiers.trainers import fit_classifiers
 from robusta_cli.cli.config import composed
 from robusta_cli.evaluation.accuracy import measure
-from robusta_cli.models.classifiers import fit_classifiers
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays
 

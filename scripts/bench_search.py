@@ -12,13 +12,13 @@ import torch
 from measuring import command, problem_of, timed
 from scipy.stats import spearmanr
 
-from robusta_cli.models.mlp import fit_standard
-from robusta_cli.models.tensors import generator
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.store import Store
-from robusta_cli.pipeline.work import context_of
+from robusta_cli.classifiers.mlp import fit_standard
+from robusta_cli.classifiers.tensors import generator
+from robusta_cli.paper.compute import context_of
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import NO_CHECKPOINT
-from robusta_cli.selection.robusta import Search
+from robusta_cli.selection.robusta.search import Search
+from robusta_cli.store.store import Store
 
 SAMPLED_STEPS = 12
 
@@ -38,10 +38,10 @@ def bench(dataset: str, store: str) -> None:
     print(f"{dataset}: cold train {cold.seconds:.0f} s, {cold.megabytes:.0f} MB")
     print(f"  cached train {cached.seconds:.2f} s")
     problem, experiment = problem_of(dataset, **{"search.c": str(cold.result["c"])})
-    context = context_of(Lab(Store(Path(store))), experiment, NO_CHECKPOINT)
+    context = context_of(Workspace(Store(Path(store))), experiment, NO_CHECKPOINT)
     seconds, selection = timed(Search(problem, experiment, context).run)
     step = seconds / experiment.dqn.steps
-    slow = experiment.but(search=experiment.search.but(evaluator="retrain"))
+    slow = experiment.updated(search=experiment.search.updated(evaluator="retrain"))
     reference = Search(problem, slow, context).environment(cold.result["c"])
     reference.errors_of((0, 1))  # warm up
     subsets = sampled_subsets(selection.details["steps"])

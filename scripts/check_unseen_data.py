@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from measuring import problem_of
 
+from robusta_cli.classifiers.trainers import fit_classifiers
 from robusta_cli.cli.config import experiment_of
-from robusta_cli.data.dataset import search_parts
-from robusta_cli.data.sets import mnist
 from robusta_cli.evaluation.accuracy import measure
-from robusta_cli.models.classifiers import fit_classifiers
+from robusta_cli.paper.data.sets import mnist
 from robusta_cli.problem import PARTS, Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method
+from robusta_cli.tables.splits import search_parts
 from robusta_cli.threats import build
 
 METHODS = ("mutual_info", "lasso", "lasso_classes", "robusta", "robusta_plus")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from robusta_cli.data.sets.spambase import FILES, NAMES
+from robusta_cli.paper.data.sets.spambase import FILES, NAMES
 
 if __name__ == "__main__":
     raw = pd.read_csv(FILES[0].find(), header=None)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from robusta_cli.cli.config import experiment_of
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.store import Store
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem
-from robusta_cli.settings import Experiment
+from robusta_cli.settings.experiment import Experiment
+from robusta_cli.store.store import Store
 
 Result = TypeVar("Result")
 # A child's peak memory starts from its parent's, so a small process stands between the two.
@@ -54,7 +54,7 @@ def command(line: str, store: str | Path | None = None, before: tuple[str, ...] 
 
 
 def problem_of(dataset: str, **values: str) -> tuple[Problem, Experiment]:
-    from robusta_cli.pipeline.problems import build_problem
+    from robusta_cli.paper.problems import build_problem
 
     experiment = experiment_of({"dataset": dataset, **values})
-    return build_problem(Lab(Store()), experiment), experiment
+    return build_problem(Workspace(Store()), experiment), experiment

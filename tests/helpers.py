@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from robusta_cli.data.dataset import search_parts
-from robusta_cli.models.network import Network
-from robusta_cli.selection.face import array_problem
-from robusta_cli.settings import Protocol, SelectionSettings
+from robusta_cli.classifiers.network import Network
+from robusta_cli.selection.estimator import array_problem
+from robusta_cli.settings.experiment import ProtocolSettings
+from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.tables.splits import search_parts
 from robusta_cli.threats import build
 
 CPU = torch.device("cpu")
@@ -30,7 +31,7 @@ def planted(seed, rows=1200, noise=6):
 def problem_of(x, y, eps=EPS):
     threat = build.linf(eps, x.shape[1], (-np.inf, np.inf), CPU)
     problem = array_problem(x, y, search_parts(y), threat)
-    return replace(problem, protocol=Protocol(rate=0.01, epochs=10, batch=128, hidden=32))
+    return replace(problem, protocol=ProtocolSettings(rate=0.01, epochs=10, batch=128, hidden=32))
 
 
 def settings_of(method, **values):

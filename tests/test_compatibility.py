@@ -9,7 +9,7 @@ import pytest
 
 import robusta_cli
 from robusta_cli.cli.config import groups, known_keys
-from robusta_cli.pipeline.store import Store
+from robusta_cli.store.store import Store
 
 FORMAT_1 = Path(__file__).parent / "format1"
 RELEASED = json.loads((FORMAT_1 / "interface.json").read_text())

@@ -1,1 +1,2 @@
+defaults: [standard]
 name: adversarial

@@ -1,0 +1,1 @@
+"""Verbs, overrides, messages, exit codes and launchers. The only place that knows Hydra."""

@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.settings import Settings, explain
+from robusta_cli.settings.base import Settings, explain
 
 Options = TypeVar("Options", bound=BaseModel)
 ASSIGNMENT = re.compile(r"[+-]{0,2}([A-Za-z_][\w.]*)=(.*)", re.DOTALL)

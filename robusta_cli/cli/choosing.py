@@ -4,10 +4,10 @@ from typing import Any
 
 from robusta_cli.cli.config import check_attack, experiment_of
 from robusta_cli.errors import RobustaError
-from robusta_cli.pipeline import runs
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.runs import Run
-from robusta_cli.settings import Experiment
+from robusta_cli.paper import runs
+from robusta_cli.paper.runs import Run
+from robusta_cli.paper.workspace import Workspace
+from robusta_cli.settings.experiment import Experiment
 
 JUDGING = ("threat", "eps", "attack", "model", "protocol")  # these never pick or repeat a selection
 
@@ -24,7 +24,7 @@ def _selection_values(values: dict[str, str]) -> dict[str, str]:
 
 
 def choose_run(
-    lab: Lab,
+    workspace: Workspace,
     values: dict[str, str],
     run_id: str | None,
     features: tuple[int, ...] | None,
@@ -36,7 +36,7 @@ def choose_run(
     keys += ["dqn.steps", "plus.steps"] if "experiment" in given else []
     matching = [
         run
-        for run in runs.latest_first(lab)
+        for run in runs.latest_first(workspace)
         if all(_setting(run.experiment, key) == _setting(wanted, key) for key in keys)
     ]
     if features is not None:
@@ -57,8 +57,8 @@ def choose_run(
         return matching[0]
     for eps in budgets:  # name a bad value before a selection is made for nothing
         judging(Run("", wanted, []), values | eps)
-    lab.progress.note("No stored run matches, so selecting first.")
-    return runs.train(lab, wanted)[0]
+    workspace.progress.note("No stored run matches, so selecting first.")
+    return runs.train(workspace, wanted)[0]
 
 
 def judging(run: Run, values: dict[str, str]) -> Experiment:
@@ -71,7 +71,7 @@ def judging(run: Run, values: dict[str, str]) -> Experiment:
 
     def merged(section: str) -> Any:
         fields = [key.partition(".")[2] or "name" for key in given if key.split(".")[0] == section]
-        return getattr(base, section).but(
+        return getattr(base, section).updated(
             **{f: getattr(getattr(asked, section), f) for f in fields}
         )
 
@@ -79,10 +79,10 @@ def judging(run: Run, values: dict[str, str]) -> Experiment:
     if (
         same_threat and model.eps is None
     ):  # a defence is prepared before the attacker picks a budget
-        model = model.but(eps=base.eps)
+        model = model.updated(eps=base.eps)
     elif not same_threat and "model.eps" not in given:
-        model = model.but(eps=None)
-    experiment = base.but(
+        model = model.updated(eps=None)
+    experiment = base.updated(
         threat=merged("threat") if same_threat else asked.threat,
         eps=base.eps if same_threat and "eps" not in given else asked.eps,
         attack=asked.attack,

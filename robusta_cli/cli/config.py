@@ -15,11 +15,9 @@ from omegaconf import OmegaConf
 
 from robusta_cli.cli.arguments import did_you_mean
 from robusta_cli.errors import RobustaError
-from robusta_cli.settings import Experiment
+from robusta_cli.settings.base import CONFIGS
+from robusta_cli.settings.experiment import Experiment
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# The wheel carries the folder inside the package; a checkout has it at the top.
-CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 INTERNAL = ("name", "module", "version", "uses", "threats")
 
 

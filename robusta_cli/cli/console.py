@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.store import Store
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import Progress, State
+from robusta_cli.store.store import Store
 
 
 class Bars(Progress):
@@ -51,8 +51,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\xa0" else repr(c)[1:-1] for c in text)
 
 
-def open_lab(device: str = "auto") -> Lab:
-    return Lab(Store(progress=Bars()), device)
+def open_workspace(device: str = "auto") -> Workspace:
+    return Workspace(Store(progress=Bars()), device)
 
 
 def show(result: State, text: str, format: str) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.pipeline.cells import Failure, Map
-from robusta_cli.pipeline.store import Store
-from robusta_cli.settings import Count, Natural, Settings
+from robusta_cli.paper.cells import Failure, Map
+from robusta_cli.settings.base import Count, Natural, Settings
+from robusta_cli.store.store import Store
 
 
 class Launch(Settings):

@@ -12,12 +12,12 @@ from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import Bars, aligned, show
 from robusta_cli.cli.launch import Launch, map_of
 from robusta_cli.errors import RobustaError
-from robusta_cli.pipeline.cells import Failure, attempt
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.store import Store
+from robusta_cli.paper.cells import Failure, attempt
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
+from robusta_cli.store.store import Store
 
-Job = Callable[[Lab, dict[str, str]], State]
+Job = Callable[[Workspace, dict[str, str]], State]
 
 
 def choices(value: str) -> list[str]:
@@ -34,7 +34,7 @@ def choices(value: str) -> list[str]:
 
 
 def _run_one(job: Job, device: str, values: dict[str, str]) -> State | Failure:
-    return attempt(lambda: job(Lab(Store(), device), values))
+    return attempt(lambda: job(Workspace(Store(), device), values))
 
 
 def sweep(

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from robusta_cli.data.tables.options import TableOptions
 from robusta_cli.errors import RobustaError
+from robusta_cli.tables.read.options import TableOptions
 
 
 def table_keys(*names: str) -> str:

@@ -1,0 +1,1 @@
+"""A classifier, rows and a threat to accuracies."""

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.data.splits import sample_by_class
-from robusta_cli.evaluation.certify import certified
-from robusta_cli.models.network import Network
-from robusta_cli.models.tensors import generator
+from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.tensors import generator
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.progress import SILENT, Progress, State
-from robusta_cli.settings import AttackSettings
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.victim import Model, Victim
+from robusta_cli.verify.bounds import certified
 
 ROWS_AT_ONCE = 2048
 IMAGES_AT_ONCE = 125
@@ -33,12 +33,12 @@ def attack_rows(
     rows: Rows,
     attack: AttackSettings,
     seed: int = 0,
-    witness: Model | None = None,
+    twin: Model | None = None,
 ) -> Attacked:
     """Attack the raw inputs of `rows`, and return the columns of `subset` that result."""
     columns = problem.columns_of(subset)
     if problem.extractor and rows.images is not None:
-        victim = Victim(model, problem.extractor.front(columns), witness)
+        victim = Victim(model, problem.extractor.front(columns), twin)
         inputs, threat, size = rows.images.flatten(1) / 255, problem.threat, IMAGES_AT_ONCE
     else:
         victim = Victim(model)
@@ -80,7 +80,7 @@ def measure(
         progress.step("Attacking", i, len(networks))
         twin = networks[(i + 1) % len(networks)]
         record("clean", network(rows.columns[:, columns]).argmax(1) == rows.labels, rows.labels)
-        attacked = attack_rows(problem, subset, network, sample, attack, seed=i, witness=twin)
+        attacked = attack_rows(problem, subset, network, sample, attack, seed=i, twin=twin)
         warnings |= attacked.warnings
         x = sample.columns[:, columns]
         for name, target in (("white_box", network), ("transfer", twin)):

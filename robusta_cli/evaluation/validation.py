@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.accuracy import attack_rows, clean_accuracy, withstands
-from robusta_cli.models.classifiers import fit_classifier
 from robusta_cli.problem import Problem, Rows, Subset
-from robusta_cli.settings import AttackSettings, ModelSettings
+from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 from robusta_cli.threats.victim import Model
 
 

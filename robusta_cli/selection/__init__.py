@@ -1,0 +1,1 @@
+"""Ways to choose features, and their scikit-learn estimators."""

@@ -9,7 +9,9 @@ import numpy as np
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
-from robusta_cli.settings import SelectionSettings
+from robusta_cli.settings.selection import SelectionSettings
+
+_SEARCHES = {"robusta": "robusta.search", "robusta_plus": "plus.search"}
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Selection:
 def run_method(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
     """Run `select` from the module that the method names, without the test rows."""
     problem.check_size(settings.k)
-    module = importlib.import_module(f"robusta_cli.selection.{settings.method.module}")
+    name = settings.method.module
+    home = _SEARCHES.get(name, f"baselines.{name}")
+    module = importlib.import_module(f"robusta_cli.selection.{home}")
     return module.select(problem.without_test(), settings, context)
 
 

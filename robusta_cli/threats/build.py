@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.settings import ThreatSettings
+from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats.box import Box
 from robusta_cli.threats.swaps import Swaps
 from robusta_cli.threats.threat import Threat

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.data.tables.encoder import Encoder, numeric_features
-from robusta_cli.data.tables.threat_budgets import ResolvedThreat, resolve_threat
-from robusta_cli.data.tables.threat_spec import ThreatSpec
+from robusta_cli.runtime.encoder import Encoder, numeric_features
 from robusta_cli.threats.box import TableBox
+from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
+from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.swaps import Swaps
 from robusta_cli.threats.threat import Threat
 

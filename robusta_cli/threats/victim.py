@@ -47,13 +47,13 @@ class Probe(NamedTuple):
 class Victim:
     """`model(front(x))` gives logits. Attacks leave their warnings in `warnings`.
 
-    With a `witness`, a second model on the same costly front, PGD leaves a row as soon as both
+    With a `twin`, a second model on the same costly front, PGD leaves a row as soon as both
     are fooled. That can only lower the accuracy of either.
     """
 
     model: Model
     front: Model = lambda x: x
-    witness: Model | None = None
+    twin: Model | None = None
     warnings: set[str] = field(default_factory=set)
 
     @torch.no_grad()
@@ -72,6 +72,6 @@ class Victim:
         (gradient,) = torch.autograd.grad(losses.sum(), x)
         fooled = logits.argmax(1) != labels
         settled = torch.zeros_like(fooled)
-        if self.witness:
-            settled = fooled & (self.witness(columns.detach()).argmax(1) != labels)
+        if self.twin:
+            settled = fooled & (self.twin(columns.detach()).argmax(1) != labels)
         return Probe(losses.detach(), gradient, fooled, settled)

@@ -17,10 +17,10 @@ import shutil
 from pathlib import Path
 
 from robusta_cli.cli.arguments import Arguments, Output, did_you_mean
-from robusta_cli.cli.console import aligned, open_lab, show
+from robusta_cli.cli.console import aligned, open_workspace, show
 from robusta_cli.errors import RobustaError, StoreError
-from robusta_cli.pipeline.bundle import read_index
 from robusta_cli.progress import State
+from robusta_cli.store.bundle import read_index
 
 ACTIONS = ("list", "show", "remove")
 
@@ -30,7 +30,7 @@ class Options(Output):
 
 
 def run(arguments: Arguments) -> None:
-    options, store = arguments.take(Options), open_lab().store
+    options, store = arguments.take(Options), open_workspace().store
     arguments.only()
     action, *keys = arguments.positional or ["list"]
     if action not in ACTIONS:

@@ -14,11 +14,11 @@ from typing import Annotated
 
 from robusta_cli.cli.arguments import Arguments, Output, did_you_mean
 from robusta_cli.cli.config import groups
-from robusta_cli.cli.console import aligned, note, open_lab, show
-from robusta_cli.data.catalog import files_of, megabytes_to_fetch
-from robusta_cli.data.files import data_folders, fetch
+from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.settings import Listed
+from robusta_cli.paper.data.catalog import files_of, megabytes_to_fetch
+from robusta_cli.paper.data.files import data_folders, fetch
+from robusta_cli.settings.base import Listed
 
 
 class Options(Output):
@@ -28,7 +28,7 @@ class Options(Output):
 
 def run(arguments: Arguments) -> int:
     arguments.files()
-    options, lab, known = arguments.take(Options), open_lab(), groups()["dataset"]
+    options, workspace, known = arguments.take(Options), open_workspace(), groups()["dataset"]
     arguments.only()
     for name in set(options.dataset) - set(known):
         raise RobustaError(f"dataset={name} is unknown. {did_you_mean(name, known)}")
@@ -37,8 +37,8 @@ def run(arguments: Arguments) -> int:
         files, state = files_of(name), "ready"
         try:
             if options.fetch:
-                fetch(files, lab.progress)
-            lab.data_digest(name)
+                fetch(files, workspace.progress)
+            workspace.data_digest(name)
         except DataError as error:
             note(f"{name}: {error}")
             failed, state = True, "damaged"

@@ -33,14 +33,15 @@ from pydantic import Field
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.choosing import choose_run, judging
 from robusta_cli.cli.config import experiment_of, known_keys
-from robusta_cli.cli.console import aligned, open_lab, show
+from robusta_cli.cli.console import aligned, open_workspace, show
 from robusta_cli.errors import RobustaError
-from robusta_cli.pipeline import stages
-from robusta_cli.pipeline.bundle import digest
-from robusta_cli.pipeline.lab import Lab
+from robusta_cli.paper import stages
+from robusta_cli.paper.workspace import Workspace
+from robusta_cli.presentation.numbers import ACCURACIES, budget, plus_minus, summary
 from robusta_cli.progress import State
-from robusta_cli.report.numbers import ACCURACIES, budget, plus_minus, summary
-from robusta_cli.settings import Experiment, Listed, Natural, Settings, split_list
+from robusta_cli.settings.base import Listed, Natural, Settings, split_list
+from robusta_cli.settings.experiment import Experiment
+from robusta_cli.store.bundle import digest
 
 HEADINGS = ("clean", "transfer", "white-box", "certified")
 
@@ -60,26 +61,28 @@ def run(arguments: Arguments) -> int:
 
         return sweep(arguments, common, evaluate, ("features", *HEADINGS), _row, own_keys)
     values = arguments.only([*own_keys, *known_keys(arguments.values)])
-    result = evaluate(open_lab(common.device), values)
+    result = evaluate(open_workspace(common.device), values)
     show(result, _text(result), common.format)
     return 0
 
 
-def evaluate(lab: Lab, values: dict[str, str]) -> State:
+def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
     arguments = Arguments("evaluate", [], dict(values), False, [])
     options, values = arguments.take(Options), arguments.values
     budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
     if not budgets:
         raise RobustaError("eps=[] has no budget in it.")
-    chosen = choose_run(lab, values, options.run, options.features, budgets)
+    chosen = choose_run(workspace, values, options.run, options.features, budgets)
     experiments = [judging(chosen, values | eps) for eps in budgets]
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
-        model = experiments[0].model.but(eps=max(each.eps or 0 for each in experiments))
-        experiments = [each.but(model=model) for each in experiments]
+        model = experiments[0].model.updated(eps=max(each.eps or 0 for each in experiments))
+        experiments = [each.updated(model=model) for each in experiments]
     last = experiments[-1]
     if chosen.id:
-        lab.progress.note(f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}.")
-    curve = [_point(lab, each, chosen.features, options.reference) for each in experiments]
+        workspace.progress.note(
+            f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
+        )
+    curve = [_point(workspace, each, chosen.features, options.reference) for each in experiments]
     result = {
         "run": chosen.id or None,
         "dataset": last.dataset.name,
@@ -92,28 +95,32 @@ def evaluate(lab: Lab, values: dict[str, str]) -> State:
         **curve[-1],
     }
     if curve[1:]:
-        from robusta_cli.report.plotting import save_budget_curve
+        from robusta_cli.presentation.plotting import save_budget_curve
 
-        picture = options.out or lab.store.root / "pictures" / f"{digest([result, curve])[:16]}.png"
+        picture = (
+            options.out or workspace.store.root / "pictures" / f"{digest([result, curve])[:16]}.png"
+        )
         save_budget_curve(curve, f"{result['method']} on {result['dataset']}", picture.expanduser())
         result |= {"curve": curve, "picture": str(picture)}
     return result
 
 
-def _point(lab: Lab, experiment: Experiment, features: list[int], reference: bool) -> State:
-    evaluation = lab.get(stages.evaluation(lab, experiment, features)).value
+def _point(
+    workspace: Workspace, experiment: Experiment, features: list[int], reference: bool
+) -> State:
+    evaluation = workspace.get(stages.evaluation(workspace, experiment, features)).value
     for warning in evaluation["warnings"]:
-        lab.progress.note(f"Warning: {warning}")
+        workspace.progress.note(f"Warning: {warning}")
     facts = {
         key: evaluation[key] for key in ("majority", "rows", "attacked_rows", "exact", "warnings")
     }
     point = {"eps": experiment.eps, **summary(evaluation), **facts}
     if reference:
-        keep_all = experiment.but(method=experiment_of({"method": "all"}).method, k=None)
-        everything = lab.get(stages.selection(lab, keep_all)).value["features"]
+        keep_all = experiment.updated(method=experiment_of({"method": "all"}).method, k=None)
+        everything = workspace.get(stages.selection(workspace, keep_all)).value["features"]
         if len(everything) > len(features):  # certifying them all would take longer than the rest
-            experiment = experiment.but(protocol=experiment.protocol.but(certify=False))
-        figures = summary(lab.get(stages.evaluation(lab, experiment, everything)).value)
+            experiment = experiment.updated(protocol=experiment.protocol.updated(certify=False))
+        figures = summary(workspace.get(stages.evaluation(workspace, experiment, everything)).value)
         point["all_features"] = {"count": len(everything), **figures}
     return point
 

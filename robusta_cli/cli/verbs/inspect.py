@@ -20,10 +20,10 @@ from pathlib import Path
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import aligned, note, show
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
-from robusta_cli.data.atomic import write_atomically
-from robusta_cli.data.tables.options import TableOptions
 from robusta_cli.progress import State
-from robusta_cli.settings import Amount, Seed
+from robusta_cli.settings.base import Amount, Seed
+from robusta_cli.store.atomic import write_atomically
+from robusta_cli.tables.read.options import TableOptions
 
 __doc__ = __doc__.format(table_keys=table_keys())
 STARTING_FILE = Path("threat.yaml")
@@ -43,9 +43,9 @@ def run(arguments: Arguments) -> None:
     options, reading = arguments.take(Options), arguments.take(TableOptions)
     arguments.only()
 
-    from robusta_cli.data.tables.prepare import prepare
-    from robusta_cli.data.tables.threat_file import starting_file
-    from robusta_cli.pipeline.table_threat import in_words, threat_of
+    from robusta_cli.defence.table_threat import in_words, threat_of
+    from robusta_cli.tables.prepare.table import prepare
+    from robusta_cli.threats.file import starting_file
 
     table = prepare(path, reading, options.seed)
     threat = threat_of(table, options.threat, options.eps)

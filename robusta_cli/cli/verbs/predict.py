@@ -21,9 +21,9 @@ from pathlib import Path
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import note
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
-from robusta_cli.data.atomic import write_atomically
-from robusta_cli.data.tables.options import TableOptions
-from robusta_cli.report.table import csv_text
+from robusta_cli.presentation.table import csv_text
+from robusta_cli.store.atomic import write_atomically
+from robusta_cli.tables.read.options import TableOptions
 
 READING = (
     "sep",
@@ -52,8 +52,8 @@ def run(arguments: Arguments) -> None:
     if options.out:
         refuse_to_overwrite(options.out.expanduser(), options.overwrite)
 
-    from robusta_cli.data.tables.later_files import read_for
-    from robusta_cli.pipeline.export import load_export
+    from robusta_cli.runtime.export import load_export
+    from robusta_cli.runtime.later_files import read_for
 
     export = load_export(folder)
     marks = {

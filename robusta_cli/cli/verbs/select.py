@@ -31,14 +31,14 @@ from pydantic import Field
 
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.config import experiment_of, known_keys
-from robusta_cli.cli.console import aligned, note, open_lab, show
+from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
-from robusta_cli.data.atomic import write_atomically
-from robusta_cli.data.tables.options import TableOptions
 from robusta_cli.errors import RobustaError
+from robusta_cli.presentation.numbers import plus_minus, summary
 from robusta_cli.progress import State
-from robusta_cli.report.numbers import plus_minus, summary
-from robusta_cli.settings import Positive
+from robusta_cli.settings.base import Positive
+from robusta_cli.store.atomic import write_atomically
+from robusta_cli.tables.read.options import TableOptions
 
 __doc__ = __doc__.format(table_keys=table_keys())
 DEFAULTS = {"method": "robusta_plus", "experiment": "table"}
@@ -67,19 +67,26 @@ def run(arguments: Arguments) -> int:
         raise RobustaError(f"out={out} is a file. Name a folder.")
     refuse_to_overwrite(out, options.overwrite)
 
-    from robusta_cli.data.tables.prepare import prepare
-    from robusta_cli.pipeline.table_threat import threat_of
+    from robusta_cli.defence.table_threat import threat_of
+    from robusta_cli.tables.prepare.table import prepare
 
     table = prepare(path, reading, experiment.seed)
     threat = threat_of(table, experiment.threat.file or experiment.threat.name, experiment.eps)
     out.mkdir(parents=True, exist_ok=True)  # if this fails, fail before the work
 
-    from robusta_cli.pipeline.findings import select_columns
-    from robusta_cli.report.table_report import comparison, page, verdict
+    from robusta_cli.defence.findings import select_columns
+    from robusta_cli.defence.report import comparison, page, verdict
 
-    lab = open_lab(options.device)
+    workspace = open_workspace(options.device)
     export, findings = select_columns(
-        lab, table, reading, threat, experiment, options.metric, deadline
+        workspace.device,
+        workspace.progress,
+        table,
+        reading,
+        threat,
+        experiment,
+        options.metric,
+        deadline,
     )
     findings["file"] = path.name
     export.save(out)

@@ -27,18 +27,18 @@ from pydantic import Field
 
 from robusta_cli.cli.arguments import Arguments, Common, did_you_mean
 from robusta_cli.cli.config import composed, experiment_of, groups, known_keys
-from robusta_cli.cli.console import aligned, note, open_lab, show
+from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.cli.launch import Launch, map_of
-from robusta_cli.data.catalog import megabytes_to_fetch
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.pipeline.bundle import INDEX
-from robusta_cli.pipeline.lab import Lab
-from robusta_cli.pipeline.plan import TablesPlan, fill
-from robusta_cli.pipeline.records import read_records, write_record
-from robusta_cli.pipeline.sheet import Sheet
+from robusta_cli.paper.data.catalog import megabytes_to_fetch
+from robusta_cli.paper.plan import TablesPlan, fill
+from robusta_cli.paper.records import read_records, write_record
+from robusta_cli.paper.report.folder import write_figures, write_tables
+from robusta_cli.paper.report.results import Record, Results
+from robusta_cli.paper.runner import Runner
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
-from robusta_cli.report.folder import write_figures, write_tables
-from robusta_cli.report.results import Record, Results
+from robusta_cli.store.bundle import INDEX
 
 PLAN_KEYS = ("datasets", "baselines", "seeds")
 SET_BY_THE_PLAN = ("dataset", "method", "k", "seed", "eps", "attack", "threat", "model")
@@ -64,11 +64,11 @@ def run(arguments: Arguments, tables: bool = True) -> int:
         raise RobustaError(f"from={options.source}: there are no records in that folder.")
     failures: dict[str, str] = {}
     if not options.source:
-        lab = open_lab(options.device)
-        _announce(lab, plan, records)
+        workspace = open_workspace(options.device)
+        _announce(workspace, plan, records)
         for dataset in plan.datasets:
             record = _run_dataset(
-                lab, launch, plan, dataset, overrides, records.get(dataset), options.reuse
+                workspace, launch, plan, dataset, overrides, records.get(dataset), options.reuse
             )
             failures |= {f"{dataset}/{name}": why for name, why in Record(record).failures.items()}
             if dataset in records and not Record(record).under(""):
@@ -100,12 +100,14 @@ def _plan(given: dict[str, str]) -> TablesPlan:
             raise RobustaError(f"{key}={name} is unknown. {did_you_mean(name, known)}")
     if not plan.seeds or not plan.datasets:
         raise RobustaError("seeds= and datasets= each need at least one value.")
-    return plan.but(datasets=sorted(set(plan.datasets), key=lambda name: plan.plans[name].minutes))
+    return plan.updated(
+        datasets=sorted(set(plan.datasets), key=lambda name: plan.plans[name].minutes)
+    )
 
 
-def _announce(lab: Lab, plan: TablesPlan, records: dict[str, State]) -> None:
+def _announce(workspace: Workspace, plan: TablesPlan, records: dict[str, State]) -> None:
     """Estimate from the last run's record: its cells that are still in the store cost nothing."""
-    stored = {path.parent.name for path in lab.store.root.glob(f"entries/*/*/{INDEX}")}
+    stored = {path.parent.name for path in workspace.store.root.glob(f"entries/*/*/{INDEX}")}
     rows = [["data set", "about", "to download"]]
     for dataset in plan.datasets:
         cells = Record(records[dataset]).under("").values() if dataset in records else []
@@ -121,7 +123,7 @@ def _announce(lab: Lab, plan: TablesPlan, records: dict[str, State]) -> None:
 
 
 def _run_dataset(
-    lab: Lab,
+    workspace: Workspace,
     launch: Launch,
     plan: TablesPlan,
     dataset: str,
@@ -135,12 +137,12 @@ def _run_dataset(
     record |= {"seeds": list(plan.seeds)}
     old_cells = Record(old).under("") if old else {}
     reusable = {cell["key"]: cell for cell in old_cells.values()} if reuse else {}
-    sheet = Sheet(lab, experiment_of, map_of(launch), {"dataset": dataset, **own}, reusable)
+    runner = Runner(workspace, experiment_of, map_of(launch), {"dataset": dataset, **own}, reusable)
     try:
-        fill(sheet, plan)
+        fill(runner, plan)
     except DataError as error:
-        sheet.cells["data"] = {"failed": str(error)}
-    baselines, cells = list(plan.baselines), sheet.cells
+        runner.cells["data"] = {"failed": str(error)}
+    baselines, cells = list(plan.baselines), runner.cells
     if (
         old
         and Record({"cells": cells}).under("")

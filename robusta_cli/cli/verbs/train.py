@@ -31,9 +31,9 @@ from collections import Counter
 
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.config import experiment_of, known_keys
-from robusta_cli.cli.console import aligned, open_lab, show
-from robusta_cli.pipeline import runs
-from robusta_cli.pipeline.lab import Lab
+from robusta_cli.cli.console import aligned, open_workspace, show
+from robusta_cli.paper import runs
+from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 
 
@@ -44,14 +44,14 @@ def run(arguments: Arguments) -> int:
         from robusta_cli.cli.sweep import sweep
 
         return sweep(arguments, common, train, ("run", "features", "seconds", "cached"), _row)
-    result = train(open_lab(common.device), arguments.only(known_keys(arguments.values)))
+    result = train(open_workspace(common.device), arguments.only(known_keys(arguments.values)))
     show(result, _text(result), common.format)
     return 0
 
 
-def train(lab: Lab, values: dict[str, str]) -> State:
+def train(workspace: Workspace, values: dict[str, str]) -> State:
     started, experiment = time.monotonic(), experiment_of(values)
-    trained, entry = runs.train(lab, experiment)
+    trained, entry = runs.train(workspace, experiment)
     result: State = {
         "run": trained.id,
         "dataset": experiment.dataset.name,

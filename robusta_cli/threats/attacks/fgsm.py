@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from robusta_cli.settings import AttackSettings
+from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.threat import Region
 from robusta_cli.threats.victim import Victim
 

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.settings import AttackSettings
+from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.moves import greedy_swaps, worst_of
 from robusta_cli.threats.threat import Region
 from robusta_cli.threats.victim import Victim

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.settings import AttackSettings
+from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.moves import Search, greedy_swaps, linear_searches, retry, worst_of
 from robusta_cli.threats.attacks.pgd import descend
 from robusta_cli.threats.threat import Region

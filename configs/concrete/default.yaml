@@ -1,0 +1,3 @@
+supervised: false
+steps: 3000
+batch: 256

@@ -1,0 +1,1 @@
+target: number  # the label as a number, or "classes" for the multi-class form

@@ -1,0 +1,1 @@
+"""The kinds of classifier, and how each is trained."""

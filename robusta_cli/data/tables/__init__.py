@@ -1,1 +1,0 @@
-"""From the table a user brings to encoded features, honest splits and a threat."""

@@ -1,0 +1,1 @@
+"""Your own table: `select` and `audit`, their evidence and their reports."""

@@ -1,0 +1,38 @@
+"""The modules in which release 0.1.0 defined its classes, so that users' pickles still open."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_HOMES = {
+    "data": "tables",
+    "data.tables": "tables",
+    "data.tables.encoder": "runtime.encoder",
+    "data.tables.threat_file": "threats.file",
+    "data.tables.threat_spec": "threats.spec",
+    "models": "classifiers",
+    "models.fdrop": "classifiers.fdrop.estimator",
+    "pipeline": "runtime",
+    "pipeline.export": "runtime.export",
+    "selection.concrete": "selection.baselines.concrete",
+    "selection.lasso": "selection.baselines.lasso",
+    "selection.robusta_plus": "selection.plus.search",
+    "selection.stability": "selection.baselines.stability",
+}
+MOVED = {f"robusta_cli.{old}": f"robusta_cli.{new}" for old, new in _HOMES.items()}
+
+
+class _Forwarder(MetaPathFinder, Loader):
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+        return ModuleSpec(name, self, is_package=True) if name in MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        home = import_module(MOVED[module.__name__])
+        vars(module)["__getattr__"] = lambda name: getattr(home, name)
+
+
+def install() -> None:
+    # First in line: an upgraded checkout may still hold the old folders, with only caches in them.
+    sys.meta_path.insert(0, _Forwarder())

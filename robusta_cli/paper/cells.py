@@ -1,0 +1,52 @@
+"""Cells: pieces of work as plain data, which any process can run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robusta_cli.errors import RobustaError
+from robusta_cli.paper import stages
+from robusta_cli.paper.workspace import Workspace
+from robusta_cli.settings.experiment import Experiment
+from robusta_cli.store.store import Entry, Stage, Store
+
+Result = TypeVar("Result")
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Compose = Callable[[dict[str, str]], Experiment]
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+def attempt(work: Callable[[], Result]) -> Result | Failure:
+    """One job's fault, whatever it is, must not cost the user the others."""
+    try:
+        return work()
+    except RobustaError as error:
+        return Failure(str(error))
+    except Exception as error:
+        return Failure(f"{type(error).__name__}: {error}")
+
+
+@dataclass(frozen=True)
+class Cell:
+    stage: str
+    overrides: dict[str, str] = field(default_factory=dict)  # as on the command line
+    features: Sequence[int] = ()
+
+    def build(self, workspace: Workspace, experiment: Experiment) -> Stage:
+        if self.stage == "selection":
+            return stages.selection(workspace, experiment)
+        if self.stage in stages.BACKBONES:
+            return stages.backbone_check(workspace, experiment, self.stage)
+        builder = getattr(stages, self.stage, None) or stages.study(self.stage)
+        return builder(workspace, experiment, self.features)
+
+
+def run_cell(root: Path, device: str, job: tuple[Cell, Experiment]) -> Entry | Failure:
+    cell, experiment = job
+    workspace = Workspace(Store(root), device)
+    return attempt(lambda: workspace.get(cell.build(workspace, experiment)))

@@ -1,0 +1,72 @@
+"""Records: the small results behind `results/`, one JSON file for each data set."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robusta_cli.errors import StoreError
+from robusta_cli.paper.cells import Cell
+from robusta_cli.progress import State
+from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.bundle import FORMAT, check_format
+from robusta_cli.store.store import Entry
+
+TOO_LONG = ("steps", "names", "stability")
+MACHINE = ("versions", "hardware", "device", "threads")
+
+
+def plain(value: Any) -> Any:
+    """Return `value` as JSON holds it, to six digits."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, float | np.floating):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def cell_record(cell: Cell, entry: Entry) -> State:
+    manifest = entry.manifest
+    return {
+        "key": manifest["key"],
+        "stage": cell.stage,
+        "overrides": cell.overrides,
+        "features": list(cell.features),
+        "seconds": manifest["seconds"],
+        "machine": {name: manifest[name] for name in MACHINE},
+        "value": plain({key: item for key, item in entry.value.items() if key not in TOO_LONG}),
+    }
+
+
+def record_path(folder: Path, dataset: str) -> Path:
+    return folder / "records" / f"{dataset}.json"
+
+
+def write_record(folder: Path, record: State) -> None:
+    """Write one cell a line, so that a new run shows up as a readable difference."""
+    head = {"format": FORMAT, **{key: item for key, item in record.items() if key != "cells"}}
+    cells = (
+        f"{json.dumps(name)}:{json.dumps(cell, separators=(',', ':'))}"
+        for name, cell in sorted(record["cells"].items())
+    )
+    text = re.sub(r"\n}$", ',\n "cells": {\n', json.dumps(head, indent=1)) + ",\n".join(cells)
+    write_atomically(record_path(folder, record["dataset"]), text + "\n}}\n")
+
+
+def read_record(path: Path) -> State:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record["format"], path)
+        record["dataset"], record["cells"]
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        raise StoreError(f"{path} is damaged. Restore it, or remove it and run again.") from None
+    return record
+
+
+def read_records(folder: Path) -> dict[str, State]:
+    return {path.stem: read_record(path) for path in sorted(folder.glob("records/*.json"))}

@@ -1,0 +1,69 @@
+"""Figures that stay readable in grey: every line has its own dashes and marker."""
+
+import io
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from robusta_cli.errors import RobustaError
+from robusta_cli.progress import State
+from robusta_cli.store.atomic import write_atomically
+
+STYLES: tuple[dict[str, Any], ...] = (
+    {"color": "#000000", "linestyle": "-", "marker": "o"},
+    {"color": "#0072b2", "linestyle": "--", "marker": "s"},
+    {"color": "#d55e00", "linestyle": ":", "marker": "^"},
+    {"color": "#009e73", "linestyle": "-.", "marker": "D"},
+    {"color": "#cc79a7", "linestyle": "-", "marker": "x"},
+    {"color": "#777777", "linestyle": "--", "marker": "+"},
+)
+Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
+
+
+def panels(
+    count: int, heading: str = "", size: tuple[float, float] = (4, 3.7), wrap: int = 4
+) -> tuple[Figure, list[Axes]]:
+    columns = min(count, wrap)
+    rows = -(-count // columns)
+    figure = Figure((size[0] * columns, size[1] * rows + 0.3 * bool(heading)), layout="constrained")
+    if heading:
+        figure.suptitle(heading)
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def draw(axes: Axes, lines: Lines, x: str, y: str = "Accuracy (%)", heading: str = "") -> None:
+    for (name, (xs, ys)), style in zip(lines.items(), cycle(STYLES), strict=False):
+        axes.plot(xs, ys, label=name, markersize=4, markevery=max(1, len(xs) // 12), **style)
+    axes.set(xlabel=x, ylabel=y)
+    axes.set_title(heading, fontsize=10)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)
+
+
+def rendered(figure: Figure, format: str = "png") -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format=format, dpi=110)
+    return stream.getvalue()
+
+
+def save_budget_curve(curve: Sequence[State], heading: str, path: Path) -> None:
+    if path.suffix not in (".png", ".svg", ".pdf"):
+        raise RobustaError(f"out={path}: a picture's name ends in .png, .svg or .pdf.")
+    curve = sorted(curve, key=lambda point: point["eps"])
+    budgets = [point["eps"] for point in curve]
+    sources = {"transfer": "transfer", "white-box": "white_box", "certified": "certified"}
+    lines = {
+        name: (budgets, [point[kind]["mean"] for point in curve])
+        for name, kind in sources.items()
+        if curve[0][kind]
+    }
+    if "all_features" in curve[0]:
+        everything = [point["all_features"]["white_box"]["mean"] for point in curve]
+        lines["all features, white-box"] = (budgets, everything)
+    figure, (axes,) = panels(1, size=(5.5, 4))
+    draw(axes, lines, "Attacker's budget ε", heading=heading)
+    write_atomically(path, rendered(figure, path.suffix[1:]))

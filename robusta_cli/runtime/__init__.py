@@ -1,0 +1,1 @@
+"""All that `predict` needs. No torch."""

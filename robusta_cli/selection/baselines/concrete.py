@@ -1,0 +1,111 @@
+"""The Concrete autoencoder (Abid, Balın and Zou, 2019)."""
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robusta_cli.classifiers.mlp import batches
+from robusta_cli.classifiers.tensors import generator, seeded
+from robusta_cli.problem import Problem
+from robusta_cli.progress import Context, Progress, State
+from robusta_cli.selection.base import Selection, exact_size, first
+from robusta_cli.selection.estimator import Seed, Selector
+from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings
+
+HOT, COLD = 10.0, 0.01
+CONVERGED = 0.99  # mean of each selector's top probability
+SELECTOR_RATE = 0.03
+DECODER_RATE = 0.003
+HIDDEN = 128
+CHECK_EVERY = 50
+OVERTIME = 1.5  # how far past its schedule a run that has not converged goes on
+
+
+def _selector_chances(
+    problem: Problem, k: int, settings: ConcreteSettings, seed: int, progress: Progress
+) -> tuple[Tensor, Tensor]:
+    """Train k Gumbel-softmax selectors. Return their chances (k, columns): last, and over time."""
+    rows, rng = problem.part("fit"), generator(seed)
+    x = rows.columns - rows.columns.mean(0)
+    x /= x.square().mean().sqrt().clamp(min=1e-12)  # one scale for all keeps their proportions
+    weights = problem.row_weights(rows.labels)
+    outputs = problem.n_classes if settings.supervised else x.shape[1]
+    with seeded(seed):
+        decoder = nn.Sequential(nn.Linear(k, HIDDEN), nn.LeakyReLU(0.2), nn.Linear(HIDDEN, outputs))
+    decoder.to(x.device)
+    logits = torch.zeros(k, x.shape[1], device=x.device, requires_grad=True)
+    groups: list[dict] = [
+        {"params": [logits], "lr": SELECTOR_RATE},
+        {"params": decoder.parameters()},
+    ]
+    optimizer = torch.optim.Adam(groups, DECODER_RATE, fused=True)
+    history = torch.zeros_like(logits)
+    last = round(OVERTIME * settings.steps)
+    for step, batch in zip(range(1, last + 1), batches(len(x), settings.batch, rng), strict=False):
+        # Colder than this, the softmax passes no gradient and a late selector could never settle.
+        temperature = HOT * (COLD / HOT) ** min(1, step / settings.steps)
+        uniform = torch.rand(logits.shape, generator=rng).clamp_(min=1e-20).to(x.device)
+        scores = (logits - (-uniform.log()).log()) / temperature
+        # The floor keeps chances out of the subnormal floats, which are very slow.
+        chosen = (scores - scores.detach().amax(1, keepdim=True)).clamp(min=-25).softmax(1)
+        inputs = x[batch]
+        decoded = decoder(inputs @ chosen.T)
+        if settings.supervised:
+            losses = functional.cross_entropy(decoded, rows.labels[batch], reduction="none")
+            loss = losses @ weights[batch] / weights[batch].sum()
+        else:
+            loss = functional.mse_loss(decoded, inputs)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        progress.step("Annealing", step, last)
+        if step % CHECK_EVERY == 0:
+            history += logits.detach().softmax(1) * CHECK_EVERY / last
+            if logits.detach().softmax(1).amax(1).mean() > CONVERGED:
+                break
+    progress.step("Annealing", last, last)
+    return logits.detach().softmax(1), history
+
+
+def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
+    k = exact_size(settings)
+    chances, history = _selector_chances(
+        problem, k, settings.concrete, settings.seed, context.progress
+    )
+    # Two selectors can settle on one feature. One of them then takes its runner-up in training.
+    by_feature = [problem.by_feature(row) for row in (chances + history).cpu().numpy()]
+    features = linear_sum_assignment(by_feature, maximize=True)[1]
+    return Selection(first(problem, features, k), {"certainty": float(chances.amax(1).mean())})
+
+
+class ConcreteSelector(Selector):
+    """Keep the `k` features from which a small network best rebuilds the others, or the label.
+
+    Parameters
+    ----------
+    k : int, default=None
+        How many features to keep; half of them if None.
+    supervised : bool, default=False
+        Predict the label, not the features.
+    n_steps : int, default=3000
+        The length of the annealing schedule.
+    random_state : int, RandomState or None, default=0
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        supervised: bool = False,
+        n_steps: int = 3000,
+        random_state: Seed = 0,
+    ) -> None:
+        self.k = k
+        self.supervised = supervised
+        self.n_steps = n_steps
+        self.random_state = random_state
+
+    def _settings(self) -> State:
+        options = {"supervised": self.supervised, "steps": self.n_steps}
+        return {"method": "concrete", "k": self._k_or_half(), "concrete": options}

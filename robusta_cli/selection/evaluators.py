@@ -1,0 +1,95 @@
+"""Three ways to get a classifier for a subset. Each depends on the subset and its order alone,
+so what a search has computed is only a cache, and an interrupted one resumes exactly."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.tensors import generator
+from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.problem import Problem
+from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.settings.selection import SearchSettings
+from robusta_cli.threats.victim import Model
+
+OrderedSubset = tuple[int, ...]
+Evaluator = Callable[[OrderedSubset], Model]
+
+FIRST_FIT_FACTOR = 4  # the first feature has no parent to start from
+NETWORKS_KEPT = 1024
+
+
+class WarmStart:
+    """Start from the parent subset's weights, with zeros for the new feature, and train briefly."""
+
+    def __init__(
+        self, problem: Problem, settings: SearchSettings, seed: int, defended: bool
+    ) -> None:
+        self.settings = settings
+        self.rows = TrainingRows(problem, settings.batch, seed)
+        self.threat = problem.column_threat if defended else None
+        self.seed = seed
+        self._fit = lru_cache(NETWORKS_KEPT)(self._train)
+
+    def __call__(self, path: OrderedSubset) -> Network:
+        # Going down from the root keeps ancestors in the cache, and the recursion shallow.
+        for size in range(1, len(path)):
+            self._fit(path[:size])
+        return self._fit(path)[1]
+
+    def _train(self, path: OrderedSubset) -> tuple[ManualNet, Network]:
+        training = SubsetTraining(self.rows, path, self.threat)
+        width, steps = len(training.columns), self.settings.steps
+        first_step = len(path) * steps
+        if len(path) == 1:
+            problem = self.rows.problem
+            sizes = (width, self.settings.hidden, problem.n_classes)
+            net = ManualNet.random(*sizes, generator(self.seed), problem.device)
+            steps *= FIRST_FIT_FACTOR
+        else:
+            parent = self._fit(path[:-1])[0]
+            net = parent.widened(width - len(parent.w1))
+        adam = ManualAdam(net)
+        for step in range(steps):
+            training.step(adam, first_step + step, self.settings.rate * (1 - step / steps))
+        return net, training.network(net)
+
+
+def retrain(problem: Problem, seed: int) -> Evaluator:
+    """The paper's way: a full fit by the protocol, from scratch."""
+    rows = problem.part("fit")
+
+    @lru_cache(NETWORKS_KEPT)
+    def fit(path: OrderedSubset) -> Model:
+        return fit_classifier(problem, rows, path, ModelSettings(), seed)
+
+    return fit
+
+
+def refit(problem: Problem, estimator: Any, seed: int) -> Evaluator:
+    """Fit a copy of any scikit-learn classifier. Its answers have no gradient."""
+    from sklearn.base import clone
+
+    rows = problem.part("fit")
+    params = estimator.get_params()
+    unseeded = [n for n, value in params.items() if n.endswith("random_state") and value is None]
+    template = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+    one_hot = torch.eye(problem.n_classes, device=problem.device)
+
+    @lru_cache(8)
+    def fit(path: OrderedSubset) -> Model:
+        x = rows.columns[:, problem.columns_of(path)]
+        fitted = clone(template).fit(x.cpu().numpy(), rows.labels.cpu().numpy())
+
+        def predict(x: Tensor) -> Tensor:
+            return one_hot[fitted.predict(x.cpu().numpy())]
+
+        return predict
+
+    return fit

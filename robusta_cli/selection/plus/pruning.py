@@ -1,0 +1,134 @@
+"""Adversarial pruning: train on attacked rows, and keep dropping the inputs that matter least."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.tensors import generator
+from robusta_cli.progress import Context
+from robusta_cli.selection.base import best_first, training_arrays
+from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
+from robusta_cli.selection.scores import f_score
+from robusta_cli.threats.threat import Threat
+
+HIDDEN = 256
+RATE = 0.003
+ROUND_STEPS = 10
+WARM_UP = 0.05
+MOST_FEATURES = 1024  # a wider table is first screened by F score
+SCREENING_ROWS = 2000
+RIDGE = 0.05
+MOST_COMPARED = 400  # columns; above this, inverting their correlations would dominate
+GROUP_PENALTY = 1.5
+OUTPUT_DECAY = 0.5
+MEMORY = 0.5  # how much of a feature's importance carries over from one round to the next
+
+
+def pruning_order(
+    rows: TrainingRows, factor: float, goal: int, steps: int, seed: int, context: Context
+) -> list[int]:
+    """Rank the features by how long they survive training at `factor` times the budget.
+
+    A feature's importance is the squared gradient of the loss at a gate on it, summed over rows,
+    times the share of it that the other survivors cannot stand in for. Unlike a fixed ranking this
+    sees redundancy: once a feature goes, its stand-ins matter more.
+    """
+    problem = rows.problem
+    threat = problem.column_threat.scaled(factor)
+    alive = np.arange(len(problem.names))
+    dropped: list[int] = []
+    if factor > 1:
+        # A one-step attack writes the label into a feature that it can swamp, which then looks
+        # important. The run at the plain budget keeps those, in case they do matter.
+        sturdiness = _spread_over_budget(rows, threat)
+        count = max(2 * goal, int((sturdiness > 1).sum()))
+        alive, dropped = _keep_best(alive, sturdiness, count, dropped)
+    if len(alive) > (most := max(MOST_FEATURES, 2 * goal)):
+        relevance = problem.by_feature(f_score(*training_arrays(problem, SCREENING_ROWS)))
+        relevance[list(problem.keep)] = np.inf
+        alive, dropped = _keep_best(alive, relevance, most, dropped)
+    training = SubsetTraining(rows, alive.tolist(), threat)
+    sizes = (len(training.columns), HIDDEN, problem.n_classes)
+    adam = ManualAdam(ManualNet.random(*sizes, generator(seed, 3), problem.device))
+    importance = np.zeros(len(problem.names))
+    schedule = _schedule(len(alive), goal, steps // ROUND_STEPS)
+    for number, size in enumerate(schedule):
+        squares = torch.zeros(len(training.columns), device=problem.device)
+        seen = []
+        for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
+            x, hidden, d_logits = training.step(adam, step, RATE)
+            d_x = adam.net.w1 @ adam.net.hidden_gradient(hidden, d_logits)
+            squares += (x * d_x).square().sum(1)
+            _shrink(adam.net)
+            seen.append(x)
+        context.progress.step("Pruning", number + 1, len(schedule))
+        size = 1 if context.out_of_time else size
+        owners = problem.feature_of_column[training.columns.cpu().numpy()]
+        squares *= _uniqueness(torch.cat(seen, 1), owners)
+        importance = MEMORY * importance + np.bincount(
+            owners, squares.cpu().numpy(), len(importance)
+        )
+        importance[list(problem.keep)] = np.inf
+        if size < len(alive):
+            alive, dropped = _keep_best(alive, importance, size, dropped)
+            adam = _narrowed(adam, torch.as_tensor(np.isin(owners, alive), device=problem.device))
+            training = SubsetTraining(rows, alive.tolist(), threat)
+        if len(alive) == 1:
+            break
+    context.progress.step("Pruning", len(schedule), len(schedule))
+    return [*alive.tolist(), *dropped]
+
+
+def _keep_best(
+    alive: np.ndarray, scores: np.ndarray, count: int, dropped: list[int]
+) -> tuple[np.ndarray, list[int]]:
+    """Return the survivors in their first order, and the dropped from the latest and best on."""
+    ranked = alive[best_first(scores[alive])]
+    return np.sort(ranked[:count]), [*ranked[count:].tolist(), *dropped]
+
+
+def _spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
+    problem = rows.problem
+    down, up = threat.box.budgets(problem.part("fit", 1000).columns)
+    ratios = problem.by_feature((rows.scale / torch.maximum(down, up).mean(0)).cpu().numpy())
+    ratios[list(problem.keep)] = np.inf
+    return ratios
+
+
+def _uniqueness(x: Tensor, owners: np.ndarray) -> Tensor:
+    """The share of each column's variance that other features can't explain; `x` is (m, n)."""
+    if len(x) > MOST_COMPARED:
+        return torch.ones_like(x[:, 0])
+    x = torch.nn.functional.normalize(x - x.mean(1, keepdim=True))
+    correlations = x @ x.T + RIDGE * torch.eye(len(x), device=x.device)
+    siblings = torch.as_tensor(owners[:, None] == owners, device=x.device)
+    return (correlations * siblings).inverse().diagonal() / correlations.inverse().diagonal()
+
+
+def _shrink(net: ManualNet) -> None:
+    """A group-lasso step. It makes near copies of a feature compete, where they would share the
+    load and all look dispensable. Decaying the next layer stops it from making up the loss."""
+    net.w1.mul_((1 - GROUP_PENALTY * RATE / net.w1.norm(dim=1, keepdim=True)).clamp_(min=0))
+    net.w2.mul_(1 - OUTPUT_DECAY * RATE)
+
+
+def _schedule(count: int, goal: int, rounds: int) -> np.ndarray:
+    """Sizes by round: geometric and slowing down to `goal`, then quickly down to one."""
+    done = np.linspace(0, 1, max(rounds, 2))
+    approach = 1 - np.interp(done, [WARM_UP, 0.8], [1, 0]) ** 2
+    sizes = count * (goal / count) ** approach / goal ** np.interp(done, [0.8, 1], [0, 1])
+    return sizes.round().astype(int).clip(1)
+
+
+def _narrowed(adam: ManualAdam, kept: Tensor) -> ManualAdam:
+    """Remove inputs from a network in training. They are centred, so the bias needs no change."""
+    net = adam.net
+
+    def cut(flat: Tensor) -> Tensor:
+        *others, w1 = net.views(flat)
+        return torch.cat([values.flatten() for values in (*others, w1[kept])])
+
+    narrow = ManualAdam(ManualNet(cut(net.weights), net.hidden, net.outputs))
+    narrow.mean, narrow.square, narrow.steps = cut(adam.mean), cut(adam.square), adam.steps
+    return narrow

@@ -1,0 +1,137 @@
+"""The paper's feature scores: three for performance, one for robustness, and their means."""
+
+import warnings
+
+import numpy as np
+import torch
+from scipy.special import digamma
+from torch import Tensor
+
+from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.evaluation.validation import Validator
+from robusta_cli.problem import Problem
+from robusta_cli.progress import SILENT, Progress
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threats.victim import Model
+
+QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
+NEIGHBOURS = 3
+IG_ROWS = 1000
+IG_STEPS = 20
+
+
+def mutual_information(x: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Ross's nearest-neighbour estimate, in nats, as scikit-learn's `mutual_info_classif`.
+
+    In one dimension neighbours are found by sorting, which is much faster than its trees.
+    """
+    counts = np.bincount(labels)
+    x, labels = x[counts[labels] > 1], labels[counts[labels] > 1]
+    information = np.zeros(x.shape[1])
+    if not len(labels):
+        return information
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    neighbours = np.minimum(NEIGHBOURS, counts[labels] - 1)
+    base = digamma(len(labels)) + (digamma(neighbours) - digamma(counts[labels])).mean()
+    psi = digamma(np.maximum(np.arange(len(labels) + 1), 1))
+    rng = np.random.default_rng(seed)
+    for j in np.flatnonzero(np.ptp(x, axis=0) > 0):
+        values = x[:, j].astype(np.float64)
+        values = (values - values.mean()) / values.std() + 1e-10 * rng.standard_normal(len(x))
+        by_class = [np.sort(values[rows]) for rows in members]
+        centers = np.concatenate(by_class)
+        radii = np.concatenate([_neighbour_distance(v) for v in by_class]) * (1 - 1e-9)
+        values.sort()
+        inside = values.searchsorted(centers + radii) - values.searchsorted(
+            centers - radii, "right"
+        )
+        information[j] = max(0, base - psi[inside.clip(0)].mean())
+    return information
+
+
+def _neighbour_distance(ordered: np.ndarray) -> np.ndarray:
+    """The k-th neighbour closes the narrowest window of k + 1 points around each point."""
+    n, k = len(ordered), min(NEIGHBOURS, len(ordered) - 1)
+    padded = np.concatenate([np.full(k, -np.inf), ordered, np.full(k, np.inf)])
+    spans = (
+        np.maximum(ordered - padded[i : i + n], padded[i + k : i + k + n] - ordered)
+        for i in range(k + 1)
+    )
+    return np.min(list(spans), axis=0)
+
+
+def tree_importance(x: np.ndarray, labels: np.ndarray, seed: int, balanced: bool) -> np.ndarray:
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    trees = ExtraTreesClassifier(
+        random_state=seed,
+        n_jobs=torch.get_num_threads(),
+        class_weight="balanced" if balanced else None,
+    )
+    return trees.fit(x, labels).feature_importances_
+
+
+def f_score(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """ANOVA's F. A constant column gets 0, and a perfect separator the highest score."""
+    from sklearn.feature_selection import f_classif
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        f = f_classif(x - x.mean(0, dtype=np.float64), labels)[0]
+    f[np.isnan(f) | (np.ptp(x, axis=0) == 0)] = 0
+    # Rounding can leave a perfect separator's zero denominator tiny, or negative.
+    perfect = np.abs(f) > 1e12
+    f[perfect] = 2 * max(f[~perfect].max(initial=0), 1)
+    return f.clip(0)
+
+
+def integrated_gradients(model: Model, x: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
+    """Attribute the change in the true class's logit, from `x` to `attacked`, to the columns."""
+    from captum.attr import IntegratedGradients
+
+    size = max(1, 2**22 // (IG_STEPS * x.shape[1]))
+    attribute = IntegratedGradients(model).attribute
+    return torch.cat(
+        [
+            attribute(end.clone().requires_grad_(), start, target=y, n_steps=IG_STEPS).detach()
+            for start, end, y in zip(*(t.split(size) for t in (x, attacked, labels)), strict=True)
+        ]
+    )
+
+
+def fragility(problem: Problem, rows: int, seed: int) -> np.ndarray:
+    """Return each column's mean absolute attribution under PGD, on a model with all features."""
+    everything = range(len(problem.names))
+    model = fit_classifier(problem, problem.part("fit", rows), everything, ModelSettings(), seed)
+    validator = Validator(problem, most=IG_ROWS)
+    columns = problem.columns_of(everything)
+    x, attacked = validator.rows.columns[:, columns], validator.attacked(everything, model)
+    attributions = integrated_gradients(model, x, attacked, validator.rows.labels)
+    return attributions.abs().mean(0)[columns.argsort()].cpu().numpy()
+
+
+def normalised(scores: np.ndarray) -> np.ndarray:
+    return (scores - scores.min()) / (np.ptp(scores) or 1)
+
+
+def feature_scores(
+    problem: Problem, rows: int, seed: int, ig_quantile: float = 1, progress: Progress = SILENT
+) -> dict[str, np.ndarray]:
+    """Return the six queues' scores and `ig`, each in [0, 1] per feature; higher is better."""
+    fit = problem.part("fit", rows)
+    x, labels = fit.columns.cpu().numpy(), fit.labels.cpu().numpy()
+    scorers = {
+        "mi": lambda: mutual_information(x, labels, seed),
+        "tree": lambda: tree_importance(x, labels, seed, problem.balanced),
+        "f": lambda: f_score(x, labels),
+        "ig": lambda: fragility(problem, rows, seed),
+    }
+    scores: dict[str, np.ndarray] = {}
+    for name, scorer in scorers.items():
+        progress.step("Scoring features", len(scores), len(scorers))
+        scores[name] = normalised(problem.by_feature(scorer()))
+    progress.step("Scoring features", len(scores), len(scorers))
+    varies = problem.by_feature(np.ptp(x, axis=0)) > 0
+    fragile = np.minimum(scores["ig"], np.quantile(scores["ig"], ig_quantile))
+    scores["ig"] = (1 - normalised(fragile)) * varies
+    return scores | {f"{name}_ig": (scores[name] + scores["ig"]) / 2 for name in QUEUES[:3]}

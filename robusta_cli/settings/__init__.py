@@ -1,0 +1,1 @@
+"""Typed settings. `configs/` explains each one, and holds its default."""

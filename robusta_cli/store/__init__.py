@@ -1,0 +1,1 @@
+"""Keys, entries, locks and checkpoints. It knows nothing of machine learning."""

@@ -1,0 +1,149 @@
+"""Judging columns: which are no use as features, and which give the label away."""
+
+import hashlib
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.encoder import Encoder, is_numeric
+from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
+from robusta_cli.tables.read.names import listing, quoted
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|key|row|no\.?|nr|#|unnamed: \d+)$)"
+    r"|[a-z]I[dD]$"
+)
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d.*)?"
+)
+_ID = "an id; numeric= or categorical= uses it anyway"
+_DATES = "dates; time= splits by them"
+
+
+def set_aside(
+    columns: dict[str, pd.Series], insisted: Collection[str], categorical: Collection[str]
+) -> dict[str, str]:
+    """Give the reason for each column that is no use. One `insisted` on need only vary."""
+    reasons = {}
+    first_with: dict[bytes, str] = {}
+    for name in sorted(columns, key=lambda name: name not in insisted):
+        column = columns[name]
+        if is_numeric(column):
+            values = column.to_numpy() + 0.0  # turns -0.0 into 0.0
+            present = values[~np.isnan(values)]
+            reason = _invariance(present, len(values))
+            if not reason and name not in insisted and _is_numeric_id(name, present):
+                reason = _ID
+            content = np.nan_to_num(values, nan=np.inf).tobytes()
+        else:
+            codes, levels = factorize(column)
+            reason = _invariance(codes[codes >= 0], len(codes))
+            if not reason and name not in categorical:
+                reason = _text_reason(name, column, codes, levels, name in insisted)
+            content = codes.tobytes() + "\0".join(levels).encode()
+        if not reason:
+            original = first_with.setdefault(hashlib.blake2b(content).digest(), name)
+            if original != name and name not in insisted:
+                reason = f"a duplicate of {quoted(original)}"
+        if reason:
+            reasons[name] = reason
+    return reasons
+
+
+def _invariance(present: np.ndarray, rows: int) -> str | None:
+    if not len(present):
+        return "empty"
+    if present.min() == present.max():
+        return "constant" if len(present) == rows else "constant, apart from missing cells"
+    return None
+
+
+def _is_numeric_id(name: str, values: np.ndarray) -> bool:
+    """Distinct whole numbers may well be byte counts, so an id must count rows or be named so."""
+    if (values != np.round(values)).any():
+        return False
+    if len(values) >= 10 and (np.diff(values) == 1).all():
+        return True
+    return bool(_ID_NAME.search(name)) and len(np.unique(values)) > len(values) / 2
+
+
+def _text_reason(
+    name: str, column: pd.Series, codes: np.ndarray, levels: list[str], insisted: bool
+) -> str | None:
+    if isinstance(column.dtype, pd.CategoricalDtype) and len(levels) <= len(codes) / 2:
+        return None
+    counts = np.bincount(codes[codes >= 0])
+    sample = levels[:1000]
+    if column.dtype.kind == "M" or sum(bool(_DATE.fullmatch(x)) for x in sample) > len(sample) / 2:
+        return None if insisted else _DATES
+    scattered = len(levels) > counts.sum() / 2 and len(levels) >= 10
+    if scattered and _ID_NAME.search(name) and not insisted:
+        return _ID
+    numeric = np.array([_is_quantity(text) for text in sample])
+    if numeric.sum() >= 3 and counts[:1000][numeric].sum() > 0.8 * counts[:1000].sum():
+        _refuse_spoilt_numbers(name, codes, levels)
+    if not scattered or insisted:
+        return None
+    wordy = sum(" " in text for text in sample) > len(sample) / 2
+    return "free text" if wordy else "an id or free text; categorical= uses it anyway"
+
+
+def _is_quantity(text: str) -> bool:
+    # Addresses and versions, such as 10.0.0.1, are not numbers gone wrong.
+    return looks_numeric(text) and not re.fullmatch(r"\d+(\.\d+){2,}", text)
+
+
+def _refuse_spoilt_numbers(name: str, codes: np.ndarray, levels: list[str]) -> None:
+    """Numbers with a stray word among them would otherwise pass for categories or ids."""
+    remedy = "or list the column in categorical= or drop="
+    for code, text in enumerate(levels):
+        if not (looks_numeric(text) and text.isascii()) and text.lower() not in MISSING_NUMBER:
+            raise DataError(
+                f"Column {quoted(name)} holds numbers, but data row {np.argmax(codes == code) + 1} "
+                f"has {quoted(text)}. Mend it, list it in missing=, {remedy}."
+            )
+    shapes = {re.sub(r"^-|\d+", "", text): text for text in levels}
+    raise DataError(
+        f"Column {quoted(name)} mixes units or ways to write numbers: {listing(shapes.values(), 4)}"
+        f". Mend it, check decimal=, {remedy}."
+    )
+
+
+def id_like(encoder: Encoder) -> list[str]:
+    """Name the whole numbers that are called ids, but repeat too often to identify rows."""
+    return [each.name for each in encoder.features if each.integer and _ID_NAME.search(each.name)]
+
+
+def date_like(encoder: Encoder) -> list[str]:
+    """Name the whole numbers that all lie where spreadsheets count the days of 2000 to 2035."""
+    return [
+        each.name
+        for each in encoder.features
+        if each.integer and 36_526 <= each.minimum < each.maximum <= 49_674
+    ]
+
+
+def find_leaks(frame: pd.DataFrame, y: np.ndarray, rows: np.ndarray) -> list[str]:
+    """Name the columns in whose order nearly every row follows one of its own class."""
+    shuffled = np.random.default_rng(0).permutation(rows)
+    rows = shuffled[pd.Series(y[shuffled]).groupby(y[shuffled]).cumcount().to_numpy() < 1000]
+    labels = y[rows]
+    pairs = np.bincount(labels) - 1  # the first row of a class has to follow another class
+    if len(rows) < 20 or (pairs > 0).sum() < 2:
+        return []
+    leaks = []
+    for name, column in frame.items():
+        values = column.to_numpy()[rows] if is_numeric(column) else column.iloc[rows].factorize()[0]
+        ordered = labels[np.argsort(values, kind="stable")]
+        hits = np.bincount(ordered[1:][ordered[1:] == ordered[:-1]], minlength=len(pairs))
+        _, joint = np.unique(values, return_inverse=True)
+        levels = joint.max() + 1
+        # Several levels for each class interleave in this order, yet each tells its class.
+        pure = levels <= len(rows) / 10 and len(np.unique(joint * len(pairs) + labels)) == levels
+        if pure or (hits[pairs > 0] / pairs[pairs > 0]).mean() >= 0.98:
+            leaks.append(str(name))
+    return leaks

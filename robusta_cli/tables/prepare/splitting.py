@@ -1,0 +1,188 @@
+"""Splitting a table so that no score is flattered by rows the model has already seen."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.encoder import is_numeric
+from robusta_cli.tables.read.names import quoted
+from robusta_cli.tables.splits import FIT_VALIDATION_HOLDOUT, TRAIN_TEST, stratified_split
+
+
+@dataclass(frozen=True)
+class Split:
+    train: np.ndarray
+    test: np.ndarray
+    parts: list[np.ndarray]  # positions within `train`
+    notes: list[str]
+
+
+def split_rows(
+    frame: pd.DataFrame,
+    y: np.ndarray,
+    seed: int,
+    groups: np.ndarray | None,
+    times: np.ndarray | None,
+    first_test_row: int | None,
+) -> Split:
+    """Split by time if there are times, and otherwise at random within each class."""
+    notes = []
+    copies = _row_numbers(frame)
+    repeats = len(y) - int(copies.max()) - 1
+    related = copies if groups is None else _linked(copies, groups)
+    if repeats and not _can_separate(copies, related, y, times):
+        related = np.arange(len(y)) if groups is None else groups
+        notes.append(
+            f"Rows that repeat others ({repeats:,}) cannot be kept on one side, as too few "
+            "distinct rows or groups would remain. Scores may include rows seen in training."
+        )
+    elif repeats and first_test_row is None:
+        notes.append(f"Rows that repeat others ({repeats:,}) stay on one side of every split.")
+
+    def cut(rows: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
+        if times is None:
+            parts = _at_random(y[rows], related[rows], shares, seed)
+        else:
+            parts = _by_time(times[rows], related[rows], shares)
+        if not all(map(len, parts)):
+            keys = {"times in time=": times, "groups in group=": groups}
+            cause = " or new ".join(key for key in keys if keys[key] is not None) or "rows"
+            raise DataError(f"There are too few different {cause} to fit, validate and test on.")
+        return parts
+
+    if first_test_row is None:
+        train, test = cut(np.arange(len(y)), TRAIN_TEST)
+    else:
+        train, test = np.arange(first_test_row), np.arange(first_test_row, len(y))
+        for numbers, relation in ((copies, "repeat"), (groups, "share a group with")):
+            if numbers is not None and (count := np.isin(numbers[test], numbers[train]).sum()):
+                notes.append(f"{count:,} test rows {relation} training rows, flattering the score.")
+    parts = cut(train, FIT_VALIDATION_HOLDOUT)
+    if unused := len(y) - len(test) - sum(map(len, parts)):
+        notes.append(
+            f"Rows that repeat an earlier period's row or group are not scored on: {unused:,}."
+        )
+    return Split(train, test, parts, notes)
+
+
+def _row_numbers(frame: pd.DataFrame) -> np.ndarray:
+    """Number equal rows alike, hashing a column at a time to need little memory."""
+    hashes = np.zeros(len(frame), dtype=np.uint64)
+    for _, column in frame.items():
+        if is_numeric(column):
+            bits = np.nan_to_num(column.to_numpy() + 0.0, nan=np.inf).view(np.uint64)
+        else:
+            bits = column.factorize()[0].astype(np.uint64)
+        hashes = pd.util.hash_array(hashes) ^ bits
+    return pd.factorize(hashes)[0]
+
+
+def _linked(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the rows so that those sharing either number share the new one."""
+    size = 2 * len(first)
+    links = coo_array((np.ones(len(first)), (first, second + len(first))), shape=(size, size))
+    return connected_components(links, directed=False)[1][first]
+
+
+def _can_separate(
+    copies: np.ndarray, related: np.ndarray, y: np.ndarray, times: np.ndarray | None
+) -> bool:
+    """Say whether enough different rows remain in every part once related rows go together."""
+    if copies.max() + 1 < min(50, len(y) / 2) or np.bincount(related).max() > 0.6 * len(y):
+        return False
+    if times is not None:
+        return len(_by_time(times, related[: len(times)], TRAIN_TEST)[1]) >= len(times) / 20
+    return bool((pd.Series(related).groupby(y).nunique() >= 4).sum() >= 2)
+
+
+def _at_random(
+    y: np.ndarray, related: np.ndarray, shares: Sequence[float], seed: int
+) -> list[np.ndarray]:
+    # A mixed group counts for the class of which it holds the largest share.
+    held = pd.Series(1 / np.bincount(y)[y]).groupby([related, y]).transform("sum")
+    strata = y[held.groupby(related).transform("idxmax").to_numpy(np.int64)]
+    sizes = np.bincount(related)[related]
+    part_of_row = np.zeros(len(y), dtype=np.int64)
+    for stratum in np.unique(strata):
+        rows = np.flatnonzero(strata == stratum)
+        # A huge group would swamp a small part, so it goes to the first and counts for its share.
+        huge = sizes[rows] > max(10, len(rows) / 100)
+        if huge.mean() > shares[0] / 2:  # large groups are the rule here, and must be tested on
+            huge = sizes[rows] > max(10, len(rows) / 10)
+        remaining = list(shares)
+        if huge.mean() < shares[0]:
+            remaining[0] -= huge.mean()
+            rows = rows[~huge]
+        pieces = stratified_split(strata[rows], remaining, seed, related[rows])
+        for part, piece in enumerate(pieces):
+            part_of_row[rows[piece]] = part
+    parts = [np.flatnonzero(part_of_row == part) for part in range(len(shares))]
+    if all(map(len, parts)):
+        return parts
+    return stratified_split(np.zeros_like(y), shares, seed, related)
+
+
+def _by_time(times: np.ndarray, related: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
+    """Cut between different times, and leave out rows related to those of an earlier part."""
+    _, moments = np.unique(times, return_inverse=True)
+    ends = np.cumsum(np.bincount(moments)) / len(times)
+    part_of_row = np.zeros(len(times), dtype=np.int64)
+    last = -1
+    for later_parts, share in zip(range(len(shares) - 1, 0, -1), np.cumsum(shares), strict=False):
+        last = max(last + 1, min(int(np.abs(ends - share).argmin()), len(ends) - 1 - later_parts))
+        part_of_row += moments > last
+    earliest = pd.Series(part_of_row).groupby(related).transform("min").to_numpy()
+    fresh = part_of_row == earliest
+    return [np.flatnonzero(fresh & (part_of_row == part)) for part in range(len(shares))]
+
+
+def read_times(name: str, column: pd.Series, order: str | None) -> np.ndarray:
+    """Return values that sort as the column's numbers or dates do."""
+    if column.isna().any():
+        row = column.index[column.isna()][0] + 1
+        raise DataError(f"The time column {quoted(name)} is empty in data row {row}. Fill it in.")
+    if is_numeric(column) or column.dtype.kind == "M":
+        return column.factorize(sort=True)[0]
+    text = column.astype(str)
+    readings = [pd.to_numeric(text, errors="coerce"), _dates(text, format="ISO8601")]
+    if all(reading.isna().any() for reading in readings):
+        year_first = bool(re.match(r"\d{4}", text.iloc[0]))
+        orders = ["mdy"] if year_first else [order] if order else ["dmy", "mdy"]
+        readings = [_dates_in_order(text, each) for each in orders]
+    ranks = [each.factorize(sort=True)[0] for each in readings if each.notna().all()]
+    if not ranks:
+        row = min((each.index[each.isna()] for each in readings), key=len)[0]
+        raise DataError(
+            f"The time column {quoted(name)} has {quoted(text[row])} in data row {row + 1}, which "
+            "is not a date like the others. Write dates as 2024-01-31, or check dates=."
+        )
+    if not np.array_equal(ranks[0], ranks[-1]):
+        raise DataError(
+            f"The dates in {quoted(name)}, such as {quoted(text.iloc[0])}, could begin with the "
+            "day or the month. Give dates=dmy or dates=mdy."
+        )
+    return ranks[0]
+
+
+def _dates_in_order(text: pd.Series, order: str) -> pd.Series:
+    # pandas treats `dayfirst` as a mere hint, so numeric dates are rewritten as ISO ones.
+    swap = r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2"
+    text = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])([7-9]\d)\b", r"\g<1>19\2", regex=True)
+    text = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
+    text = text.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", swap, regex=True)
+    days = _dates(
+        text.str.extract(r"^(\d{4}-\d\d?-\d\d?)")[0].fillna("2000-1-1"), format="%Y-%m-%d"
+    )
+    return _dates(text, format="mixed").where(days.notna())
+
+
+def _dates(text: pd.Series, format: str) -> pd.Series:
+    with warnings.catch_warnings(action="ignore"):
+        return pd.to_datetime(text, format=format, errors="coerce", utc=True)

@@ -1,0 +1,1 @@
+"""Proofs that a row is safe, or the change that breaks it."""

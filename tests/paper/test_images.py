@@ -1,0 +1,159 @@
+"""The path through two backbones, on drawn images and networks of one layer."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+from robusta_cli.classifiers.tensors import generator, seeded
+from robusta_cli.cli.config import experiment_of
+from robusta_cli.errors import DataError
+from robusta_cli.paper import images, problems, stages
+from robusta_cli.paper.backbones import resnet
+from robusta_cli.paper.backbones.files import checkpoint_weights, load_weights
+from robusta_cli.paper.backbones.training import train_backbone
+from robusta_cli.paper.data.dataset import Dataset
+from robusta_cli.paper.workspace import Workspace
+from robusta_cli.progress import Progress
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.store.store import Store, StoredCheckpoint
+from robusta_cli.threats.attacks import run_attack
+from robusta_cli.threats.victim import Victim
+
+SCALING = ((0.5,) * 3, (0.25,) * 3)
+WIDTH = 6
+
+
+def tiny_net(num_classes):
+    net = nn.Module()
+    net.conv1, net.bn1 = nn.Conv2d(3, WIDTH, 7, stride=4, bias=False), nn.BatchNorm2d(WIDTH)
+    net.relu, net.avgpool, net.fc = (
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Linear(WIDTH, num_classes),
+    )
+    return net
+
+
+def tinted(count, seed):
+    """Noise, with the colour channel of its class a little brighter."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=count)
+    return (rng.integers(100, 150, (count, 3, 32, 32)) + 20 * np.eye(3)[y][..., None, None]).astype(
+        np.uint8
+    ), y
+
+
+@pytest.fixture
+def experiment(monkeypatch):
+    monkeypatch.setattr(torchvision.models, "resnet18", tiny_net)
+    monkeypatch.setattr(images, "FEATURES", WIDTH)
+    module = SimpleNamespace(
+        FILES=(), parse=lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=())
+    )
+    monkeypatch.setitem(sys.modules, "robusta_cli.paper.data.sets.tinted", module)
+    quick = {
+        "dqn.steps": "20",
+        "protocol.batch": "32",
+        "plus.steps": "40",
+        "plus.wrapper_size": "2",
+    }
+    for role in stages.BACKBONES:
+        quick |= {
+            f"backbone.{role}.{key}": v
+            for key, v in (("weights", "null"), ("epochs", "3"), ("batch", "20"))
+        }
+    return experiment_of({"dataset": "cifar10", **quick}).updated(dataset={"name": "tinted"})
+
+
+@pytest.mark.parametrize("method", ["robusta", "robusta_plus"])
+def test_the_whole_path(experiment, method):
+    workspace = Workspace(Store(), "cpu")
+    experiment = experiment.updated(method=experiment_of({"method": method}).method, k=4)
+    selection = workspace.get(stages.selection(workspace, experiment)).value
+    assert {name.split("_")[0] for name in selection["names"]} <= {"standard", "robust"}
+    attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
+    result = workspace.get(stages.evaluation(workspace, attacker, range(2 * WIDTH))).value
+    assert min(result["clean"]) > 90 and max(result["white_box"]) < 20
+    assert (result["rows"], result["attacked_rows"], result["certified"]) == (40, 30, [])
+
+
+def test_the_attack_moves_pixels_through_whichever_backbones_are_used(experiment):
+    problem = problems.build_problem(Workspace(Store(), "cpu"), experiment)
+    x, y = problem.test.images.flatten(1) / 255, problem.test.labels
+    for columns, networks in (([1, 2], ["standard"]), ([WIDTH + 1, 0], ["standard", "robust"])):
+        front = problem.extractor.front(torch.tensor(columns))
+        assert list(problem.extractor._networks) == networks
+        assert torch.allclose(front(x), problem.test.columns[:, columns], atol=1e-5)
+    for column in range(2):
+        pixels = x.clone().requires_grad_()
+        assert torch.autograd.grad(front(pixels)[:, column].sum(), pixels)[0].abs().max() > 0
+    victim = Victim(lambda z: torch.cat([z, -z[:, :1]], 1), front)
+    moved = run_attack(victim, problem.threat.around(x, y), AttackSettings(), generator(0)) - x
+    assert moved.abs().amax(1).tolist() == pytest.approx([8 / 255] * len(x), abs=1e-6)
+
+
+def test_backbones_train_on_the_fitting_rows_only(experiment, monkeypatch):
+    seen = []
+    monkeypatch.setattr(images, "train_backbone", lambda model, x, *_: seen.append(x))
+    problem = problems.build_problem(
+        Workspace(Store(), "cpu"), experiment.updated(dataset={"name": "tinted"})
+    )
+    images.weights(Workspace(Store(), "cpu"), experiment, "robust", None)
+    assert torch.equal(seen[-1], problem.part("fit").images) and len(seen[-1]) < len(problem.train)
+
+
+def test_training_resumes_exactly(experiment, tmp_path, monkeypatch):
+    monkeypatch.setattr("robusta_cli.store.store.CHECKPOINT_SECONDS", 0)
+    x, y = map(torch.from_numpy, tinted(80, 0))
+
+    class Interrupt(Progress):
+        def step(self, task, done, total, **figures):
+            if done == 6:
+                raise KeyboardInterrupt
+
+    def train(progress, folder):
+        with seeded(0):
+            model = resnet.Backbone("imagenet", 32, *SCALING)
+        checkpoint = StoredCheckpoint(Store(), tmp_path / folder)
+        train_backbone(model, x, y, experiment.backbone.robust, "", progress, checkpoint)
+        return model.state_dict()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Interrupt(), "cut")
+    assert (tmp_path / "cut" / "manifest.json").exists()
+    torch.testing.assert_close(train(Progress(), "cut"), train(Progress(), "whole"), rtol=0, atol=0)
+
+
+def test_the_shortcuts_change_nothing_of_torchvisions_network():
+    stock = torchvision.models.resnet18(num_classes=10)
+    x = torch.rand(8, 3, 32, 32)
+    stock(x)  # gives the batch norms statistics to fold
+    ours = resnet.Backbone("imagenet", 32, *SCALING)
+    load_weights(ours, stock.state_dict(), "stock")
+    assert torch.allclose(ours.frozen()(x), stock.eval()((x - 0.5) / 0.25), atol=1e-4)
+
+
+def test_a_users_checkpoint_loads_under_common_names_and_faults_are_named(tmp_path):
+    model = resnet.Backbone("cifar", 32, *SCALING)
+    original = model.net.state_dict()
+    renamed = {
+        "module." + k.replace("downsample", "shortcut").replace("fc.", "linear."): v
+        for k, v in original.items()
+    }
+    torch.save({"net": renamed, "epoch": 3}, tmp_path / "a.pt")
+    stem, weights = checkpoint_weights(tmp_path / "a.pt")
+    assert stem == "cifar"
+    torch.testing.assert_close(weights, dict(original))
+    weights |= {"extra": weights.pop("bn1.bias"), "fc.bias": torch.zeros(7)}
+    with pytest.raises(
+        DataError, match=r"missing: bn1.bias; unexpected: extra; of the wrong shape: fc.bias"
+    ):
+        load_weights(model, weights, "a.pt")
+    torch.save(nn.ReLU(), tmp_path / "code.pt")
+    with pytest.raises(DataError, match="plain weights"):
+        checkpoint_weights(tmp_path / "code.pt")

@@ -1,0 +1,184 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import EPS, FRAGILE, ROBUST, planted
+from sklearn.linear_model import LogisticRegression, MultiTaskLasso, lasso_path
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from robusta_cli import (
+    ConcreteSelector,
+    LassoSelector,
+    RobustaError,
+    RobustaPlusSelector,
+    RobustaSelector,
+    StabilitySelector,
+    ThreatSpec,
+)
+from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
+from robusta_cli.settings.experiment import ProtocolSettings
+
+QUICK_PLUS = {"steps": 300, "wrapper_size": 4}
+
+
+@pytest.fixture(autouse=True)
+def short_trainings(monkeypatch):
+    monkeypatch.setattr(
+        ProtocolSettings, "for_rows", lambda rows: ProtocolSettings(epochs=10, batch=128, hidden=32)
+    )
+
+
+@parametrize_with_checks(
+    [
+        RobustaSelector(n_steps=6, search={"c": 0.5, "steps": 2}),
+        RobustaPlusSelector(k=1, plus={"steps": 20, "pruning": [1], "wrapper_size": 0}),
+        LassoSelector(),
+        StabilitySelector(n_samples=4),
+        ConcreteSelector(n_steps=10),
+    ]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "selector",
+    [RobustaSelector(eps=EPS, n_steps=200), RobustaPlusSelector(eps=EPS, plus=QUICK_PLUS)],
+    ids=["robusta", "plus"],
+)
+def test_robust_features_are_recovered_and_fragile_ones_dropped(selector, seed):
+    x, y = planted(seed)
+    chosen = set(selector.set_params(random_state=seed).fit(x, y).order_)
+    assert chosen >= ROBUST and not chosen & FRAGILE
+
+
+def test_without_an_attacker_the_fragile_features_are_the_best():
+    selector = RobustaPlusSelector(k=3, eps=0, plus=QUICK_PLUS).fit(*planted(0))
+    assert len(set(selector.order_) & FRAGILE) >= 2
+    assert [len(point["features"]) for point in selector.trade_off_] == [1, 2, 3]
+
+
+def test_a_frozen_column_is_safe_however_small():
+    x, y = planted(0)
+    frame = pd.DataFrame(x).add_prefix("c")
+    threat = ThreatSpec(others={"budget": 3}, frozen=["c4"])
+    selector = RobustaPlusSelector(threat=threat, plus=QUICK_PLUS).fit(frame, y)
+    assert selector.get_feature_names_out().tolist() == ["c4"]
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [RobustaSelector(n_steps=100), RobustaPlusSelector(model="fdrop", plus=QUICK_PLUS)],
+    ids=["robusta", "plus"],
+)
+def test_deletion_keeps_the_copies_that_it_needs(selector):
+    """With two deletions, it takes three copies of the label to be sure."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    x = np.hstack(
+        [(2 * y[:, None] - 1) * rng.uniform(0.9, 1.1, (600, 6)), rng.normal(size=(600, 6))]
+    )
+    chosen = selector.set_params(threat="deletion", eps=2).fit(x, y).order_
+    assert 3 <= (chosen < 6).sum() <= 5 and (chosen >= 6).sum() <= 1
+
+
+def test_robusta_serves_any_estimator_in_a_grid_search():
+    x, y = planted(0, rows=400)
+    frame = pd.DataFrame(x).add_prefix("c")
+    selector = RobustaSelector(DecisionTreeClassifier(max_depth=2), eps=2 * EPS, n_steps=25)
+    search = GridSearchCV(
+        make_pipeline(selector, LogisticRegression()), {"robustaselector__k": [1, 3]}, cv=2
+    )
+    fitted = search.fit(frame, np.array(["ham", "spam"])[y]).best_estimator_[0]
+    assert search.best_score_ > 0.8
+    assert fitted.get_feature_names_out().tolist() == [f"c{i}" for i in sorted(fitted.order_)]
+    assert fitted.history_["c"] == 0.5 and len(fitted.history_["steps"]["loss"]) == 25
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "selector",
+    [
+        LassoSelector(),
+        StabilitySelector(n_samples=20),
+        ConcreteSelector(supervised=True, n_steps=1000),
+    ],
+    ids=["lasso", "stability", "concrete"],
+)
+def test_baselines_recover_planted_features(selector, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((900, 15))
+    y = x[:, [2, 7, 11]].argmax(1)
+    assert sorted(selector.set_params(k=3).fit(x, y).order_) == [2, 7, 11]
+    assert len(set(selector.set_params(k=14).fit(x, y).order_)) == 14
+
+
+def test_the_unsupervised_autoencoder_takes_one_feature_from_each_cluster():
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.standard_normal((600, 4)), 5, axis=1) + 0.05 * rng.standard_normal((600, 20))
+    selector = ConcreteSelector(4, n_steps=800).fit(x, rng.integers(2, size=600))
+    assert sorted(selector.order_ // 5) == [0, 1, 2, 3]
+
+
+def correlated(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((300, 10)) @ (np.eye(10) + 0.3 * rng.standard_normal((10, 10)))
+    return x - x.mean(0), (x @ rng.standard_normal((10, 3))).argmax(1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lasso_follows_scikit_learns_paths(seed):
+    x, y = correlated(seed)
+    path = lasso_path(x, y - y.mean(), alphas=3000, tol=1e-7, max_iter=10**5)[1] != 0
+    expected = np.argsort(np.where(path.any(1), path.argmax(1), 3000))[:6]
+    assert LassoSelector(6, target="number").fit(x, y).order_.tolist() == expected.tolist()
+    fits = (MultiTaskLasso(alpha).fit(x, np.eye(3)[y]) for alpha in np.geomspace(1, 0.15, 30))
+    used = np.flatnonzero(np.any([fit.coef_.any(0) for fit in fits], axis=0))
+    assert 1 < len(used) < 10
+    assert sorted(LassoSelector(len(used)).fit(x, y).order_) == used.tolist()
+
+
+def test_the_batched_solver_matches_scikit_learn_on_each_subsample():
+    x, y = correlated(0)
+    y, masks = y == 0, np.random.default_rng(0).random((300, 4)) < 0.5
+    tensors = (torch.tensor(values, dtype=torch.float32) for values in (x, y, masks / masks.sum(0)))
+    *_, ours = l1_logistic_path(*tensors, np.geomspace(0.3, 0.03, 10))
+    for mask, weights in zip(masks.T, ours.T, strict=True):
+        theirs = LogisticRegression(
+            C=1 / (0.03 * mask.sum()), l1_ratio=1, solver="saga", tol=1e-8, max_iter=10000
+        )
+        expected = theirs.fit(x[mask], y[mask]).coef_[0]
+        assert 0 < np.count_nonzero(expected) < 10
+        assert weights.tolist() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 13}, "more than the 12"),
+        ({"k": 0}, "k=0"),
+        ({"eps": -1}, "not negative"),
+        ({"eps": [0.1, 0.2]}, "one per feature"),
+        ({"threat": "l2"}, "'linf', 'deletion'"),
+        ({"threat": "deletion", "eps": 0.5}, "whole number"),
+        ({"search": {"cc": 1}}, "search.cc"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(RobustaError, match=message):
+        RobustaSelector(**options).fit(*planted(0, rows=50))
+
+
+def test_bad_data_is_named():
+    x, y = planted(0, rows=50)
+    with pytest.raises(RobustaError, match="one class"):
+        RobustaSelector().fit(x, 0 * y)
+    x[3, 3] = np.nan
+    with warnings.catch_warnings(), pytest.raises(ValueError, match="NaN"):
+        RobustaSelector().fit(x, y)

@@ -1,0 +1,243 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.encoder import MAX_LEVELS, Encoder, numeric_features
+from robusta_cli.runtime.later_files import read_for
+from robusta_cli.tables.prepare.table import prepare, prepare_frame
+from robusta_cli.tables.read.options import TableOptions
+
+ROWS = 200
+DAYS = pd.date_range("2024-01-01", periods=ROWS)
+
+
+@pytest.fixture
+def mail():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "bytes": rng.choice(10**6, ROWS, replace=False),
+            "label": rng.permutation(["ham"] * 150 + ["spam"] * 50),
+            "rate": rng.normal(size=ROWS),
+            "kind": rng.choice(["1", "2", "none", "tcp"], ROWS),
+            "flag": rng.choice([-1, 1], ROWS),
+        }
+    )
+
+
+def prepared(frame, seed=0, **options):
+    return prepare_frame(frame, TableOptions(**{"target": "label", **options}), seed)
+
+
+def all_parts(table):
+    return [*(table.train[part] for part in table.parts), table.test]
+
+
+def noted(table, text):
+    return any(text in note for note in table.notes)
+
+
+def test_useless_columns_are_set_aside_with_a_reason(mail):
+    useless = {
+        "userId": (mail["bytes"] * 7, "an id"),
+        "counter": (range(ROWS), "an id"),
+        "hash": ([f"x{i}y" for i in range(ROWS)], "an id"),
+        "body": ([f"dear customer {i}" for i in range(ROWS)], "free text"),
+        "day": (DAYS.strftime("%d/%m/%Y"), "dates"),
+        "same": (3, "constant"),
+        "blank": (None, "empty"),
+        "copy": (mail["rate"], "a duplicate of 'rate'"),
+    }
+    frame = mail.assign(**{name: values for name, (values, _) in useless.items()})
+    table = prepared(frame)
+    assert list(table.frame) == ["bytes", "rate", "kind", "flag"]
+    reasons = {name: reason.partition(";")[0] for name, reason in table.ignored.items()}
+    assert all(reasons[name].startswith(reason) for name, (_, reason) in useless.items())
+    assert table.notes == []
+    kept = prepared(frame, keep="copy", numeric="counter")
+    assert list(kept.frame) == ["bytes", "kind", "flag", "counter", "copy"]
+    assert kept.keep == [4]
+
+
+def test_columns_go_by_name_position_or_last(mail):
+    frame = mail.rename(columns={"rate": "rate, net"})
+    table = prepared(frame, target="2", drop="rate, net,last", keep="KIND")
+    assert (table.target, list(table.frame), table.keep) == ("label", ["bytes", "kind"], [1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": None}, "with target="),
+        ({"target": "lable"}, "Did you mean 'label'"),
+        ({"target": "0"}, "from 1 to 5"),
+        ({"target": "rate"}, "'rate' is continuous"),
+        ({"target": "bytes"}, "'bytes' is continuous"),
+        ({"drop": "label"}, "cannot be in both"),
+        ({"drop": "1,3,4,5"}, "No column is left"),
+        ({"group": "flag"}, "too few different groups"),
+        ({"numeric": "kind"}, "'tcp' is not a number"),
+    ],
+)
+def test_unusable_options_are_explained(mail, options, message):
+    with pytest.raises(DataError, match=message):
+        prepared(mail, **options)
+
+
+def test_a_frames_own_categories_stay_categories(mail):
+    frame = mail.assign(
+        rate=pd.cut(mail["rate"], [-9, 0, 9]), bytes=pd.Categorical(mail["bytes"] % 3)
+    )
+    levels = [feature.levels for feature in prepared(frame).encoder.features]
+    assert levels[:2] == [("0", "1", "2"), ("(-9, 0]", "(0, 9]")]
+
+
+def test_a_stray_word_among_numbers_is_refused(mail):
+    frame = mail.astype({"rate": object})
+    frame.loc[9, "rate"] = "about 3"
+    with pytest.raises(DataError, match=r"'rate'.*row 10 has 'about 3'"):
+        prepared(frame)
+    assert np.flatnonzero(prepared(frame, missing="about 3").frame["rate"].isna()).tolist() == [9]
+
+
+def test_labels_are_merged_and_unusable_rows_left_out(mail):
+    mail.loc[mail.index[mail["label"] == "ham"][:5], "label"] = [" HAM", "Ham.", None, "odd", "odd"]
+    table = prepared(mail)
+    assert (table.rows, table.classes) == (ROWS, {"ham": 147, "odd": 2, "spam": 50})
+    assert table.labels == ["ham", "spam"]
+    assert (
+        table.frame["rate"][table.y == 1].tolist() == mail["rate"][mail["label"] == "spam"].tolist()
+    )
+    assert noted(table, "'HAM'") and noted(table, "'odd' (2)") and noted(table, "without a label")
+
+
+def test_only_columns_that_give_the_label_away_are_flagged(mail):
+    spam = mail["label"] == "spam"
+    frame = mail.assign(
+        score=spam * 10 + mail["rate"],
+        folder=mail["label"] + mail["kind"],
+        hint=spam * 2 + mail["rate"],
+    )
+    assert noted(prepared(frame), "'score', 'folder' alone")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_splits_are_stratified_and_keep_duplicates_together(mail, seed):
+    crowd = mail[mail["label"] == "ham"].iloc[[0] * 100]
+    table = prepared(pd.concat([mail, mail[:100], crowd]), seed)
+    parts = all_parts(table)
+    assert sorted(np.concatenate(parts)) == list(range(400))
+    assert sum(table.frame["bytes"][part].nunique() for part in parts) == ROWS
+    for label in (0, 1):
+        shares = [(table.y[part] == label).sum() / (table.y == label).sum() for part in parts]
+        assert shares == pytest.approx([0.56, 0.16, 0.08, 0.2], abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_repeated_row_makes_up_much_of_a_score(seed):
+    """Each crowd is 4% of its class, and would be a fifth of that class's test rows."""
+    values = np.r_[np.arange(1600), np.repeat([-1, -2, -3, -4, -5, -6, -7, -8, -9, -10], 40)]
+    table = prepared(pd.DataFrame({"x": values / 7, "label": values % 2}), seed)
+    assert [(values[part] < 0).sum() for part in all_parts(table)] == [400, 0, 0, 0]
+    assert len(table.test) == pytest.approx(400, abs=2)
+
+
+@pytest.mark.parametrize("time", [None, "day"])
+def test_a_table_of_few_distinct_rows_is_still_split_with_a_warning(mail, time):
+    table = prepared(mail[["flag", "kind", "label"]].assign(day=DAYS), time=time)
+    assert len(table.test) == 40
+    assert noted(table, "cannot be kept on one side")
+
+
+def test_a_group_stays_in_one_part(mail):
+    senders = np.arange(ROWS) % 25
+    table = prepared(mail.assign(sender=[f"{10**18 + i}" for i in senders]), group="sender")
+    assert sum(len(set(senders[part])) for part in all_parts(table)) == 25
+    assert "sender" in table.ignored
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%Y%m%d"])
+def test_the_latest_rows_are_the_test(mail, form):
+    table = prepared(mail.assign(day=DAYS[::-1].strftime(form)), time="day")
+    spans = [(part.min(), part.max()) for part in all_parts(table)]
+    assert spans == [(88, 199), (56, 87), (40, 55), (0, 39)]
+
+
+def test_late_copies_of_early_rows_are_not_scored_on(mail):
+    frame = pd.concat([mail[:190], mail[:10]]).assign(day=DAYS)
+    assert prepared(frame, time="day").test.tolist() == list(range(160, 190))
+
+
+def test_dates_that_read_both_ways_need_an_option(mail):
+    frame = mail.assign(day=[f"{1 + i % 10}/{10 - i % 10}/2024" for i in range(ROWS)])
+    with pytest.raises(DataError, match="dates=dmy or dates=mdy"):
+        prepared(frame, time="day")
+    assert set(prepared(frame, time="day", dates="dmy").test % 10) == {0, 1}
+    assert set(prepared(frame, time="day", dates="mdy").test % 10) == {8, 9}
+
+
+def test_a_test_file_is_the_test_and_is_not_fitted_on(mail, tmp_path):
+    test = mail[:20].assign(rate=1e6, kind="udp", label=["SPAM"] * 19 + ["new"])
+    test[test.columns[::-1]].to_csv(tmp_path / "test.csv", index=False, sep=";")
+    table = prepared(mail, test=tmp_path / "test.csv")
+    assert table.train.tolist() == list(range(ROWS))
+    assert table.y[table.test].tolist() == [1] * 19
+    assert table.encoder.features[1].maximum == mail["rate"].max()
+    assert table.encoder.unseen(table.frame.iloc[table.test]) == {"kind": 19}
+    assert noted(table, "'new'")
+
+
+def test_the_encoder_is_fitted_on_training_rows(mail):
+    table = prepared(mail)
+    low, center, high = np.quantile(mail["rate"][table.train], [0.25, 0.5, 0.75])
+    assert table.encoder.feature_of_column.tolist() == [0, 1, 2, 2, 2, 2, 3, 3]
+    saved = json.loads(json.dumps(table.encoder.subset([3, 1, 2]).to_json()))
+    new = pd.DataFrame({"kind": [1.0, "TCP", "?"], "rate": ["5", None, 5], "flag": ["1.0", -1, 0]})
+    five = np.arcsinh((5 - center) / (high - low))
+    expected = [[0, 1, five, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0, 1], [0, 0, five, 0, 0, 0, 0]]
+    encoder = Encoder.from_json(saved)
+    np.testing.assert_allclose(encoder.transform(new), expected, rtol=1e-6)
+    assert encoder.unseen(new) == {"flag": 1}
+    with pytest.raises(DataError, match="missing: 'flag', 'kind'"):
+        encoder.transform(new[["rate"]])
+    with pytest.raises(DataError, match="damaged"):
+        Encoder.from_json(saved | {"features": [{"name": "a"}]})
+
+
+def test_a_sparse_column_takes_the_spread_of_its_other_values():
+    x = np.zeros((100, 3))
+    x[:5, 0], x[:5, 1] = [10, 20, 30, 40, 50], 7
+    assert [feature.scale for feature in numeric_features(x, "abc")] == [20, 7, 1]
+
+
+def test_only_the_commonest_levels_get_columns():
+    frame = pd.DataFrame({"port": [f"p{i}" for i in range(300)] + ["z"] * 5})
+    (feature,) = Encoder.fit(frame).features
+    assert len(feature.levels) == MAX_LEVELS and "z" in feature.levels
+
+
+def test_a_later_file_needs_only_the_chosen_columns(mail, tmp_path):
+    encoder = prepared(mail).encoder.subset([2, 1])
+    path = tmp_path / "new.csv"
+    path.write_text("Rate,other,kind\n-,x,none\n")
+    assert encoder.transform(read_for(encoder, path)).tolist() == [[0, 0, 1, 0, 0]]
+    path.write_text("rate,kind\n1,tcp\nhigh,tcp\n")
+    with pytest.raises(DataError, match=r"new\.csv: Column 'rate', data row 2: 'high'"):
+        read_for(encoder, path)
+
+
+def test_a_later_file_without_a_header_lines_up_by_its_width(mail, tmp_path):
+    path = tmp_path / "mail.data"
+    mail.to_csv(path, index=False, header=False)
+    table = prepare(path, TableOptions(target="2"))
+    encoder = Encoder.from_json(table.encoder.subset([2, 1]).to_json())
+    for content in ("9,ham,0.5,tcp,1\n", "9,0.5,tcp,1\n", "9,,0.5,tcp,1\n"):
+        path.write_text(content)
+        frame = read_for(encoder, path, TableOptions(), table.had_header)
+        assert frame.to_dict("list") == {"4": ["tcp"], "3": [0.5]}
+    path.write_text("0.5,tcp\n")
+    with pytest.raises(DataError, match="unclear which are which"):
+        read_for(encoder, path, TableOptions(), table.had_header)
