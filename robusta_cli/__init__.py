@@ -9,11 +9,11 @@ moved.install()
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
-    "RobustaSelector": "selection.robusta.search",
-    "RobustaPlusSelector": "selection.plus.search",
-    "LassoSelector": "selection.baselines.lasso",
-    "StabilitySelector": "selection.baselines.stability",
-    "ConcreteSelector": "selection.baselines.concrete",
+    "RobustaSelector": "selection.estimators.robust",
+    "RobustaPlusSelector": "selection.estimators.robust",
+    "LassoSelector": "selection.estimators.baselines",
+    "StabilitySelector": "selection.estimators.baselines",
+    "ConcreteSelector": "selection.estimators.baselines",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
     "load_threat": "threats.file",

@@ -16,10 +16,10 @@ _HOMES = {
     "models.fdrop": "classifiers.fdrop.estimator",
     "pipeline": "runtime",
     "pipeline.export": "runtime.export",
-    "selection.concrete": "selection.baselines.concrete",
-    "selection.lasso": "selection.baselines.lasso",
-    "selection.robusta_plus": "selection.plus.search",
-    "selection.stability": "selection.baselines.stability",
+    "selection.concrete": "selection.estimators.baselines",
+    "selection.lasso": "selection.estimators.baselines",
+    "selection.robusta_plus": "selection.estimators.robust",
+    "selection.stability": "selection.estimators.baselines",
 }
 MOVED = {f"robusta_cli.{old}": f"robusta_cli.{new}" for old, new in _HOMES.items()}
 

@@ -8,9 +8,8 @@ from torch.nn import functional
 from robusta_cli.classifiers.mlp import batches
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.problem import Problem
-from robusta_cli.progress import Context, Progress, State
+from robusta_cli.progress import Context, Progress
 from robusta_cli.selection.base import Selection, exact_size, first
-from robusta_cli.selection.estimator import Seed, Selector
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings
 
 HOT, COLD = 10.0, 0.01
@@ -77,35 +76,3 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
     by_feature = [problem.by_feature(row) for row in (chances + history).cpu().numpy()]
     features = linear_sum_assignment(by_feature, maximize=True)[1]
     return Selection(first(problem, features, k), {"certainty": float(chances.amax(1).mean())})
-
-
-class ConcreteSelector(Selector):
-    """Keep the `k` features from which a small network best rebuilds the others, or the label.
-
-    Parameters
-    ----------
-    k : int, default=None
-        How many features to keep; half of them if None.
-    supervised : bool, default=False
-        Predict the label, not the features.
-    n_steps : int, default=3000
-        The length of the annealing schedule.
-    random_state : int, RandomState or None, default=0
-    """
-
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        supervised: bool = False,
-        n_steps: int = 3000,
-        random_state: Seed = 0,
-    ) -> None:
-        self.k = k
-        self.supervised = supervised
-        self.n_steps = n_steps
-        self.random_state = random_state
-
-    def _settings(self) -> State:
-        options = {"supervised": self.supervised, "steps": self.n_steps}
-        return {"method": "concrete", "k": self._k_or_half(), "concrete": options}

@@ -9,7 +9,6 @@ from sklearn.linear_model import lars_path, lasso_path
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection, best_first, exact_size, first, training_arrays
-from robusta_cli.selection.estimator import Selector
 from robusta_cli.settings.selection import SelectionSettings
 
 MOST_ROWS = 60000
@@ -82,22 +81,3 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
     config = {"target": target, "count": count}
     ranking = context.remember("lasso", config, lambda: _ranking(problem, target, count))["ranking"]
     return Selection(first(problem, ranking, k))
-
-
-class LassoSelector(Selector):
-    """Keep the first `k` features to enter the LASSO path. Columns are centred, not scaled.
-
-    Parameters
-    ----------
-    k : int, default=None
-        How many features to keep; half of them if None.
-    target : {"classes", "number"}, default="classes"
-        Regress on one indicator per class, or on the label as a number, as the paper seems to.
-    """
-
-    def __init__(self, k: int | None = None, *, target: str = "classes") -> None:
-        self.k = k
-        self.target = target
-
-    def _settings(self) -> State:
-        return {"method": "lasso", "k": self._k_or_half(), "lasso": {"target": self.target}}

@@ -9,7 +9,6 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Progress, State
 from robusta_cli.selection.base import Selection, first
 from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
-from robusta_cli.selection.estimator import Seed, Selector
 from robusta_cli.settings.selection import SelectionSettings, StabilitySettings
 from robusta_cli.tables.splits import stratified_split
 
@@ -70,34 +69,3 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
     ranking = np.lexsort((-shares.mean(0), -stability))
     size = k or max(1, len(problem.keep), int((stability > options.threshold).sum()))
     return Selection(first(problem, ranking, size), {"stability": stability})
-
-
-class StabilitySelector(Selector):
-    """Keep the features that L1 logistic regression picks most often on half-samples.
-
-    Parameters
-    ----------
-    k : int, default=None
-        How many features to keep; if None, all those chosen more often than `threshold`.
-    threshold : float, default=0.6
-    n_samples : int, default=100
-        The number of half-samples.
-    random_state : int, RandomState or None, default=0
-    """
-
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        threshold: float = 0.6,
-        n_samples: int = 100,
-        random_state: Seed = 0,
-    ) -> None:
-        self.k = k
-        self.threshold = threshold
-        self.n_samples = n_samples
-        self.random_state = random_state
-
-    def _settings(self) -> State:
-        options = {"threshold": self.threshold, "samples": self.n_samples}
-        return {"method": "stability", "k": self.k, "stability": options}

@@ -10,7 +10,6 @@ from robusta_cli.evaluation.validation import validate
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection, best_first, first, training_arrays
-from robusta_cli.selection.estimator import RobustSelector, Seed
 from robusta_cli.selection.plus.pruning import pruning_order
 from robusta_cli.selection.plus.wrapper import quick_score, wrapper_subsets
 from robusta_cli.selection.quick_training import TrainingRows
@@ -133,66 +132,3 @@ def _choose(standings: list[State], tolerance: float) -> Selection:
     trade_off = [by_size[size] for size in sorted(by_size)]
     chosen = next(p for p in trade_off if p["worth"] >= standings[0]["worth"] - tolerance)
     return Selection(chosen["features"], {"trade_off": trade_off})
-
-
-class RobustaPlusSelector(RobustSelector):
-    """Select the features with the best mix of clean and attacked accuracy.
-
-    Parameters
-    ----------
-    k : int, default=None
-        The most features to keep. If None, the smallest subset within half a point of the best,
-        among those of up to 100 features.
-    eps, threat, bounds, balanced
-        As for `RobustaSelector`.
-    clean_weight : float, default=0.5
-        The weight of clean accuracy. Attacked accuracy gets the rest.
-    model : {"standard", "adversarial", "svm", "fdrop"}, default="standard"
-        The kind of classifier that will be trained on the subset.
-    plus : dict, default=None
-        Any of the command line's `plus.*` settings, such as `{"steps": 500}`.
-    random_state : int, RandomState or None, default=0
-
-    Attributes
-    ----------
-    trade_off_ : list of dict
-        For each size tried, the best `features` with their `clean` and `attacked` accuracy on
-        held-out rows.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> X, y = load_digits(return_X_y=True)
-    >>> selector = RobustaPlusSelector(k=16, eps=1.6, bounds=(0, 16)).fit(X, y)  # doctest: +SKIP
-    """
-
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        eps: Any = 0.1,
-        threat: Any = "linf",
-        bounds: Any = None,
-        balanced: bool = False,
-        clean_weight: float = 0.5,
-        model: str = "standard",
-        plus: State | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.k = k
-        self.eps = eps
-        self.threat = threat
-        self.bounds = bounds
-        self.balanced = balanced
-        self.clean_weight = clean_weight
-        self.model = model
-        self.plus = plus
-        self.random_state = random_state
-
-    def _settings(self) -> State:
-        plus = {"clean_weight": self.clean_weight, **(self.plus or {})}
-        return {"method": "robusta_plus", "k": self.k, "model": {"name": self.model}, "plus": plus}
-
-    @property
-    def trade_off_(self) -> list[State]:
-        return self.history_["trade_off"]

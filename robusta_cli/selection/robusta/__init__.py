@@ -1,5 +1,12 @@
-"""The paper's method. Users' pickles look for its estimator here."""
+"""The paper's method."""
 
-from robusta_cli.selection.robusta.search import RobustaSelector
+from typing import Any
 
-__all__ = ["RobustaSelector"]
+import robusta_cli
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles made with release 0.1.0 look for the estimator here."""
+    if name == "RobustaSelector":
+        return robusta_cli.RobustaSelector
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
