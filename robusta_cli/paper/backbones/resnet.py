@@ -53,10 +53,10 @@ class Backbone(nn.Module):
         for module in self.net.modules():
             if isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3):
                 module.__class__ = SmallMapConv
-        self.net.to(memory_format=torch.channels_last)
-        if stem == "imagenet" and size <= 32:
-            # The gradients of sliced taps come in this layout, and converting them is slow.
-            self.net.layer4.to(memory_format=torch.contiguous_format)
+        for name, layer in self.net.named_children():
+            # The gradients of sliced taps come contiguous, and converting them is slow.
+            sliced = name == "layer4" and stem == "imagenet" and size <= 32
+            layer.to(memory_format=torch.contiguous_format if sliced else torch.channels_last)
 
     def features(self, images: Tensor) -> Tensor:
         """Map images (n, 3, 32, 32), flattened or not, to their pooled activations (n, 512)."""
