@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from robusta_cli.cli.arguments import Arguments, did_you_mean
 from robusta_cli.errors import RobustaError
+from robusta_cli.threads import tune_process
 
 VERBS = {
     "train": "select features on a built-in data set",
@@ -35,6 +36,7 @@ USER_ERROR, INTERRUPTED = 2, 130
 
 
 def main(argv: list[str] | None = None) -> int:
+    tune_process()
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except RobustaError as error:

@@ -1,0 +1,208 @@
+"""How our work uses the machine: the device, the threads, and torch's global settings.
+
+Whatever computes with torch runs inside `computing`, on one thread. A loop whose steps are large
+asks for more with `threads_for`. The count depends on the size alone, never on the machine's load,
+because it decides the order of sums and so the result. Importing this module imports no torch.
+"""
+
+import ctypes
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from robusta_cli.errors import RobustaError
+
+if TYPE_CHECKING:
+    import torch
+
+# Multiply-adds in a step that earn it one thread. Threads that spin while they wait lose a time
+# slice at every operation on a busy machine, so they need far larger steps than those that sleep.
+GRAIN_SLEEPING, GRAIN_SPINNING = 2e7, 1e9
+WORKER_NUMBER = "ROBUSTA_WORKER"  # set by the launcher, so that workers take turns at the GPUs
+_SLEEP_SOON = {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "GOMP_SPINCOUNT": "2000",  # some microseconds: the gap between two operations of a step
+    "OPENBLAS_THREAD_TIMEOUT": "16",
+}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def tune_process() -> None:
+    """Make the choices that cannot be undone. For our own processes, before torch is imported."""
+    if "torch" in sys.modules:  # then the process is someone else's
+        return
+    if not os.environ.keys() & _SLEEP_SOON:
+        os.environ.update(_SLEEP_SOON)
+    if platform.libc_ver()[0] == "glibc" and not any(n.startswith("MALLOC_") for n in os.environ):
+        # Left alone, malloc hands each large tensor back to the system, and faults it in again.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+@cache
+def usable_cores() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def choose_device(name: str = "auto") -> "torch.device":
+    """Return the device that `device=auto|cpu|cuda` stands for."""
+    import torch
+
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise RobustaError("device=cuda: torch finds no GPU here. Use device=cpu.")
+    return torch.device("cuda", int(os.environ.get(WORKER_NUMBER, 0)) % torch.cuda.device_count())
+
+
+@contextmanager
+def computing(device: str = "cpu") -> Iterator["torch.device"]:
+    """Give our code the settings it is written for, and the caller's back afterwards.
+
+    Those are float32 in full precision, gradients, exact denormals, one thread, and on a GPU
+    deterministic kernels. It yields the device, and may be nested.
+    """
+    import torch
+
+    chosen = choose_device(device)
+    with ExitStack() as stack:
+        stack.enter_context(_PROCESS.borrowed())
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(chosen.type, enabled=False))
+        if torch.get_default_device().type != "cpu":  # this mode slows every call down
+            stack.enter_context(torch.device("cpu"))
+        if chosen.type == "cuda":
+            stack.enter_context(_deterministic_kernels())
+        stack.enter_context(flushing_denormals(False))
+        stack.enter_context(threads_for(0))
+        yield chosen
+
+
+@contextmanager
+def threads_for(multiply_adds: float) -> Iterator[int]:
+    """Give torch, BLAS and OpenMP the threads that steps of this size repay, and yield the count.
+
+    A step through a network takes about rows x weights, and three times that to train. Enter this
+    around a loop, not inside it.
+    """
+    import torch
+
+    sleeping = os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
+    earned = multiply_adds / (GRAIN_SLEEPING if sleeping else GRAIN_SPINNING)
+    with _PROCESS.borrowed(), ExitStack() as undo:
+        count = max(1, int(min(earned, _PROCESS.ceiling)))
+        _change(undo, torch.set_num_threads, torch.get_num_threads(), count)
+        for pool in _pools(len(sys.modules)):
+            found = pool.num_threads
+            _change(undo, pool.set_num_threads, found, min(count, _PROCESS.limit(pool, found)))
+        yield count
+
+
+def allowed_threads() -> int:
+    """The most threads to use at once: the user's setting, within `usable_cores`."""
+    with _PROCESS.borrowed():
+        return _PROCESS.ceiling
+
+
+@contextmanager
+def flushing_denormals(flush: bool = True) -> Iterator[None]:
+    """Treat denormal numbers as zero, for a training loop: decayed weights slow a CPU by a third.
+
+    Keep proofs and predictions outside, since the float just above a threshold of 0 is denormal.
+    """
+    import torch
+
+    def switch(on: bool) -> None:
+        torch.set_flush_denormal(on)
+        # GNU's threads keep the mode that they were born in, so have new ones started.
+        for pool in _pools(len(sys.modules)):
+            if pool.prefix == "libgomp" and hasattr(pool.dynlib, "omp_pause_resource_all"):
+                pool.dynlib.omp_pause_resource_all(1)
+
+    flushed = sys.float_info.min / 2 == 0  # torch has no getter
+    with ExitStack() as undo:
+        _change(undo, switch, flushed, flush)
+        yield
+
+
+def _change(undo: ExitStack, setter: Callable[[Any], Any], found: Any, wanted: Any) -> None:
+    if found != wanted:
+        setter(wanted)
+        undo.callback(setter, found)
+
+
+@lru_cache(maxsize=1)
+def _pools(modules_imported: int) -> list[Any]:
+    """The native thread pools. Looking for them is slow, and only an import brings new ones."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().lib_controllers
+
+
+@contextmanager
+def _deterministic_kernels() -> Iterator[None]:
+    import torch
+
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read once, at the first product
+    cudnn, found = torch.backends.cudnn, torch.get_deterministic_debug_mode()
+    with ExitStack() as undo:
+        _change(undo, torch.set_deterministic_debug_mode, found, max(found, 1))  # 1 only warns
+        _change(undo, lambda on: setattr(cudnn, "benchmark", on), cudnn.benchmark, False)
+        yield
+
+
+class _ProcessSettings:
+    """Settings that all of a process's threads share: the first in saves, the last out restores."""
+
+    def __init__(self) -> None:
+        self.ceiling = 1
+        self._lock, self._borrowers, self._undo = threading.Lock(), 0, ExitStack()
+        self._limits: dict[str, int] = {}
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with self._lock:
+            if not self._borrowers:
+                self._take()
+            self._borrowers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._borrowers -= 1
+                if not self._borrowers:
+                    self._undo.close()
+
+    def limit(self, pool: Any, found: int) -> int:
+        """The size that the user gave a pool: the one it had when first seen."""
+        with self._lock:
+            if pool.filepath not in self._limits and pool.user_api == "blas":
+                self._undo.callback(pool.set_num_threads, found)
+            # OpenMP's count is torch's own, or else follows the same variable.
+            users = found if pool.user_api == "blas" else self.ceiling
+            return self._limits.setdefault(pool.filepath, users)
+
+    def _take(self) -> None:
+        import torch
+
+        self._limits = {}
+        self.ceiling = min(torch.get_num_threads(), usable_cores())
+        self._undo.callback(torch.set_num_threads, torch.get_num_threads())
+        _change(self._undo, torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
+        backends: Any = torch.backends
+        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
+            if kernels.fp32_precision in ("tf32", "bf16"):  # their rounding would void the bounds
+                self._undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
+                kernels.fp32_precision = "ieee"
+
+
+_PROCESS = _ProcessSettings()
