@@ -1,8 +1,8 @@
 """From a table's own units and categories to the columns a model takes."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from robusta_cli.tables.read.names import Names, listing, quoted
 
 MAX_LEVELS = 100
 _FORMAT = 1
-_MISSING, _UNSEEN = -1, -2
+MISSING_LEVEL, UNSEEN_LEVEL = -1, -2
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,20 @@ class Feature:
     scale: float = 1.0  # the robust spread
     minimum: float = 0.0
     maximum: float = 0.0
+    unknown: float | None = None  # the share of blanks and rare levels; format 1 lacks it
 
     @property
     def width(self) -> int:
         return len(self.levels) if self.kind == "category" else 1
+
+    def spellings(self) -> dict[str, int]:
+        """Return the level of each usual way to write one, for a reader that only compares text."""
+        texts = [*self.levels, "0", "1", "false", "true"]
+        texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
+        texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
+        found = zip(texts, _values(self, pd.Series(texts)).tolist(), strict=True)
+        own = {text: index for index, text in enumerate(self.levels)}
+        return own | {text: index for text, index in found if index >= 0}
 
 
 @dataclass(frozen=True)
@@ -78,33 +88,43 @@ class Encoder:
     def subset(self, feature_indices: Iterable[int]) -> "Encoder":
         return replace(self, features=[self.features[index] for index in feature_indices])
 
+    def cells(self, frame: pd.DataFrame, fill: bool = True) -> np.ndarray:
+        """Return float64 (rows, columns): numbers in their own units, and categories one-hot.
+
+        A blank number is the median, or NaN without `fill`. A blank, rare or unseen level is zeros.
+        """
+        return self._laid_out(frame, np.float64, partial(_values, fill=fill))
+
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
-        """Encode the rows as float32 (rows, columns). A missing or unseen level is all zeros."""
-        encoded = np.zeros((len(frame), len(self.feature_of_column)), dtype=np.float32)
+        """Encode the rows as float32 (rows, columns): the cells, with their numbers scaled."""
+        return self._laid_out(frame, np.float32, _curved)
+
+    def _laid_out(
+        self, frame: pd.DataFrame, dtype: type, numbers: Callable[[Feature, pd.Series], np.ndarray]
+    ) -> np.ndarray:
+        columns: np.ndarray = np.zeros((len(frame), len(self.feature_of_column)), dtype)
         start = 0
         for feature, column in self._match(frame):
-            values = _values(feature, column)
             if feature.kind == "number":
-                with np.errstate(over="ignore"):
-                    scaled = np.nan_to_num((values - feature.center) / feature.scale)
-                encoded[:, start] = np.arcsinh(scaled)
+                columns[:, start] = numbers(feature, column)
             else:
-                rows = np.flatnonzero(values >= 0)
-                encoded[rows, start + values[rows]] = 1
+                levels = _values(feature, column)
+                rows = np.flatnonzero(levels >= 0)
+                columns[rows, start + levels[rows]] = 1
             start += feature.width
-        return encoded
+        return columns
 
-    def values(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return float64 (rows, features): filled numbers, and level indices (negative: none)."""
+    def values(self, frame: pd.DataFrame, fill: bool = True) -> np.ndarray:
+        """Return float64 (rows, features): numbers, and level indices (negative: none)."""
         values = np.empty((len(frame), len(self.features)))
         for index, (feature, column) in enumerate(self._match(frame)):
-            values[:, index] = _values(feature, column)
+            values[:, index] = _values(feature, column, fill)
         return values
 
     def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
         """Count the cells that hold a level without a column, for the features that have any."""
         counts = {
-            feature.name: int((_values(feature, column) == _UNSEEN).sum())
+            feature.name: int((_values(feature, column) == UNSEEN_LEVEL).sum())
             for feature, column in self._match(frame)
             if feature.kind == "category"
         }
@@ -177,29 +197,36 @@ def numeric_features(x: np.ndarray, names: Sequence[str]) -> list[Feature]:
     return [_number(str(name), column.astype(np.float64)) for name, column in columns]
 
 
-def _values(feature: Feature, column: pd.Series) -> np.ndarray:
+def _curved(feature: Feature, column: pd.Series) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        scaled = (_values(feature, column) - feature.center) / feature.scale
+    return np.arcsinh(np.nan_to_num(scaled))
+
+
+def _values(feature: Feature, column: pd.Series, fill: bool = True) -> np.ndarray:
     if feature.kind == "number":
         numbers = as_numbers(feature.name, column)
-        return np.where(np.isfinite(numbers), numbers, feature.center)
+        return np.where(np.isfinite(numbers), numbers, feature.center if fill else np.nan)
     codes, levels = factorize(column)
     known = Names(feature.levels)
     index: dict[str | None, int] = {text: i for i, text in enumerate(feature.levels)}
     if {*feature.levels} in ({"0", "1"}, {"false", "true"}):  # tools differ in how they save a flag
         index |= {"0": 0, "false": 0, "1": 1, "true": 1}
     found = [
-        index.get(known.get(text) or text, _MISSING if text in MISSING else _UNSEEN)
+        index.get(known.get(text) or text, MISSING_LEVEL if text in MISSING else UNSEEN_LEVEL)
         for text in levels
     ]
-    return np.array([*found, _MISSING])[codes]
+    return np.array([*found, MISSING_LEVEL])[codes]
 
 
 def _number(name: str, values: np.ndarray, may_be_flag: bool = False) -> Feature:
-    values = np.sort(values[np.isfinite(values)])
+    rows, values = len(values), np.sort(values[np.isfinite(values)])
     if not len(values):
-        return Feature(name, "number")
+        return Feature(name, "number", unknown=1.0)
+    unknown = 1 - len(values) / rows
     low, high = float(values[0]), float(values[-1])
     if may_be_flag and low in (0, -1) and high == 1 and np.isin(values, (low, high)).all():
-        return Feature(name, "category", levels=(str(int(low)), "1"))
+        return Feature(name, "category", levels=(str(int(low)), "1"), unknown=unknown)
     return Feature(
         name,
         "number",
@@ -208,6 +235,7 @@ def _number(name: str, values: np.ndarray, may_be_flag: bool = False) -> Feature
         scale=_spread(values),
         minimum=low,
         maximum=high,
+        unknown=unknown,
     )
 
 
@@ -235,4 +263,6 @@ def _category(name: str, column: pd.Series) -> Feature:
     counts = dict(zip(levels, np.bincount(codes[codes >= 0]), strict=True))
     commonest = sorted(levels, key=lambda text: (-counts[text], text))[:MAX_LEVELS]
     # A category that is empty in training still needs a column to be selected by.
-    return Feature(name, "category", levels=tuple(sorted(commonest, key=level_order)) or ("",))
+    kept = tuple(sorted(commonest, key=level_order)) or ("",)
+    unknown = 1 - int(sum(counts[text] for text in commonest)) / max(1, len(column))
+    return Feature(name, "category", levels=kept, unknown=unknown)

@@ -1,0 +1,95 @@
+"""An output folder that is all old or all new, whatever is killed, full or run beside it."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from robusta_cli.errors import RobustaError
+
+_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+
+
+@contextmanager
+def replacing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Iterator[Path]:
+    """Claim `folder`, and yield an empty one to write in. If all goes well, publish what it holds.
+
+    Old files go if they have a new namesake, or match a pattern of `stale`. Others stay.
+    """
+    given, folder = folder, folder.expanduser().resolve()
+    if folder.exists() and not folder.is_dir():
+        raise RobustaError(f"out={given} is a file. Name a folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Only a sibling can take the folder's place.
+    movable = not folder.exists() or (os.access(folder.parent, os.W_OK) and not folder.is_mount())
+    beside = folder.parent if movable else folder
+    lock, staged = (beside / f".{folder.name[:60]}.robusta-{end}" for end in ("lock", "new"))
+    with _held(lock, given):
+        shutil.rmtree(staged, ignore_errors=True)  # of a run that was killed
+        if not overwrite and folder.exists() and any(path != lock for path in folder.iterdir()):
+            raise RobustaError(
+                f"{given} already exists. Choose another out=, or add overwrite=true."
+            )
+        try:
+            staged.mkdir()
+            yield staged
+            _publish(staged, folder, stale)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+
+
+@contextmanager
+def _held(path: Path, folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise RobustaError(f"Another run is writing {folder}. Choose another out=.") from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes it on release
+                path.unlink()
+
+
+def _publish(staged: Path, folder: Path, stale: Sequence[str]) -> None:
+    if not folder.exists():
+        staged.rename(folder)
+        return
+    new = {path.name for path in staged.iterdir()}
+    old = [path for path in folder.iterdir() if path.name not in new]
+    kept = [path for path in old if not any(map(path.match, stale))]
+    # A shell or a program that stands in the folder would be left in a deleted one.
+    if staged.parent != folder and not Path.cwd().is_relative_to(folder):
+        with suppress(OSError):
+            for path in kept:
+                _link(path, staged / path.name)
+            shutil.copymode(folder, staged)
+            if _exchanged(staged, folder):
+                return
+    for name in sorted(new):
+        (staged / name).replace(folder / name)
+    for path in {*old} - {*kept}:
+        path.unlink()
+
+
+def _link(source: Path, target: Path) -> None:
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True, copy_function=os.link)
+    else:
+        os.link(source, target, follow_symlinks=False)
+
+
+def _exchanged(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, where the system can. Python has no call for it."""
+    if sys.platform == "win32":
+        return False
+    system, a, b = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    if hasattr(system, "renameat2"):
+        return system.renameat2(_AT_FDCWD, a, _AT_FDCWD, b, _RENAME_EXCHANGE) == 0
+    return hasattr(system, "renamex_np") and system.renamex_np(a, b, _RENAME_SWAP) == 0
