@@ -1,7 +1,10 @@
 """What all settings share: value types, validation, and reading their defaults."""
 
+import csv
+import math
+from collections.abc import Mapping
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -21,32 +24,50 @@ def defaults(name: str) -> dict[str, Any]:
     return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
 
 
-def _fraction(value: Any) -> Any:
-    if not (isinstance(value, str) and "/" in value):
-        return value
+def read_number(value: Any) -> Any:
+    """Read `0.5`, `1e-3`, `8/255` and YAML's `.inf`. Refuse NaN and booleans; leave the rest."""
     try:
-        top, bottom = value.split("/")
-        return float(Fraction(top) / Fraction(bottom))
+        if isinstance(value, str):
+            top, slash, bottom = value.lower().replace(".inf", "inf").partition("/")
+            # The shortest decimals of floats divide exactly, and their exponents are bounded.
+            value = (
+                float(Fraction(repr(float(top))) / Fraction(repr(float(bottom))))
+                if slash
+                else float(top)
+            )
     except (ValueError, ArithmeticError):
-        raise ValueError("should be a number, or a fraction such as 8/255") from None
+        raise ValueError("should be a number such as 0.5 or 1e-3, or a fraction: 8/255") from None
+    if isinstance(value, bool) or (isinstance(value, float) and math.isnan(value)):
+        raise ValueError("should be a finite number")
+    return value
 
 
-def split_list(value: Any) -> Any:
-    """Read `a,b` and `[a,b]` as lists, and leave anything but text alone."""
-    if not isinstance(value, str):
+def split_list(value: Any, brackets: bool = True) -> Any:
+    """Read `a,b`, `"a,b",c` and, with `brackets`, `[a,b]`. A lone number is a list of one."""
+    if value is None:
+        return []
+    if not isinstance(value, str | int | float):
         return value
-    if value.startswith("[") and value.endswith("]"):
-        value = value[1:-1]
-    return [item.strip() for item in value.split(",") if item.strip()]
+    text = " ".join(str(value).splitlines())
+    if brackets and text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    try:
+        items = next(csv.reader([text], skipinitialspace=True), [])
+    except csv.Error:
+        raise ValueError("should be a list such as a,b") from None
+    return [item.strip() for item in items if item.strip()]
 
 
+Numeric = BeforeValidator(read_number)
+Listed = BeforeValidator(split_list)
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
-Amount = Annotated[float, Field(ge=0), BeforeValidator(_fraction)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_fraction)]
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction)]
+Amount = Annotated[float, Field(ge=0), Numeric]
+Positive = Annotated[float, Field(gt=0), Numeric]
+Share = Annotated[float, Field(ge=0, le=1), Numeric]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Listed = BeforeValidator(split_list)
+# Brackets may be part of a column's name, as in [kg].
+Names = Annotated[tuple[str, ...], BeforeValidator(partial(split_list, brackets=False))]
 
 
 class Settings(BaseModel):
@@ -67,6 +88,40 @@ class Settings(BaseModel):
         return self.read({**dict(self), **changes})
 
 
+# By pydantic's type of error, or the first word of that type.
+_REQUIREMENTS = {
+    "bool": "should be true or false",
+    "int": "should be an integer",
+    "float": "should be a number",
+    "finite_number": "should be a finite number",
+    "string": "should be text",
+    "path": "should be a file's name",
+    "list": "should be a list",
+    "tuple": "should be a list",
+    "dict": "should be keys with values",
+    "model": "should be keys with values",
+    "literal_error": "should be {expected}",
+    "greater_than": "should be greater than {gt:.10g}",
+    "greater_than_equal": "should be greater than or equal to {ge:.10g}",
+    "less_than": "should be less than {lt:.10g}",
+    "less_than_equal": "should be at most {le:.10g}",
+    "too_short": "should have {min_length} or more values",
+    "too_long": "should have at most {max_length} values",
+    "string_too_short": "should not be empty",
+    "missing": "lacks a value",
+    "extra_forbidden": "is not a known key",
+    "value_error": "{error}",
+}
+_LONGEST_SHOWN = 60
+
+
+def requirement(fault: Mapping[str, Any]) -> str:
+    """Put one of a `ValidationError`'s faults in our own words, such as "should be a number"."""
+    kind = fault["type"]
+    text = _REQUIREMENTS.get(kind) or _REQUIREMENTS.get(kind.split("_")[0], "is not allowed")
+    return text.format(**fault.get("ctx", {}))
+
+
 def explain(error: ValidationError) -> str:
     """Say in one line which value is bad, and what it should be."""
     faults = error.errors()
@@ -74,11 +129,14 @@ def explain(error: ValidationError) -> str:
     def key(fault: Any) -> str:
         # The path also holds list positions and the names of a union's branches.
         names = [p for p in fault["loc"] if isinstance(p, str) and p.isidentifier()]
-        return ".".join(name for name in names if name not in ("int", "float", "str"))
+        branches = ("int", "float", "str", "bool")
+        return ".".join(name for name in names if name not in branches and not name[0].isupper())
 
-    remedies = [
-        fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        for fault in faults
-        if key(fault) == key(faults[0])
-    ]
-    return f"{key(faults[0])}={faults[0]['input']}: {', or '.join(dict.fromkeys(remedies))}."
+    name, value = key(faults[0]), faults[0]["input"]
+    remedies = dict.fromkeys(requirement(fault) for fault in faults if key(fault) == name)
+    remedy = ", or ".join(remedies).replace(", or should be ", ", or ").rstrip(".")
+    if isinstance(value, Mapping):  # the fault is in a whole group of settings
+        return f"{name}: {remedy}." if name else f"{remedy}."
+    shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    shown = shown.removesuffix(".0") if isinstance(value, float) else shown
+    return f"{name}={shown[:_LONGEST_SHOWN]}{'...' * (len(shown) > _LONGEST_SHOWN)}: {remedy}."
