@@ -1,30 +1,45 @@
 """Results on standard output; progress and notes on standard error."""
 
+import errno
+import io
 import json
+import os
 import sys
+import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import Progress, State
-from robusta_cli.store.store import Store
+
+if TYPE_CHECKING:
+    from robusta_cli.paper.workspace import Workspace
+
+LOG_SECONDS = 30
+_READER_GONE = (errno.EPIPE, errno.EINVAL)  # Windows says the second
 
 
 class Bars(Progress):
-    """One tqdm bar for the task in hand. Written to a file, it is redrawn less often."""
+    """On a terminal, a bar for the task in hand. In a log, a plain line now and then."""
 
     def __init__(self) -> None:
         self.bar: Any = None
         self.task = ""
+        self.logged = time.monotonic()
 
     def step(self, task: str, done: int, total: int, **figures: float) -> None:
+        if not (sys.stderr and sys.stderr.isatty()):
+            if time.monotonic() - self.logged >= LOG_SECONDS:
+                self.logged = time.monotonic()
+                note(f"{task}: {done:,}" + (f" of {total:,}" if total else ""))
+            return
         if task != self.task:
             from tqdm import tqdm
 
             self.close()
-            pause = 0.2 if sys.stderr.isatty() else 5
             self.task = task
-            self.bar = tqdm(desc=task, total=total, initial=done, mininterval=pause, leave=False)
+            self.bar = tqdm(
+                desc=printable(task), total=total, initial=done, mininterval=0.2, leave=False
+            )
         text = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items())
         self.bar.set_postfix_str(text, refresh=False)
         self.bar.update(done - self.bar.n)
@@ -42,8 +57,28 @@ class Bars(Progress):
         self.bar, self.task = None, ""
 
 
+def escape_what_cannot_be_encoded() -> None:
+    """Redirected output on Windows has a small alphabet. Escapes keep two labels distinct."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def write(text: str, stream: TextIO | None = None) -> None:
+    """Write to standard output, or `stream`. A reader such as `head` may leave at any time."""
+    stream = stream or sys.stdout
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError as error:
+        # Otherwise Python would fail again on what is left in the buffer, and exit with 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if error.errno not in _READER_GONE and stream is sys.stdout:
+            raise
+
+
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    if sys.stderr:
+        write(printable(text) + "\n", sys.stderr)
 
 
 def printable(text: str) -> str:
@@ -51,12 +86,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\xa0" else repr(c)[1:-1] for c in text)
 
 
-def open_workspace(device: str = "auto") -> Workspace:
+def open_workspace(device: str = "auto") -> "Workspace":
+    from robusta_cli.paper.workspace import Workspace
+    from robusta_cli.store.store import Store
+
     return Workspace(Store(progress=Bars()), device)
 
 
 def show(result: State, text: str, format: str) -> None:
-    print(json.dumps(result) if format == "json" else printable(text))
+    write((json.dumps(result) if format == "json" else printable(text)) + "\n")
 
 
 def aligned(rows: Iterable[Iterable[object]]) -> str:

@@ -1,12 +1,10 @@
 """The `robusta` command: verbs, help and exit codes."""
 
-import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
-from robusta_cli.cli.arguments import Arguments, did_you_mean
-from robusta_cli.errors import RobustaError
+from robusta_cli.cli.console import escape_what_cannot_be_encoded, note, write
+from robusta_cli.errors import RobustaError, is_out_of_memory
 from robusta_cli.threads import tune_process
 
 VERBS = {
@@ -33,21 +31,29 @@ examples:
 
 `robusta VERB --help` lists a verb's keys."""
 USER_ERROR, INTERRUPTED = 2, 130
+RESUMABLE = ("train", "evaluate", "tables", "figures")  # the verbs whose work goes to the store
 
 
 def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
     tune_process()
+    escape_what_cannot_be_encoded()
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        return _run(words)
     except RobustaError as error:
-        print(f"robusta: {error}", file=sys.stderr)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        note(f"robusta: {error}")
+    except BrokenPipeError:  # from a verb that streams its answer
+        write("\n")
         return 0
     except OSError as error:
-        print(f"robusta: {error.filename or 'error'}: {error.strerror or error}.", file=sys.stderr)
+        note(f"robusta: {error.filename or 'error'}: {error.strerror or error}.")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        note("robusta: there is not enough memory for this. Use less data, or smaller settings.")
     except KeyboardInterrupt:
-        print("\nInterrupted. The same command resumes from what is stored.", file=sys.stderr)
+        resumes = bool(words) and words[0] in RESUMABLE
+        note("\nInterrupted." + " The same command resumes from what is stored." * resumes)
         return INTERRUPTED
     return USER_ERROR
 
@@ -57,15 +63,21 @@ def _run(words: list[str]) -> int:
     if verb == "help" and rest:
         verb, rest = rest[0], ["--help"]
     if verb in ("-h", "--help", "help"):
-        print(HELP.format(verbs="\n".join(f"  {name:<10}{job}" for name, job in VERBS.items())))
+        verbs = "\n".join(f"  {name:<10}{job}" for name, job in VERBS.items())
+        write(HELP.format(verbs=verbs) + "\n")
         return 0
     if verb == "--version":
-        print(version("robusta-fs"))
+        from importlib.metadata import version
+
+        write(version("robusta-fs") + "\n")
         return 0
+
+    from robusta_cli.cli.arguments import Arguments, did_you_mean
+
     if verb not in VERBS:
         raise RobustaError(f"There is no verb {verb!r}. {did_you_mean(verb, VERBS)}")
     module = import_module(f"robusta_cli.cli.verbs.{verb}")
     if {"-h", "--help"} & set(rest):
-        print((module.__doc__ or "").strip())
+        write((module.__doc__ or "").strip() + "\n")
         return 0
     return module.run(Arguments.parse(verb, rest)) or 0

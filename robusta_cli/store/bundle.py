@@ -46,17 +46,17 @@ def _processor() -> str:
     return next(names, platform.processor() or platform.machine())
 
 
-def check_format(found: Any, what: Path) -> None:
+def check_format(found: Any, what: Path, newest: int = FORMAT) -> None:
     if not isinstance(found, int) or found < 1:
         raise DamagedError(f"{what} is damaged: it has no format version.")
-    if found > FORMAT:
+    if found > newest:
         raise StoreError(
-            f"{what} has format {found}, from a newer Robusta; this one reads up to {FORMAT}.\n"
+            f"{what} has format {found}, from a newer Robusta; this one reads up to {newest}.\n"
             "Upgrade Robusta, or use another folder."
         )
 
 
-def write_bundle(folder: Path, manifest: State, value: State) -> None:
+def write_bundle(folder: Path, manifest: State, value: State, format: int = FORMAT) -> None:
     """Replace what `folder` holds. The index is written last, so a reader sees old or new."""
     arrays: dict[str, np.ndarray] = {}
 
@@ -73,7 +73,7 @@ def write_bundle(folder: Path, manifest: State, value: State) -> None:
         content = safetensors.numpy.save(arrays)
         body["arrays"] = hashlib.sha256(content).hexdigest()
         write_atomically(_arrays_path(folder, body), content)
-    index = {"format": FORMAT, "checksum": digest(body), **body}
+    index = {"format": format, "checksum": digest(body), **body}
     write_atomically(folder / INDEX, json.dumps(index, indent=1))
     for leftover in (*folder.glob("arrays-*.safetensors"), *folder.glob(".*.partial")):
         if leftover != _arrays_path(folder, body):
@@ -84,21 +84,21 @@ def _arrays_path(folder: Path, body: State) -> Path:
     return folder / f"arrays-{str(body['arrays'])[:16]}.safetensors"
 
 
-def read_index(folder: Path) -> State:
+def read_index(folder: Path, newest: int = FORMAT) -> State:
     try:
         body = json.loads((folder / INDEX).read_bytes())
         found, checksum = body.pop("format"), body.pop("checksum", None)
     except (ValueError, KeyError, AttributeError, TypeError):
         raise DamagedError(f"{folder} is damaged: its {INDEX} cannot be read.") from None
-    check_format(found, folder)
+    check_format(found, folder, newest)
     if checksum != digest(body):
         raise DamagedError(f"{folder} is damaged: its {INDEX} fails its checksum.")
     return {"format": found, **body}
 
 
-def read_bundle(folder: Path) -> tuple[State, State]:
+def read_bundle(folder: Path, newest: int = FORMAT) -> tuple[State, State]:
     """Return the manifest and the value, or raise `DamagedError`."""
-    body, arrays = read_index(folder), {}
+    body, arrays = read_index(folder, newest), {}
     if body["arrays"]:
         path = _arrays_path(folder, body)
         content = path.read_bytes() if path.exists() else b""

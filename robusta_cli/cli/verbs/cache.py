@@ -17,7 +17,7 @@ import shutil
 from pathlib import Path
 
 from robusta_cli.cli.arguments import Arguments, Output, did_you_mean
-from robusta_cli.cli.console import aligned, open_workspace, show
+from robusta_cli.cli.console import aligned, open_workspace, show, write
 from robusta_cli.errors import RobustaError, StoreError
 from robusta_cli.progress import State
 from robusta_cli.store.bundle import read_index
@@ -43,7 +43,7 @@ def run(arguments: Arguments) -> None:
     if keys and (action, keys) != ("remove", ["all"]):
         folders = list(dict.fromkeys(_named(key, folders) for key in keys))
     if action == "show":
-        print(json.dumps(read_index(folders[0]), indent=1))
+        write(json.dumps(read_index(folders[0]), indent=1) + "\n")
         return
     entries = [_describe(folder) for folder in folders]
     total = f"{len(entries)} entries, {sum(entry['megabytes'] for entry in entries):.1f} MB"
