@@ -22,6 +22,7 @@ dataset:
   classes: []  # keep only these, such as 4,7
   rows: null  # keep only this many training rows
   binary: false  # turn every value into present or absent
+  scale: native  # or unit: map the data set's range to [0, 1]. Only Isolet's is another.
 
 # How every subset is judged. The data set sets the rate, the epochs and the batch.
 protocol:

@@ -5,6 +5,6 @@ eps: 0.1
 protocol:
   rate: 0.05
   epochs: 20
-  batch: 1024
+  batch: 10000
 search:
   c: 0.25  # what auto finds

@@ -5,4 +5,4 @@ eps: 8/255
 protocol:
   rate: 0.05
   epochs: 30
-  batch: 256
+  batch: 4096

@@ -143,7 +143,7 @@ def activations(workspace: Workspace, experiment: Experiment, role: str) -> Stag
     config = {
         "backbone": backbone(workspace, experiment, role).key,
         "data": workspace.data_digest(experiment.dataset.name),
-        **experiment.dataset.model_dump(mode="json"),
+        **experiment.dataset.model_dump(mode="json", exclude={"scale"}),
     }
     return Stage(
         "activations", 1, config, _later("images.activations", workspace, experiment, role)

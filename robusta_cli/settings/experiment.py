@@ -27,6 +27,7 @@ class DatasetSettings(Settings):
     classes: Annotated[tuple[Natural, ...], Listed] = _DATASET["classes"]
     rows: Count | None = _DATASET["rows"]
     binary: bool = _DATASET["binary"]
+    scale: Literal["unit", "native"] = _DATASET["scale"]
 
 
 class ProtocolSettings(Settings):

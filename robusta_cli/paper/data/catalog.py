@@ -37,19 +37,23 @@ def load_dataset(name: str, progress: Progress = SILENT) -> Dataset:
 
 
 def narrow(data: Dataset, settings: DatasetSettings) -> Dataset:
-    """Keep the classes and the number of training rows asked for, and binarise if asked."""
+    """Keep the classes and the number of training rows asked for, and binarise or rescale."""
     known = np.unique(data.train_y)
     classes = np.unique(settings.classes) if settings.classes else known
     if len(classes) < 2 or not np.isin(classes, known).all():
         raise DataError(f"dataset.classes needs two or more of the classes 0 to {known[-1]}.")
-    if not (settings.classes or settings.rows or settings.binary):
+    low, high = data.bounds
+    rescaled = settings.scale == "unit" and (low, high) != (0, 1)
+    if not (settings.classes or settings.rows or settings.binary or rescaled):
         return data
     train = np.flatnonzero(np.isin(data.train_y, classes))
     train = train[sample_rows(len(train), settings.rows, SPLIT_SEED)]
     test = np.flatnonzero(np.isin(data.test_y, classes))
 
     def values(x: np.ndarray) -> np.ndarray:
-        return (x > 0).astype(x.dtype) if settings.binary else x
+        if settings.binary:
+            return (x > 0).astype(x.dtype)
+        return (x - low) / (high - low) if rescaled else x
 
     return replace(
         data,
@@ -57,5 +61,6 @@ def narrow(data: Dataset, settings: DatasetSettings) -> Dataset:
         train_y=np.searchsorted(classes, data.train_y[train]),
         test_x=values(data.test_x[test]),
         test_y=np.searchsorted(classes, data.test_y[test]),
+        bounds=(0.0, 1.0) if rescaled else data.bounds,
         groups=None if data.groups is None else data.groups[train],
     )

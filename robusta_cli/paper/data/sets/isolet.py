@@ -1,4 +1,4 @@
-"""Isolet (Cole and Fanty; UCI, CC BY 4.0). It stays in [-1, 1]: rescaling would double ε."""
+"""Isolet (Cole and Fanty; UCI, CC BY 4.0)."""
 
 import io
 
