@@ -42,17 +42,21 @@ def read_columns(
         options = options.model_copy(update={"header": True})
     with blaming(path):
         table = load(path, options, header_in_doubt=False)
-        available = unique_names(table)
-        if positions and not table.had_header:
-            available = _training_names(table, positions, names)
-        only = dict(zip(names, locate(names, available), strict=True))
-        frame = to_frame(table, options, as_text, only)
+        frame = to_frame(table, options, as_text, line_up(table, names, positions))
         attrs, frame.attrs = frame.attrs, {}  # pandas copies them into every column it hands out
         for name, column in columns_of(frame).items():
             if name not in as_text and not is_numeric(column):
                 frame[name] = as_numbers(name, column)
     frame.attrs = attrs
     return frame
+
+
+def line_up(table: RawTable, names: Sequence[str], positions: Positions | None) -> dict[str, int]:
+    """Return where in `table` each of the training file's `names` stands."""
+    available = unique_names(table)
+    if positions and not table.had_header:
+        available = _training_names(table, positions, names)
+    return dict(zip(names, locate(names, available), strict=True))
 
 
 def _training_names(table: RawTable, positions: Positions, wanted: Sequence[str]) -> list[str]:

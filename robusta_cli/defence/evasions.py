@@ -1,0 +1,141 @@
+"""The rows that fool a model: from cells back to the table's own columns and units."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from robusta_cli.presentation.table import csv_text
+from robusta_cli.runtime.encoder import Encoder, Feature, locate
+from robusta_cli.threats.budgets import ResolvedThreat
+
+Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
+Value = float | str | None  # a number, a level or a blank
+MOST_SHOWN = 3
+THINNING_CELLS = 2e8  # undoing costs a pass over the cells for each feature
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Example:
+    label: int
+    becomes: int
+    changes: list[Change]
+
+
+@dataclass(frozen=True, eq=False)
+class Evasions:
+    """The rows that a model gets right as they are, and wrong once the attacker has moved."""
+
+    encoder: Encoder
+    rows: np.ndarray  # positions among the rows that were attacked
+    labels: np.ndarray
+    becomes: np.ndarray
+    before: np.ndarray  # cells
+    after: np.ndarray
+    deleted: np.ndarray  # which of those are blanks that the attacker made
+
+    @classmethod
+    def among(
+        cls,
+        decide: Decide,
+        encoder: Encoder,
+        cells: np.ndarray,
+        examples: np.ndarray,
+        labels: np.ndarray,
+        threat: ResolvedThreat,
+    ) -> Self:
+        """Replay `examples`, one for each row of `cells`. `threat` is of the encoder's features."""
+        becomes = decide(examples)
+        rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
+        before, after, owner = cells[rows], examples[rows], encoder.feature_of_column
+        # A blank number is read as the median, so a leap to it beyond the budget was a deletion.
+        median = np.array([feature.center for feature in encoder.features])[owner]
+        leapt = (after < before - threat.down[owner]) | (after > before + threat.up[owner])
+        deleted = threat.deletable[owner] & leapt & (after == median)
+        return cls(encoder, rows, labels[rows], becomes[rows], before, after, deleted)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def thinned(self, decide: Decide) -> Self:
+        """Undo each change that an evasion does not need. Only for a threat without relations."""
+        after, becomes = self.after.copy(), self.becomes.copy()
+        most = max(MOST_SHOWN, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
+        affordable = np.isin(np.arange(len(self)), self._classes_in_turn()[:most])
+        for _, own in self._features():
+            rows = np.flatnonzero(self._differ(own) & affordable)
+            if len(rows):
+                undone = after[rows]
+                undone[:, own] = self.before[rows, own]
+                answers = decide(undone)
+                fooled = answers != self.labels[rows]
+                after[rows[fooled]], becomes[rows[fooled]] = undone[fooled], answers[fooled]
+        return replace(self, after=after, becomes=becomes)
+
+    def changes(self) -> Iterator[tuple[Feature, np.ndarray, list[Value]]]:
+        """Yield each feature that changes, the evasions in which it does, and its new values."""
+        for feature, own in self._features():
+            if len(rows := np.flatnonzero(self._differ(own))):
+                cells, gone = self.after[rows, own], self.deleted[rows, own.start]
+                values = [_value(feature, each) for each in cells]
+                yield feature, rows, [None if g else v for v, g in zip(values, gone, strict=True)]
+
+    def csv(self, typed: pd.DataFrame, spell: Callable[[str, float], str]) -> str:
+        """Write evasions.csv. `typed` holds these rows as text, indexed by their source rows."""
+        names, table = list(map(str, typed.columns)), typed.to_numpy(object, copy=True)
+        features = [feature.name for feature in self.encoder.features]
+        place = dict(zip(features, locate(features, names), strict=True))
+        for feature, rows, values in self.changes():
+            table[rows, place[feature.name]] = [
+                spell(feature.name, value) if isinstance(value, float) else value or ""
+                for value in values
+            ]
+        last = "source_row"
+        while last in names:
+            last += "_"
+        numbered = ([*row, number] for row, number in zip(table, typed.index, strict=True))
+        return csv_text([[*names, last], *numbered])
+
+    def examples(self) -> list[Example]:
+        """A few evasions for a report, of as many classes as there are."""
+        shown: dict[int, list[Change]] = {row: [] for row in self._classes_in_turn()[:MOST_SHOWN]}
+        for feature, own in self._features():
+            for row in filter(self._differ(own).__getitem__, shown):
+                before, after = (_text(feature, x[row, own]) for x in (self.before, self.after))
+                after = "(blank)" if self.deleted[row, own.start] else after
+                shown[row].append(Change(feature.name, before, after))
+        return [Example(int(self.labels[i]), int(self.becomes[i]), shown[i]) for i in shown]
+
+    def _features(self) -> Iterator[tuple[Feature, slice]]:
+        start = 0
+        for feature in self.encoder.features:
+            yield feature, slice(start, start := start + feature.width)
+
+    def _differ(self, own: slice) -> np.ndarray:
+        before, after = self.before[:, own], self.after[:, own]
+        return ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(1)
+
+    def _classes_in_turn(self) -> list[int]:
+        turn = pd.Series(self.labels).groupby(self.labels).cumcount()
+        return np.argsort(turn.to_numpy(), kind="stable").tolist()
+
+
+def _value(feature: Feature, cells: np.ndarray) -> Value:
+    if feature.kind == "category":
+        return feature.levels[cells.argmax()] if cells.any() else None
+    return None if math.isnan(cells[0]) else float(cells[0])
+
+
+def _text(feature: Feature, cells: np.ndarray) -> str:
+    value = _value(feature, cells)
+    return f"{value:.10g}" if isinstance(value, float) else value or "(blank)"
