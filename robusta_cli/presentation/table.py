@@ -22,7 +22,7 @@ LATEX = {
     "∞": r"$\infty$",
     "\n": " ",
 }
-NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 class Figure(NamedTuple):
@@ -42,16 +42,15 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\|*`<>\[\]$&~]|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
 
 
+def inert(cell: object) -> str:
+    """Return a cell's text such that a spreadsheet does not take it for a formula."""
+    text = str(cell)
+    is_formula = text.lstrip()[:1] in ("=", "+", "-", "@") and text != "-"
+    return f"'{text}" if is_formula and not NUMBER.fullmatch(text) else text
+
+
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """Write CSV in which no cell is a formula to a spreadsheet."""
-
-    def inert(cell: object) -> str:
-        text = str(cell)
-        is_formula = (
-            text.lstrip()[:1] in ("=", "+", "-", "@") and text != "-" and not NUMBER.fullmatch(text)
-        )
-        return f"'{text}" if is_formula else text
-
+    """Write CSV in which no cell is a formula."""
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return stream.getvalue()
