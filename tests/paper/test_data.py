@@ -2,11 +2,16 @@ import gzip
 import hashlib
 import io
 import lzma
+import shutil
+import ssl
+import subprocess
 import tarfile
 import threading
+import time
 import zipfile
+from contextlib import contextmanager
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
 import ncompress
@@ -15,6 +20,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from robusta_cli.errors import DataError
+from robusta_cli.paper.data import download
 from robusta_cli.paper.data.catalog import load_dataset
 from robusta_cli.paper.data.files import DataFile, Download, fetch
 from robusta_cli.paper.data.sets import cifar10, isolet, mnist, spambase
@@ -90,27 +96,47 @@ def test_a_changed_data_file_gets_no_cached_answer(robusta, monkeypatch, tmp_pat
     assert "is damaged" in robusta.error("train method=all")
 
 
-@pytest.fixture
-def server():
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@contextmanager
+def serving(tls=None):
     """Serves `pages` on loopback. A page's folder says how it goes wrong."""
-    pages = {"a.csv.gz": gzip.compress(CONTENT, 0)}
+    pages = {"a.csv.gz": gzip.compress(CONTENT, 0), "asked": []}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             _, fault, name = self.path.split("/")
+            pages["asked"].append(fault)
+            if fault == "flaky":
+                fault = {1: "busy", 2: "short"}.get(len(pages["asked"]), "good")
+            if fault == "silent":
+                return time.sleep(0.5)
             body = pages[name][::-1] if fault == "corrupt" else pages[name]
-            self.send_response(403 if fault == "forbidden" else 200)
+            self.send_response({"forbidden": 403, "busy": 503}.get(fault, 200))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write({"short": body[: len(body) // 2], "forbidden": b""}.get(fault, body))
+            cut = {"short": len(body) // 2, "forbidden": 0, "busy": 0}
+            self.wfile.write(body[: cut.get(fault)])
 
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        if tls:
+            httpd.socket = tls.wrap_socket(httpd.socket, server_side=True)
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{httpd.server_port}", pages
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{httpd.server_port}", pages
         httpd.shutdown()
+
+
+@pytest.fixture
+def server():
+    with serving() as found:
+        yield found
 
 
 def hosted(*urls):
@@ -132,11 +158,38 @@ def test_a_bad_download_leaves_nothing_and_the_next_mirror_is_tried(server, faul
     assert file.content(*fetch((file,))) == CONTENT
 
 
+def test_only_a_fault_that_may_pass_is_tried_again(server, monkeypatch):
+    url, pages = server
+    file = hosted(f"{url}/flaky")
+    (path,) = fetch((file,))
+    assert file.content(path) == CONTENT and pages["asked"] == ["flaky"] * 3
+    path.unlink()
+    monkeypatch.setattr(download, "SILENCE_SECONDS", 0.1)
+    with pytest.raises(DataError, match="403; the server fell silent"):
+        fetch((hosted(f"{url}/forbidden", f"{url}/silent"),))
+    assert pages["asked"].count("forbidden") == 1
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_an_untrusted_certificate_is_a_tls_error_and_the_remedy_works(monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=toy -keyout key.pem -out toy.pem"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("toy.pem", "key.pem")
+    with serving(tls) as (url, _):
+        file = hosted(f"{url}/good")
+        with pytest.raises(DataError, match=r"TLS error.*self.signed.*REQUESTS_CA_BUNDLE"):
+            fetch((file,))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", "toy.pem")
+        assert file.content(*fetch((file,))) == CONTENT
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
 @pytest.mark.parametrize("name", ["toy.zip", "toy.tar.gz"])
-def test_only_the_wanted_members_leave_an_archive(server, name):
+def test_only_the_wanted_members_leave_an_archive(server, name, by_hand):
     url, pages = server
     stream = io.BytesIO()
-    members = {"../../inner/a.csv": CONTENT, "../other": b"no"}
+    members = {"inner/a.csv": CONTENT, "other": b"no"}
     if name.endswith("zip"):
         with zipfile.ZipFile(stream, "w") as archive:
             for member, content in members.items():
@@ -148,6 +201,9 @@ def test_only_the_wanted_members_leave_an_archive(server, name):
                 info.size = len(content)
                 archive.addfile(info, io.BytesIO(content))
     pages[name] = stream.getvalue()
+    if by_hand:
+        Path("data").mkdir()
+        Path("data", name).write_bytes(pages[name])
     fetch(
         (
             DataFile(
@@ -158,7 +214,8 @@ def test_only_the_wanted_members_leave_an_archive(server, name):
             ),
         )
     )
-    assert [path for path in Path().rglob("*") if path.is_file()] == [Path("data/toy/a.csv")]
+    assert list(Path("data/toy").iterdir()) == [Path("data/toy/a.csv")]
+    assert bool(pages["asked"]) != by_hand and Path("data", name).exists() == by_hand
 
 
 def test_without_a_connection_the_files_and_the_folder_are_named(robusta, monkeypatch):

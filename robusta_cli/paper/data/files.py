@@ -5,17 +5,17 @@ import gzip
 import hashlib
 import lzma
 import os
-import tarfile
-import zipfile
+import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import ncompress
 import platformdirs
 
 from robusta_cli.errors import DataError
+from robusta_cli.paper.data.download import Download, retrieve, unpack
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.store.atomic import write_atomically
 
@@ -26,20 +26,6 @@ DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".bz2": bz2.decompress,
     ".Z": ncompress.decompress,
 }
-PATIENCE_SECONDS = 4
-
-
-@dataclass(frozen=True)
-class Download:
-    """A file that the publisher offers. With `sha256`, it is an archive of several data files."""
-
-    mirrors: tuple[str, ...]
-    megabytes: float
-    sha256: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.mirrors[0].rsplit("/", 1)[1]
 
 
 @dataclass(frozen=True)
@@ -113,83 +99,23 @@ def fetch(files: tuple[DataFile, ...], progress: Progress = SILENT) -> list[Path
 def _fetch_one(
     file: DataFile, download: Download, files: tuple[DataFile, ...], progress: Progress
 ) -> None:
+    """A file gets its real name only after it has passed its checksum."""
     folder = _download_folder(file.dataset)
-    if not download.sha256:
-        _retrieve(download, folder, file.content, progress)
-        return
-
-    def check(path: Path) -> None:
-        with path.open("rb") as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != download.sha256:
-                raise DataError(f"{path} is damaged: its checksum is wrong. Remove it.")
-
-    by_hand = _find(file.dataset, [download.name])
-    if by_hand:
-        check(by_hand)
-    archive = by_hand or _retrieve(download, folder, check, progress)
-    wanted = {other.name + end for other in files for end in DECOMPRESSORS}
-    for name, content in _members(archive):
-        if name in wanted:
-            write_atomically(folder / name, content)
-    if not by_hand:
-        archive.unlink()
-
-
-def _retrieve(
-    download: Download, folder: Path, check: Callable[[Path], object], progress: Progress
-) -> Path:
-    """Try each mirror. A file gets its real name only after it has passed `check`."""
-    import tempfile
-
-    import pooch
-
-    reason = ""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".download") as scratch:
-        partial = Path(scratch) / download.name
-        for url in download.mirrors:
-            bar = _Bar(f"Downloading {download.name}", progress)
-            get = pooch.HTTPDownloader(progressbar=bar, timeout=PATIENCE_SECONDS, chunk_size=2**16)
-            try:
-                get(url, str(partial), None)
-                check(partial)
-            except DataError:
-                reason = "the download has the wrong checksum"
-            except OSError as error:  # requests' errors are among them
-                status = getattr(getattr(error, "response", None), "status_code", None)
-                broke = "the download was cut short" if bar.done else "no connection"
-                reason = f"the server answered {status}" if status else error.strerror or broke
-            else:
-                return partial.replace(folder / download.name)
-    raise OSError(reason)
-
-
-class _Bar:
-    """The part of tqdm's interface that pooch drives."""
-
-    def __init__(self, task: str, progress: Progress) -> None:
-        self.task, self.progress, self.total, self.done = task, progress, 0, 0
-
-    def update(self, size: int) -> None:
-        self.done += size
-        self.progress.step(self.task + " (kB)", self.done // 1000, self.total // 1000)
-
-    def reset(self) -> None:
-        self.done = 0
-
-    def close(self) -> None:
-        pass
-
-
-def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
-    if zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for name in zipped.namelist():
-                yield PurePosixPath(name).name, zipped.read(name)
-    else:
-        with tarfile.open(archive) as tarred:
-            for member in tarred:
-                if stream := tarred.extractfile(member):
-                    yield PurePosixPath(member.name).name, stream.read()
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".download") as name:
+        scratch = Path(name)
+        if not download.sha256:
+            found = [retrieve(download, scratch, file.content, progress)]
+        elif by_hand := _find(file.dataset, [download.name]):
+            with by_hand.open("rb") as stream:
+                if hashlib.file_digest(stream, "sha256").hexdigest() != download.sha256:
+                    raise DataError(f"{by_hand} is damaged: its checksum is wrong. Remove it.")
+            found = unpack(by_hand, scratch)
+        else:  # pooch checks an archive itself
+            found = unpack(retrieve(download, scratch, lambda _: None, progress), scratch)
+        wanted = {other.name + end for other in files for end in DECOMPRESSORS}
+        for path in found:
+            if path.name in wanted:
+                write_atomically(folder / path.name, path.read_bytes())
 
 
 def _how_to_fetch(files: tuple[DataFile, ...], error: OSError) -> str:
