@@ -38,7 +38,8 @@ def tune_process() -> None:
         return
     if not os.environ.keys() & _SLEEP_SOON:
         os.environ.update(_SLEEP_SOON)
-    if platform.libc_ver()[0] == "glibc" and not any(n.startswith("MALLOC_") for n in os.environ):
+    glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+    if glibc and not any(n.startswith("MALLOC_") for n in os.environ):
         # Left alone, malloc hands each large tensor back to the system, and faults it in again.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)

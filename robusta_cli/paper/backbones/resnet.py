@@ -1,7 +1,8 @@
-"""ResNet-18 for 32 x 32 images in [0, 1], with either stem."""
+"""ResNet-18 for 32 x 32 images in [0, 1], in the architectures that CIFAR-10's networks have."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torchvision
@@ -9,7 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-FEATURES = 512
+from robusta_cli.paper.backbones.preactivation import preactivation_resnet18
+
+FEATURES, CLASSES = 512, 10
+MULTIPLY_ADDS = 37e6  # for one image, in the cheapest of them
+STEMS = {
+    "imagenet": "torchvision's ResNet-18",
+    "cifar": "a ResNet-18 with a 3 x 3 stem and no max-pool",
+    "cifar_pool": "a ResNet-18 with a 3 x 3 stem and a max-pool",
+    "preact": "a pre-activation ResNet-18",
+    "preact_bn": "a pre-activation ResNet-18 with a last batch norm",
+    "preact_raw": "a pre-activation ResNet-18 with unactivated shortcuts",
+    "preact_raw_bn": "a pre-activation ResNet-18 with unactivated shortcuts and a last batch norm",
+}
 
 
 class SmallMapConv(nn.Conv2d):
@@ -30,7 +43,7 @@ class SmallMapConv(nn.Conv2d):
 
 
 class Backbone(nn.Module):
-    """torchvision's ResNet-18 behind its input scaling. `net` has torchvision's key names."""
+    """One of `STEMS` behind its input scaling. `net` has torchvision's key names."""
 
     mean: Tensor
     std: Tensor
@@ -39,16 +52,21 @@ class Backbone(nn.Module):
         self,
         stem: str,
         size: int,
-        mean: tuple[float, ...],
-        std: tuple[float, ...],
+        mean: Sequence[float],
+        std: Sequence[float],
     ) -> None:
         super().__init__()
         self.size = size
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)
-        self.net = torchvision.models.resnet18(num_classes=10)
-        if stem == "cifar":
+        self.net: Any
+        if stem.startswith("preact"):
+            self.net = preactivation_resnet18("_raw" in stem, "_bn" in stem, CLASSES)
+        else:
+            self.net = torchvision.models.resnet18(num_classes=CLASSES)
+        if stem.startswith("cifar"):
             self.net.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+        if stem == "cifar":
             self.net.maxpool = nn.Identity()
         for module in self.net.modules():
             if isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3):

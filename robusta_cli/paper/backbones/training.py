@@ -1,5 +1,6 @@
 """Standard and adversarial training of a backbone."""
 
+import math
 import time
 
 import numpy as np
@@ -16,11 +17,14 @@ from robusta_cli.classifiers.tensors import (
 )
 from robusta_cli.progress import NO_CHECKPOINT, SILENT, Checkpoint, Progress
 from robusta_cli.settings.backbone import BackboneRecipe
+from robusta_cli.threads import flushing_denormals, threads_for
 
 WARM_UP = 0.15  # share of the steps over which the rate, and the attack's budget, rise
 STEPS_TO_TIME = 3
 
 
+@flushing_denormals()
+@threads_for(math.inf)  # the least step of a ResNet repays them all
 def train_backbone(
     model: nn.Module,
     images: Tensor,
