@@ -14,6 +14,8 @@ _HOMES = {
     "LassoSelector": "selection.estimators.baselines",
     "StabilitySelector": "selection.estimators.baselines",
     "ConcreteSelector": "selection.estimators.baselines",
+    "RobustaClassifier": "defence.estimator",
+    "audit": "defence.audit",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
     "load_threat": "threats.file",

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.tables.splits import sample_by_class
+from robusta_cli.tables.splits import duplicate_groups, sample_by_class, search_parts
 from robusta_cli.threats.threat import Threat
 
 Subset = Sequence[int]
 PARTS = ("fit", "validation", "holdout")  # the paper's RL training, validation and test sets
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,50 @@ class Rows:
     columns: Tensor  # (n, m) what a classifier sees
     labels: Tensor
     images: Tensor | None = None  # the raw bytes, where an extractor made the columns
+    weights: Tensor | None = None  # how much each row counts; all alike by default
+    blank: Tensor | None = None  # (n, m) the cells that were empty, which an attacker cannot move
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | np.ndarray | slice) -> "Rows":
-        images = None if self.images is None else self.images[rows]
-        return Rows(self.columns[rows], self.labels[rows], images)
+        return Rows(*(None if values is None else values[rows] for values in vars(self).values()))
+
+    def only(self, columns: Tensor) -> "Rows":
+        blank = None if self.blank is None else self.blank[:, columns]
+        return replace(self, columns=self.columns[:, columns], blank=blank)
+
+    @staticmethod
+    def of(
+        columns: np.ndarray,
+        labels: np.ndarray,
+        device: torch.device = CPU,
+        images: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> "Rows":
+        """Take arrays. The columns keep their type: float32 to train on, and float64 as cells."""
+
+        def tensor(array: np.ndarray, dtype: type | None = None) -> Tensor:
+            return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
+
+        return Rows(
+            tensor(columns),
+            tensor(labels, np.int64),
+            None if images is None else tensor(images),
+            None if weights is None else tensor(weights, np.float32),
+        )
+
+
+def row_weights(labels: Tensor, balanced: bool, weights: Tensor | None = None) -> Tensor:
+    """Return weights that sum to one, such that the weighted mean of hits is the metric."""
+    weights = torch.ones(len(labels), device=labels.device) if weights is None else weights
+    if balanced:
+        weights = weights / labels.bincount(weights).clamp(min=1e-30)[labels]
+    return weights / weights.sum()
+
+
+def percentage(hits: Tensor, weights: Tensor) -> float:
+    return round(100 * float(weights.double() @ hits.double() / weights.double().sum()), 6)
 
 
 class Extractor(typing.Protocol):
@@ -63,6 +101,35 @@ class Problem:
     balanced: bool = False  # score by the mean recall of the classes, not by accuracy
     keep: tuple[int, ...] = ()  # features that every subset holds
     extractor: Extractor | None = None
+    offsets: Tensor | None = None  # per class: the operating point that training aims at
+
+    @staticmethod
+    def build(
+        train: Rows,
+        threat: Threat,
+        *,
+        names: Sequence[str] | None = None,
+        feature_of_column: np.ndarray | None = None,
+        parts: Sequence[np.ndarray] | None = None,
+        groups: np.ndarray | None = None,
+        protocol: ProtocolSettings | None = None,
+        **others: typing.Any,
+    ) -> "Problem":
+        """By default each column is a feature, the protocol is that of a user's data, and the
+        rows are split into `PARTS` with `groups`, or else equal rows, on one side."""
+        width = train.columns.shape[1]
+        if parts is None:
+            groups = duplicate_groups(train.columns.cpu().numpy()) if groups is None else groups
+            parts = search_parts(train.labels.cpu().numpy(), groups)
+        return Problem(
+            tuple(f"x{i}" for i in range(width)) if names is None else tuple(names),
+            np.arange(width) if feature_of_column is None else feature_of_column,
+            train,
+            dict(zip(PARTS, parts, strict=True)),
+            threat,
+            protocol or ProtocolSettings.for_rows(len(train)),
+            **others,
+        )
 
     def __post_init__(self) -> None:
         if len(self.train.labels.unique()) < 2:
@@ -107,17 +174,12 @@ class Problem:
         np.maximum.at(scores, self.feature_of_column, column_scores)
         return scores
 
-    def row_weights(self, labels: Tensor) -> Tensor:
-        """Return weights that sum to one, such that the weighted mean of hits is the metric."""
-        weights = torch.ones(len(labels), device=labels.device)
-        if self.balanced:
-            weights = weights / labels.bincount()[labels]
-        return weights / weights.sum()
+    def row_weights(self, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        return row_weights(labels, self.balanced, weights)
 
-    def score(self, hits: Tensor, labels: Tensor) -> float:
+    def score(self, hits: Tensor, labels: Tensor, weights: Tensor | None = None) -> float:
         """Return the metric, as a percentage."""
-        weights = self.row_weights(labels).double()
-        return round(100 * float(weights @ hits.double() / weights.sum()), 6)
+        return percentage(hits, self.row_weights(labels, weights))
 
     def check_size(self, k: int | None) -> None:
         if k is not None and k > len(self.names):

@@ -1,15 +1,12 @@
 """Small problems whose answers are known."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
 from robusta_cli.classifiers.network import Network
-from robusta_cli.selection.estimator import array_problem
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.tables.splits import search_parts
 from robusta_cli.threats import build
 
 CPU = torch.device("cpu")
@@ -30,8 +27,8 @@ def planted(seed, rows=1200, noise=6):
 
 def problem_of(x, y, eps=EPS):
     threat = build.linf(eps, x.shape[1], (-np.inf, np.inf), CPU)
-    problem = array_problem(x, y, search_parts(y), threat)
-    return replace(problem, protocol=ProtocolSettings(rate=0.01, epochs=10, batch=128, hidden=32))
+    protocol = ProtocolSettings(rate=0.01, epochs=10, batch=128, hidden=32)
+    return Problem.build(Rows.of(x.astype(np.float32), y), threat, protocol=protocol)
 
 
 def settings_of(method, **values):

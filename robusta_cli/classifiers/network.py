@@ -1,38 +1,69 @@
-"""A trained classifier: one linear layer, or two with a ReLU between them."""
+"""A trained network: linear layers with ReLUs between them, perhaps behind thresholds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.progress import State
+from robusta_cli.threats.steps import Steps
+
+Layer = tuple[Tensor, Tensor]  # (weight, bias), as in `torch.nn.Linear`
 
 
 @dataclass(frozen=True)
 class Network:
-    layers: tuple[tuple[Tensor, Tensor], ...]  # (weight, bias), as in `torch.nn.Linear`
+    """It computes in the precision of its input. Thresholds and one layer make it additive."""
+
+    layers: tuple[Layer, ...]
+    steps: Steps | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        for weight, bias in self.layers[:-1]:
+        return self.on_bits(self.steps(x) if self.steps else x)
+
+    def on_bits(self, x: Tensor) -> Tensor:
+        """The part behind the thresholds."""
+        *hidden, (last_weight, last_bias) = self.layers_as(x)
+        for weight, bias in hidden:
             x = torch.addmm(bias, x, weight.T).relu_()
-        weight, bias = self.layers[-1]
-        return torch.addmm(bias, x, weight.T)
+        return torch.addmm(last_bias, x, last_weight.T)
+
+    def layers_as(self, x: Tensor) -> tuple[Layer, ...]:
+        if x.dtype == self.layers[-1][1].dtype:
+            return self.layers
+        return tuple((weight.to(x.dtype), bias.to(x.dtype)) for weight, bias in self.layers)
+
+    @property
+    def differentiable(self) -> bool:
+        return self.steps is None
 
     @property
     def linear(self) -> bool:
+        """Whether there is one layer, so that the worst case has a closed form."""
         return len(self.layers) == 1
 
+    def shifted(self, offsets: Tensor) -> "Network":
+        *hidden, (weight, bias) = self.layers
+        return replace(self, layers=(*hidden, (weight, bias + offsets.to(bias))))
+
     def state(self) -> State:
-        return {"layers": [to_arrays({"weight": w, "bias": b}) for w, b in self.layers]}
+        steps = self.steps and {"column": self.steps.column, "threshold": self.steps.threshold}
+        return {
+            "kind": "network",
+            "layers": [to_arrays({"weight": w, "bias": b}) for w, b in self.layers],
+            "steps": to_arrays(steps) if steps else None,
+        }
 
     @staticmethod
     def restore(state: State, device: torch.device) -> "Network":
+        def pair(arrays: State, first: str, second: str) -> Layer:
+            return torch.tensor(arrays[first]).to(device), torch.tensor(arrays[second]).to(device)
+
+        steps = state.get("steps")
         return Network(
-            tuple(
-                (torch.tensor(arrays["weight"]).to(device), torch.tensor(arrays["bias"]).to(device))
-                for arrays in state["layers"]
-            )
+            tuple(pair(arrays, "weight", "bias") for arrays in state["layers"]),
+            Steps(*pair(steps, "column", "threshold")) if steps else None,
         )
 
 

@@ -1,76 +1,71 @@
-"""Fitting the classifier that `model=` names on a subset of the features."""
+"""Fitting the classifier that `model=` names on a subset of the features, and restoring one."""
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from robusta_cli.classifiers.mlp import fit_adversarial, fit_standard
+from robusta_cli import plugins
+from robusta_cli.classifiers.base import Classifier, Task
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.errors import RobustaError
+from robusta_cli.classifiers.scaled import Scaled, Scaling
+from robusta_cli.classifiers.tensors import generator, to_tensors
+from robusta_cli.errors import StoreError
 from robusta_cli.problem import Problem, Rows, Subset
-from robusta_cli.progress import SILENT, Progress
+from robusta_cli.progress import SILENT, Progress, State
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.tables.splits import sample_rows
+from robusta_cli.threats.threat import Threat
 
-DETERMINISTIC = ("svm", "fdrop")
+
+def task_of(
+    problem: Problem, rows: Rows, subset: Subset, seed: int, with_threat: bool = True
+) -> Task:
+    """`with_threat=False` spares the cost of an extractor's stand-in."""
+    columns = problem.columns_of(subset)
+    weights = problem.row_weights(rows.labels, rows.weights)
+    if problem.offsets is not None:
+        # A bias would absorb an offset. Weighing the classes by it moves the boundary there.
+        weights = weights * problem.offsets.to(weights).softmax(0)[rows.labels]
+    return Task(
+        rows.columns[:, columns],
+        rows.labels,
+        weights / weights.mean(),
+        problem.n_classes,
+        problem.column_threat.restrict(columns) if with_threat else Threat.none(columns),
+        problem.protocol,
+        generator(seed),
+    )
 
 
 def fit_classifier(
     problem: Problem, rows: Rows, subset: Subset, model: ModelSettings, seed: int
-) -> Network:
-    """Return a network on the columns of `subset`. Defences prepare for the problem's threat."""
-    columns = problem.columns_of(subset)
-    x = rows.columns[:, columns]
-    if model.name == "standard":
-        return fit_standard(problem, x, rows.labels, generator(seed))
-    if model.name == "adversarial":
-        threat = problem.column_threat.restrict(columns)
-        return fit_adversarial(problem, x, rows.labels, threat, model, generator(seed))
-    return _fit_linear(problem, x, rows.labels, columns, model)
+) -> Classifier:
+    """Return a classifier of the columns of `subset`. Defences prepare for the problem's threat."""
+    trainer = trainer_of(model.name)
+    with torch.enable_grad():
+        return trainer.fit(task_of(problem, rows, subset, seed, trainer.reads_threat), model)
 
 
 def fit_classifiers(
     problem: Problem, subset: Subset, model: ModelSettings, progress: Progress = SILENT
-) -> list[Network]:
+) -> list[Classifier]:
     """Return the protocol's trainings on all the training rows, each from a seed of its own."""
-    networks: list[Network] = []
-    count = 1 if model.name in DETERMINISTIC else problem.protocol.trainings
+    classifiers: list[Classifier] = []
+    count = 1 if trainer_of(model.name).deterministic else problem.protocol.trainings
     for seed in range(count):
         progress.step("Training classifiers", seed, count)
-        networks.append(fit_classifier(problem, problem.train, subset, model, seed))
+        classifiers.append(fit_classifier(problem, problem.train, subset, model, seed))
     progress.step("Training classifiers", count, count)
-    return networks
+    return classifiers
 
 
-def _fit_linear(
-    problem: Problem, x: Tensor, labels: Tensor, columns: Tensor, model: ModelSettings
-) -> Network:
-    from robusta_cli.classifiers.fdrop.estimator import FDropClassifier
-
-    classifier = FDropClassifier(0, model.C, class_weight="balanced" if problem.balanced else None)
-    if model.name == "fdrop":
-        if all(kind.flips for kind in problem.column_threat.swaps):
-            raise RobustaError("model=fdrop trains against deletion. Add threat=deletion eps=K.")
-        for kind in problem.column_threat.restrict(columns).swaps:
-            if not kind.flips:
-                classifier.set_params(
-                    n_deleted=min(kind.count, int(kind.allowed.sum())),
-                    protected=np.flatnonzero(~kind.allowed.cpu().numpy()),
-                    deleted_value=kind.blank.cpu().numpy(),
-                )
-    rows = sample_rows(len(x), model.rows)
-    classifier.fit(x[rows].cpu().numpy(), labels[rows].cpu().numpy())
-    coef, intercept = (
-        torch.tensor(values, dtype=x.dtype, device=x.device)
-        for values in (classifier.coef_, classifier.intercept_)
-    )
-    # A class that the sample lacks must never win.
-    weight, bias = (
-        x.new_zeros(problem.n_classes, x.shape[1]),
-        x.new_full((problem.n_classes,), -1e9),
-    )
-    if len(coef) == 1:
-        coef, intercept = torch.cat([0 * coef, coef]), torch.cat([0 * intercept, intercept])
-    weight[classifier.classes_], bias[classifier.classes_] = coef, intercept
-    return Network(((weight, bias),))
+def restore(state: State, device: torch.device) -> Classifier:
+    """Undo `Classifier.state`. Format 1 knew only networks, and named no kind."""
+    kind = state.get("kind", "network")
+    if kind == "network":
+        return Network.restore(state, device)
+    if kind == "scaled":
+        fields = to_tensors({name: state[name] for name in Scaling._fields})
+        scaling = Scaling(*(values.to(device) for values in fields.values()))
+        return Scaled(scaling, restore(state["inner"], device))
+    if not plugins.trusted("models", kind):
+        raise StoreError(f"This model needs the plug-in {kind}. Install it, or import it first.")
+    return plugins.load("models", kind, "restore").restore(state, device)

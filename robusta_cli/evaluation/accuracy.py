@@ -15,7 +15,7 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.victim import Model, Victim
-from robusta_cli.verify.bounds import certified
+from robusta_cli.verify.chain import verifiers_for, verify
 
 ROWS_AT_ONCE = 2048
 IMAGES_AT_ONCE = 125
@@ -86,8 +86,9 @@ def measure(
         for name, target in (("white_box", network), ("transfer", twin)):
             record(name, withstands(target, x, attacked.columns, sample.labels), sample.labels)
         if problem.protocol.certify and not problem.extractor:
-            region = problem.threat.restrict(columns).around(x, sample.labels)
-            record("certified", certified(network, region), sample.labels)
+            region = problem.threat.restrict(columns).around(x.double(), sample.labels)
+            safe = verify(network, region, verifiers_for(network, region.threat, False)).safe
+            record("certified", safe & (network(x).argmax(1) == sample.labels), sample.labels)
     progress.step("Attacking", len(networks), len(networks))
     commonest = problem.train.labels.bincount().argmax()
     return {

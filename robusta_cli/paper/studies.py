@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.mlp import protocol_epochs
+from robusta_cli.classifiers import standard
 from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.classifiers.trainers import fit_classifier, task_of
 from robusta_cli.evaluation.accuracy import attack_rows, clean_accuracy
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.paper import stages
@@ -50,8 +49,7 @@ def learning_curve(
     """Table 7: one fit at the protocol's rate, read off every ten epochs."""
     problem = build_problem(workspace, experiment)
     fit, held_out = problem.part("fit"), problem.part("validation")
-    x = fit.columns[:, problem.columns_of(features)]
-    epochs = enumerate(protocol_epochs(problem, x, fit.labels, generator(experiment.seed)), 1)
+    epochs = enumerate(standard.epochs(task_of(problem, fit, features, experiment.seed, False)), 1)
     readings = [
         {
             "epochs": epoch,

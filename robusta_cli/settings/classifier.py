@@ -1,6 +1,6 @@
 """The settings of a classifier, of the attack on it, and of selecting for it."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from robusta_cli.settings.base import (
     Amount,
@@ -19,13 +19,14 @@ _PLUS = defaults("plus/default")
 
 
 class ModelSettings(Settings):
-    name: Literal["standard", "adversarial", "svm", "fdrop"] = _MODEL["name"]
+    name: str = _MODEL["name"]
     eps: Amount | None = _MODEL["eps"]
     steps: Count = _MODEL["steps"]
     attack_steps: Count = _MODEL["attack_steps"]
     rate: Positive = _MODEL["rate"]
     weight_decay: Amount = _MODEL["weight_decay"]
     clean_weight: Share = _MODEL["clean_weight"]
+    thresholds: Natural = _MODEL["thresholds"]
     C: Positive = _MODEL["C"]
     rows: Count = _MODEL["rows"]
 

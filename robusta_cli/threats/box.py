@@ -50,15 +50,36 @@ class Box:
 
 
 @dataclass(frozen=True)
-class TableBox(Box):
-    """A box in a table's own units, where `curved` columns hold asinh((value - center) / scale).
+class CellBox(Box):
+    """A box in a table's own units, where `integer` columns move to whole numbers. In float64."""
 
-    That map is monotone, so the box stays a box. The fields are float64.
+    integer: Tensor
+
+    def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = super().limits(x)
+        low = torch.where(self.integer, torch.minimum(low.ceil(), x), low)
+        return low, torch.where(self.integer, torch.maximum(high.floor(), x), high)
+
+    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = self.limits(x)
+        return x - low, high - x
+
+    def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return torch.maximum(x - low, high - x)
+
+    def snap(self, moved: Tensor, x: Tensor) -> Tensor:
+        return torch.where(self.integer & (moved != x), moved.round(), moved)
+
+
+@dataclass(frozen=True)
+class TableBox(CellBox):
+    """The same box on float32 columns, of which the `curved` hold asinh((value - center) / scale).
+
+    That map is monotone, so the box stays a box.
     """
 
     center: Tensor
     scale: Tensor
-    integer: Tensor
     curved: Tensor
 
     def _on_curved(self, function: Callable[..., Tensor], x: Tensor, result: Tensor) -> Tensor:
@@ -83,9 +104,7 @@ class TableBox(Box):
 
     def value_limits(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the limits in the table's own units."""
-        low, high = super().limits(values)
-        low = torch.where(self.integer, torch.minimum(low.ceil(), values), low)
-        return low, torch.where(self.integer, torch.maximum(high.floor(), values), high)
+        return super().limits(values)
 
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         values = self.decode(x)
@@ -94,13 +113,6 @@ class TableBox(Box):
             torch.where(low < values, torch.minimum(self.encode(low), x), x),
             torch.where(high > values, torch.maximum(self.encode(high), x), x),
         )
-
-    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = self.limits(x)
-        return x - low, high - x
-
-    def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        return torch.maximum(x - low, high - x)
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.encode(self.low), self.encode(self.high)

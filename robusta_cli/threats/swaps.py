@@ -1,6 +1,7 @@
 """Budgets that let a number of whole features be replaced: deletions and category flips."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ class Swaps:
     """Up to `count` features may be replaced. A move is named by one of the feature's columns.
 
     A deletion sets the feature's columns to `blank`. A flip also sets the named column to one.
+    Flips have m more moves, which leave the feature with no level: blank, rare or unseen.
     """
 
     count: int
@@ -18,26 +20,52 @@ class Swaps:
     allowed: Tensor  # (m,) bool
     blank: Tensor  # (m,)
     flips: bool = False
+    blankable: Tensor | None = None  # (m,) bool; by default, all that may flip
 
     def restrict(self, columns: Tensor) -> "Swaps":
-        feature = self.feature[columns].unique(return_inverse=True)[1]
         return replace(
-            self, feature=feature, allowed=self.allowed[columns], blank=self.blank[columns]
+            self,
+            feature=self.feature[columns].unique(return_inverse=True)[1],
+            allowed=self.allowed[columns],
+            blank=self.blank[columns],
+            blankable=None if self.blankable is None else self.blankable[columns],
         )
+
+    @cached_property
+    def legal(self) -> Tensor:
+        """Which moves may be made."""
+        if not self.flips:
+            return self.allowed
+        return torch.cat([self.allowed, self.allowed if self.blankable is None else self.blankable])
+
+    @cached_property
+    def owner(self) -> Tensor:
+        """The feature that each move replaces."""
+        return self.feature.repeat(1 + self.flips)
+
+    @cached_property
+    def distinct_moves(self) -> Tensor:
+        """The legal moves, with one for all the columns that blank the same feature."""
+        setting = len(self.feature) if self.flips else 0
+        moves = self.legal.nonzero()[:, 0].tolist()
+        owners = self.owner.tolist()
+        blanking = {owners[move]: move for move in moves if move >= setting}
+        kept = [move for move in moves if move < setting] + list(blanking.values())
+        return torch.tensor(kept, dtype=torch.long, device=self.feature.device)
 
     def gains(self, x: Tensor, direction: Tensor) -> Tensor:
         """Return how much each move raises `direction · x`; zero for those not allowed."""
-        gains = direction * (self.blank - x)
+        gains = direction * (self.blank.to(x.dtype) - x)
         if self._grouped:
-            gains = torch.zeros_like(gains).index_add_(-1, self.feature, gains)[..., self.feature]
-        return (gains + direction if self.flips else gains) * self.allowed
+            gains = self._by_feature(gains)[..., self.feature]
+        return (torch.cat([gains + direction, gains], -1) if self.flips else gains) * self.legal
 
     def apply(self, x: Tensor, moves: Tensor, active: Tensor) -> Tensor:
         """Make one move in each row that is `active`."""
         columns = torch.arange(x.shape[1], device=x.device)
-        touched = (self.feature == self.feature[moves, None]) & self.allowed & active[:, None]
+        touched = (self.feature == self.owner[moves, None]) & (active & self.legal[moves])[:, None]
         values = self.blank + (columns == moves[:, None]) if self.flips else self.blank
-        return torch.where(touched, values, x)
+        return torch.where(touched, values.to(x.dtype), x)
 
     def best(self, x: Tensor, direction: Tensor, active: Tensor) -> Tensor:
         """Make the moves that raise `direction · x` most."""
@@ -47,22 +75,38 @@ class Swaps:
         return x
 
     def random(self, x: Tensor, active: Tensor, rng: torch.Generator) -> Tensor:
-        """Make moves in `count` different features, drawn evenly from the allowed columns."""
-        luck = (1 + torch.rand(x.shape, generator=rng).to(x.device)) * self.allowed
+        """Make moves in `count` different features, drawn evenly from the allowed ones."""
+        luck = (1 + torch.rand(len(x), len(self.legal), generator=rng).to(x.device)) * self.legal
         for _ in range(self.count):
             moves = luck.argmax(1)
             x = self.apply(x, moves, active)
-            luck = luck * (self.feature != self.feature[moves, None])
+            luck = luck * (self.owner != self.owner[moves, None])
         return x
 
     def reach(self, x: Tensor, directions: Tensor) -> Tensor:
-        """Return the greatest rise (n, d) along each of `directions` (n or 1, d, m)."""
-        gains = self.gains(x[:, None], directions).clamp(min=0)
-        if self._grouped:
-            index = self.feature.expand_as(gains)
-            gains = torch.zeros_like(gains).scatter_reduce_(-1, index, gains, "amax")
-        return gains.topk(min(self.count, x.shape[1]), sorted=False).values.sum(-1)
+        """Return the greatest rise (n, d) along each of `directions` (n or 1, d, m), from `x`:
+        (n, 1, m), or (n, d, m) for a start of its own for each direction."""
+        gains = self._by_feature(directions * (self.blank.to(x.dtype) - x))
+        if self.flips:
+            index = self.feature.expand_as(directions)
+            chosen = directions.masked_fill(~self.allowed, -torch.inf)
+            blanking = self._by_feature(self.legal[len(self.feature) :].to(x.dtype)) > 0
+            floor = torch.where(blanking, 0, -torch.inf).to(x.dtype)
+            floor = floor.expand(*directions.shape[:-1], -1)
+            gains = gains + floor.scatter_reduce(-1, index, chosen, "amax")
+        else:
+            gains = gains * (self._by_feature(self.allowed.to(x.dtype)) > 0)
+        count = min(self.count, gains.shape[-1])
+        return gains.topk(count, sorted=False).values.clamp(min=0).sum(-1)
+
+    def _by_feature(self, values: Tensor) -> Tensor:
+        totals = values.new_zeros(*values.shape[:-1], self._features)
+        return totals.index_add(-1, self.feature, values)
+
+    @cached_property
+    def _features(self) -> int:
+        return int(self.feature.max()) + 1
 
     @property
     def _grouped(self) -> bool:
-        return int(self.feature.max()) + 1 < len(self.feature)
+        return self._features < len(self.feature)

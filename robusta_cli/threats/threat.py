@@ -1,5 +1,6 @@
 """The one interface behind which ℓ∞ balls, per-column budgets, flips and deletion sit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,15 +19,20 @@ class Threat:
     swaps: tuple[Swaps, ...] = ()
     attackers: Tensor | None = None  # which classes attack; all by default
 
+    @staticmethod
+    def none(columns: Tensor) -> "Threat":
+        """An attacker who can do nothing to these columns."""
+        return Threat(Box.ball(torch.zeros(len(columns), device=columns.device)))
+
     def restrict(self, columns: Tensor) -> "Threat":
         """Return the same threat, against a model that sees only `columns`."""
         swaps = (kind.restrict(columns) for kind in self.swaps)
-        useful = tuple(kind for kind in swaps if kind.count and kind.allowed.any())
-        return Threat(self.box.restrict(columns), useful, self.attackers)
+        useful = tuple(kind for kind in swaps if kind.count and kind.legal.any())
+        return replace(self, box=self.box.restrict(columns), swaps=useful)
 
     def scaled(self, factor: float) -> "Threat":
         swaps = tuple(replace(kind, count=round(kind.count * factor)) for kind in self.swaps)
-        return Threat(self.box.scaled(factor), swaps, self.attackers)
+        return replace(self, box=self.box.scaled(factor), swaps=swaps)
 
     def attacks(self, labels: Tensor) -> Tensor:
         """Return which rows the attacker controls."""
@@ -70,6 +76,25 @@ class Region:
         per_row = (self.x, self.labels, self.low, self.high, self.active)
         return Region(self.threat, *(values[rows] for values in per_row))
 
+    def through(self, rising: Callable[[Tensor], Tensor], columns: Tensor) -> "Region":
+        """Return the region behind a map that never falls, whose outputs each read one of
+        `columns`. It is for bounds: its limits and swaps hold, but it cannot step or snap."""
+        swaps = tuple(
+            replace(kind.restrict(columns), blank=rising(kind.blank.to(self.x.dtype)))
+            for kind in self.threat.swaps
+        )
+        threat = Threat(self.threat.box.restrict(columns), swaps, self.threat.attackers)
+        x, low, high = map(rising, (self.x, self.low, self.high))
+        return Region(threat, x, self.labels, low, high, self.active)
+
+    def repair(self, point: Tensor) -> Tensor:
+        """Bring rows that obey the box and the swaps in line with the rest of the threat."""
+        return point
+
+    def allows(self, point: Tensor) -> Tensor:
+        """Return which rows, given that they obey the box and the swaps, obey the rest too."""
+        return torch.ones_like(self.active)
+
     @cached_property
     def radius(self) -> Tensor:
         """The length that steps are measured in: ε, for a ball."""
@@ -101,8 +126,12 @@ class Region:
     def reach(self, directions: Tensor) -> Tensor:
         """Bound from above the rise (n, d) along each of `directions` (n or 1, d, m)."""
         middle, half = (self.low + self.high) / 2 - self.x, (self.high - self.low) / 2
-        rise = torch.einsum("ndm,nm->nd", directions, middle)
-        rise += torch.einsum("ndm,nm->nd", directions.abs(), half)
+        rise = along(directions, middle) + along(directions.abs(), half)
         for kind in self.threat.swaps:
-            rise += kind.reach(self.x, directions) * self.active[:, None]
+            rise = rise + kind.reach(self.x[:, None], directions) * self.active[:, None]
         return rise
+
+
+def along(directions: Tensor, x: Tensor) -> Tensor:
+    """Return the products (n, d) of `directions` (n or 1, d, m) with the rows `x`."""
+    return x @ directions[0].T if len(directions) == 1 else (directions @ x[:, :, None])[:, :, 0]

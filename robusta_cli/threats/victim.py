@@ -7,13 +7,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robusta_cli.threats.steps import Steps
+
 Model = Callable[[Tensor], Tensor]
-Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def among_rivals(leads: Tensor, labels: Tensor) -> Tensor:
+    """Rule each row's own class out of a maximum."""
+    return leads.scatter(1, labels[:, None], -torch.inf)
 
 
 def _rival_leads(logits: Tensor, labels: Tensor) -> Tensor:
-    leads = logits - logits.gather(1, labels[:, None])
-    return leads.scatter(1, labels[:, None], -torch.inf)
+    return among_rivals(logits - logits.gather(1, labels[:, None]), labels)
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
@@ -63,12 +68,22 @@ class Victim:
     def fooled(self, x: Tensor, labels: Tensor) -> Tensor:
         return self(x).argmax(1) != labels
 
+    @property
+    def differentiable(self) -> bool:
+        return getattr(self.model, "differentiable", True)
+
+    @property
+    def steps(self) -> Steps | None:
+        """The thresholds that the model starts with, if any. Its `on_bits` is then the rest."""
+        return getattr(self.model, "steps", None)
+
     @torch.enable_grad()
-    def probe(self, x: Tensor, labels: Tensor, loss: Loss = log_odds) -> Probe:
+    def probe(self, x: Tensor, labels: Tensor, rivals: Tensor | None = None) -> Probe:
+        """Return the loss and its gradient: the lead of `rivals`, or else the log odds."""
         x = x.detach().requires_grad_()
         columns = self.front(x)
         logits = self.model(columns)
-        losses = loss(logits, labels)
+        losses = log_odds(logits, labels) if rivals is None else lead_of(logits, labels, rivals)
         (gradient,) = torch.autograd.grad(losses.sum(), x)
         fooled = logits.argmax(1) != labels
         settled = torch.zeros_like(fooled)

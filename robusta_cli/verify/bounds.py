@@ -1,49 +1,128 @@
-"""Certified accuracy by linear bound propagation (CROWN; Zhang et al., 2018)."""
+"""Proofs for networks of any depth, by intervals and by linear bounds (CROWN; Zhang et al., 2018).
+
+Both are exact for a network of one layer.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.threat import Region
+from robusta_cli.classifiers.certified import first_limits, interval_leads
+from robusta_cli.classifiers.network import Layer, Network
+from robusta_cli.threats.steps import StepRegion
+from robusta_cli.threats.threat import Region, along
+from robusta_cli.threats.victim import among_rivals
+from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 
-CELLS_AT_ONCE = 2**22
-
-
-def certified(network: Network, region: Region) -> Tensor:
-    """Return the rows on which no allowed change can alter a right answer."""
-    hidden, width = network.layers[0][0].shape
-    classes = len(network.layers[-1][1])
-    cells = hidden * width if region.threat.swaps else classes * max(hidden, width)
-    size = max(1, CELLS_AT_ONCE // cells)
-    parts = (region[start : start + size] for start in range(0, len(region.x), size))
-    return torch.cat([worst_margin_bound(network, part) < 0 for part in parts])
+CELLS_AT_ONCE = 2**20
+TUNING_STEPS = 8
+Limits = tuple[Tensor, Tensor]
+Inputs = Region | StepRegion
 
 
-@torch.no_grad()
-def worst_margin_bound(network: Network, region: Region) -> Tensor:
-    """Bound from above how far any wrong class can lead, anywhere in the region."""
-    weight, bias = network.layers[-1]
-    leads, lead_bias = weight - weight[region.labels, None], bias - bias[region.labels, None]
-    if network.linear:
-        bound = torch.einsum("ndm,nm->nd", leads, region.x) + region.reach(leads)
-    else:
-        bound = _through_relu(leads, *network.layers[0], region)
-    return (bound + lead_bias).scatter(1, region.labels[:, None], -torch.inf).amax(1)
+def inputs_of(network: Network, region: Region) -> Inputs:
+    return StepRegion(network.steps, region) if network.steps else region
 
 
-def _through_relu(leads: Tensor, weight: Tensor, bias: Tensor, region: Region) -> Tensor:
-    """Bound `leads · relu(weight x + bias)` by putting each unit between two lines."""
-    before = torch.addmm(bias, region.x, weight.T)
-    low, high = before - region.reach(-weight[None]), before + region.reach(weight[None])
-    always_on = (low >= 0).to(before.dtype)
-    undecided = (low < 0) & (high > 0)
-    chord = torch.where(undecided, high / (high - low), always_on)
-    offset = torch.einsum("ndh,nh->nd", leads.clamp(min=0), chord * (-low).clamp(min=0))
+def _linear_bound(
+    directions: Tensor,
+    layers: Sequence[Layer],
+    limits: Sequence[Limits],
+    inputs: Inputs,
+    slopes: Sequence[Tensor],
+) -> Tensor:
+    """Bound `directions` (n, d, outputs) times the output of `layers` from above, by putting each
+    ReLU between its chord and a line through zero, for which any slope from 0 to 1 is sound."""
+    bound = 0 * directions[..., 0]
+    for depth in reversed(range(len(layers))):
+        weight, bias = layers[depth]
+        bound, directions = bound + directions @ bias, directions @ weight
+        if depth:
+            low, high = (limit[:, None] for limit in limits[depth - 1])
+            undecided, on = (low < 0) & (high > 0), (low >= 0).to(low.dtype)
+            chord = torch.where(undecided, high / (high - low), on)
+            bound = bound + along(directions.clamp(min=0), (chord * (-low).clamp(min=0))[:, 0])
+            below = torch.where(undecided, slopes[depth - 1], on)
+            directions = directions * torch.where(directions > 0, chord, below)
+    return bound + along(directions, inputs.x) + inputs.reach(directions)
 
-    def bound(slope_below: Tensor) -> Tensor:
-        below = torch.where(undecided, slope_below, always_on)
-        through = leads * torch.where(leads > 0, chord[:, None], below[:, None])
-        return torch.einsum("ndh,nh->nd", through, before) + region.reach(through @ weight) + offset
 
-    # Any slope from 0 to 1 is sound: try CROWN's choice and Fast-Lin's, and keep the tighter.
-    return torch.minimum(bound((high > -low).to(before.dtype)), bound(chord))
+def _nearer_slopes(limits: Sequence[Limits]) -> list[Tensor]:
+    return [(high > -low).to(low.dtype)[:, None] for low, high in limits]
+
+
+def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
+    """Return the least and the greatest input of each hidden layer's units."""
+    if not layers[1:]:
+        return []
+    limits = [first_limits(layers[0], inputs.bits if isinstance(inputs, StepRegion) else inputs)]
+    for depth, (_, bias) in enumerate(layers[1:-1], 2):
+        eye = torch.eye(len(bias)).to(bias)
+        both = torch.cat([-eye, eye]).expand(len(inputs.x), -1, -1)
+        bound = _linear_bound(both, layers[:depth], limits, inputs, _nearer_slopes(limits))
+        fall, high = bound.chunk(2, 1)
+        limits.append((-fall, high))
+    return limits
+
+
+def lead_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
+    """Bound from above how far each wrong class (n, classes) can lead, anywhere in the region.
+
+    With `tuning`, the lower slopes take so many steps down the bound (Xu et al., 2021).
+    """
+    inputs, layers = inputs_of(network, region), network.layers_as(region.x)
+    limits = unit_limits(layers, inputs)
+    eye = torch.eye(len(layers[-1][1])).to(region.x)
+    bound_with = partial(_linear_bound, eye - eye[region.labels, None], layers, limits, inputs)
+    slopes = _nearer_slopes(limits)
+    bound = bound_with(slopes)
+    if limits:
+        bound = torch.minimum(bound, interval_leads(layers, *limits[0], region.labels))
+        slopes = [(high / (high - low)).nan_to_num().clamp(0, 1)[:, None] for low, high in limits]
+        slopes = [slope.repeat(1, len(eye), 1) for slope in slopes]
+        for step in range(tuning):
+            with torch.enable_grad():
+                tried = bound_with([slope.requires_grad_() for slope in slopes])
+                gradients = torch.autograd.grad(tried.sum(), slopes)
+            bound = torch.minimum(bound, tried.detach())
+            slopes = [
+                (slope.detach() - 0.5 * 0.6**step * gradient.sign()).clamp(0, 1)
+                for slope, gradient in zip(slopes, gradients, strict=True)
+            ]
+        bound = torch.minimum(bound, bound_with(slopes))
+    return among_rivals(bound, region.labels)
+
+
+def _interval_bounds(network: Network, region: Region) -> Tensor:
+    layers = network.layers_as(region.x)
+    bits = region.through(network.steps, network.steps.column) if network.steps else region
+    leads = interval_leads(layers, *first_limits(layers[0], bits), region.labels)
+    return among_rivals(leads, region.labels)
+
+
+def _prove(
+    bounds: Callable[[Network, Region], Tensor], network: Network, region: Region, deadline: float
+) -> Verdicts:
+    sizes = [size for weight, _ in network.layers for size in weight.shape]
+    wide = region.threat.swaps or len(network.layers) > 2
+    cells = sizes[0] * max(sizes) if wide else sizes[-2] * max(sizes)
+    safe, size = torch.zeros_like(region.active), max(1, CELLS_AT_ONCE // cells)
+    for start in range(0, len(safe), size):
+        if time.monotonic() < deadline:
+            rows = slice(start, start + size)
+            safe[rows] = bounds(network, region[rows]).amax(1) < -MARGIN
+    return Verdicts.proved(region, safe)
+
+
+def _has_units(classifier: object, _: object) -> bool:
+    return isinstance(classifier, Network) and not classifier.linear
+
+
+INTERVALS = Verifier(_has_units, partial(_prove, _interval_bounds))
+LINEAR = Verifier(lambda c, _: isinstance(c, Network), partial(_prove, lead_bounds))
+TUNED = Verifier(
+    _has_units, partial(_prove, partial(lead_bounds, tuning=TUNING_STEPS)), costly=True
+)

@@ -22,7 +22,7 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.budgets import resolve_threat
 from robusta_cli.threats.victim import Victim
-from robusta_cli.verify.bounds import certified
+from robusta_cli.verify.bounds import lead_bounds
 
 FILE = "données (1).csv"
 QUICK = "plus.steps=100 plus.pruning=1 plus.wrapper_size=2 model.steps=30"
@@ -132,7 +132,9 @@ def test_attacked_rows_obey_the_threat(name, seed):
         Victim(network), region, experiment_of({"attack": name}).attack, generator(0)
     )
 
-    assert not (certified(network, region) & (network(attacked).argmax(1) != y)).any()
+    assert not (
+        (lead_bounds(network, region).amax(1) < 0) & (network(attacked).argmax(1) != y)
+    ).any()
     assert torch.equal(attacked[y == table.labels.index("ham")], x[y == table.labels.index("ham")])
     owner = np.array(problem.names)[problem.feature_of_column]
     before, after = (

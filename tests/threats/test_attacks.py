@@ -13,7 +13,7 @@ from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats import build
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.victim import Victim, margin
-from robusta_cli.verify.bounds import certified, worst_margin_bound
+from robusta_cli.verify.bounds import lead_bounds
 
 
 def attack(name, network, region, victim=None):
@@ -24,6 +24,10 @@ def attack(name, network, region, victim=None):
 
 def ball(x, y, eps, bounds=(0, 1)):
     return build.linf(eps, x.shape[1], bounds, CPU).around(x, y)
+
+
+def certified(network, region):
+    return lead_bounds(network, region).amax(1) < 0
 
 
 def stands(network, x, y):
@@ -124,7 +128,7 @@ def test_certified_is_at_most_exact_is_at_most_attacked(classes):
         ]
     )
     attacked = attack("strong", network, region)
-    assert (worst_margin_bound(network, region) >= exact - 1e-4).all()
+    assert (lead_bounds(network, region).amax(1) >= exact - 1e-4).all()
     assert (margin(network(attacked), y) <= exact + 1e-4).all()
     assert torch.equal(stands(network, attacked, y), exact < 0)
     assert (

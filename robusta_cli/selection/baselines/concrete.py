@@ -5,8 +5,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robusta_cli.classifiers.mlp import batches
 from robusta_cli.classifiers.tensors import generator, seeded
+from robusta_cli.classifiers.training import batches
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Progress
 from robusta_cli.selection.base import Selection, exact_size, first

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from robusta_cli.classifiers.trainers import DETERMINISTIC
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.errors import RobustaError
 from robusta_cli.evaluation.validation import validate
 from robusta_cli.problem import Problem
@@ -121,7 +121,7 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
         tournament.enter(features, source)
         context.progress.step("Judging subsets", done, len(candidates))
     for point in tournament.standings()[:FINALISTS]:
-        if len(tournament.sources) > 1 and settings.model.name not in DETERMINISTIC:
+        if len(tournament.sources) > 1 and not trainer_of(settings.model.name).deterministic:
             tournament.enter(point["features"], point["source"], 1 + EXTRA_TRAININGS)
     return _choose(tournament.standings(), 0 if settings.k else plus.tolerance)
 

@@ -1,18 +1,25 @@
 """Attacks by name. Each is a module here with `attack(victim, region, settings, rng)`."""
 
-import importlib
-
 import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.threats.attacks import bins, blind, fgsm, pgd, random, strong, worst
 from robusta_cli.threats.threat import Region
 from robusta_cli.threats.victim import Victim
+
+ATTACKS = {"fgsm": fgsm, "pgd": pgd, "random": random, "strong": strong, "worst": worst}
 
 
 def run_attack(
     victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
-    """Return one allowed row for each row of `region`, chosen to fool `victim`."""
-    module = importlib.import_module(f"{__name__}.{settings.name}")
-    return module.attack(victim, region, settings, rng)
+    """Return one allowed row for each row of `region`, chosen to fool `victim`.
+
+    A model without gradients would pass any gradient attack, so it meets a search that suits it.
+    """
+    module = ATTACKS[settings.name]
+    if module is not random and not victim.differentiable:
+        module = bins if victim.steps else blind
+    found = region.repair(module.attack(victim, region, settings, rng))
+    return torch.where(region.allows(found)[:, None], found, region.x)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.threat import Region
-from robusta_cli.threats.victim import Victim, lead_of, log_odds, margin, ranked_rivals
+from robusta_cli.threats.victim import Victim, margin, ranked_rivals
 
 Search = Callable[[Region], Tensor]
 SHORTLIST = 4
@@ -16,7 +16,7 @@ SHORTLIST = 4
 def worst_of(victim: Victim, region: Region, searches: Iterable[Search]) -> Tensor:
     """Run the first search, then each later one on the rows that still stand."""
     first, *others = searches
-    result = first(region)
+    result = region.repair(first(region))
     for search in others:
         result = retry(victim, region, result, search)
     return result
@@ -27,8 +27,9 @@ def retry(victim: Victim, region: Region, result: Tensor, search: Search) -> Ten
     rows = (region.active & ~victim.fooled(result, region.labels)).nonzero()[:, 0]
     if not len(rows):
         return result
-    found = search(region[rows])
-    fooled = victim.fooled(found, region.labels[rows])
+    part = region[rows]
+    found = part.repair(search(part))
+    fooled = victim.fooled(found, part.labels)
     return result.index_put((rows[fooled],), found[fooled])
 
 
@@ -36,9 +37,9 @@ def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
     """Make one swap at a time: the gradient shortlists moves, and the model picks among them."""
     for kind in region.threat.swaps:
         for _ in range(kind.count):
-            gains = kind.gains(point, victim.probe(point, region.labels, log_odds).gradient)
+            gains = kind.gains(point, victim.probe(point, region.labels).gradient)
             start, loss = point, margin(victim(point), region.labels)
-            for moves in gains.topk(min(SHORTLIST, point.shape[1])).indices.T:
+            for moves in gains.topk(min(SHORTLIST, gains.shape[1])).indices.T:
                 tried = kind.apply(start, moves, region.active)
                 tried_loss = margin(victim(tried), region.labels)
                 point = torch.where((tried_loss > loss)[:, None], tried, point)
@@ -49,7 +50,7 @@ def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
 def towards_rival(victim: Victim, region: Region, rank: int) -> Tensor:
     """Go as far as allowed towards each row's `rank`-th rival class, were the model linear."""
     rivals = ranked_rivals(victim(region.x), region.labels)[rank]
-    probe = victim.probe(region.x, region.labels, partial(lead_of, rivals=rivals))
+    probe = victim.probe(region.x, region.labels, rivals)
     return region.farthest(probe.gradient)
 
 

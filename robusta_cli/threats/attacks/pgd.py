@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.threats.attacks.climb import climb
 from robusta_cli.threats.attacks.moves import greedy_swaps, worst_of
 from robusta_cli.threats.threat import Region
-from robusta_cli.threats.victim import Victim
+from robusta_cli.threats.victim import Probe, Victim
 
 PATH_LENGTH = 2.5  # in radii, over all steps: enough to cross the box
 
@@ -21,21 +22,10 @@ def attack(
 
 
 def descend(victim: Victim, region: Region, steps: int, rng: torch.Generator) -> Tensor:
-    """Return the last iterate, or the latest one that fooled the model if the last does not."""
-    if not region.threat.continuous:
-        return greedy_swaps(victim, region, region.x)
-    point = region.random_start(rng)
-    result, broken = point.clone(), torch.zeros_like(region.active)
-    rows, part = torch.arange(len(point), device=point.device), region
-    for _ in range(steps + 1):
-        valid = part.snap(point)
-        probe = victim.probe(valid, part.labels)
-        kept = probe.fooled | ~broken[rows]
-        result[rows] = torch.where(kept[:, None], valid, result[rows])
-        broken[rows] |= probe.fooled
-        point = part.step(point, probe.gradient.sign_().mul_(PATH_LENGTH / steps))
-        if probe.settled.all():
-            break
-        if probe.settled.any():
-            rows, part, point = rows[~probe.settled], part[~probe.settled], point[~probe.settled]
-    return greedy_swaps(victim, region, result)
+    def move(point: Tensor, probe: Probe) -> Tensor:
+        return region.step(point, probe.gradient.sign_().mul_(PATH_LENGTH / steps))
+
+    point = region.x
+    if region.threat.continuous:
+        point = climb(victim, region, region.random_start(rng), move, steps)
+    return greedy_swaps(victim, region, point)

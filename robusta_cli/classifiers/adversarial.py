@@ -1,0 +1,48 @@
+"""`model=adversarial`: one hidden layer, trained on rows that a short PGD has attacked."""
+
+import torch
+from torch import Tensor
+
+from robusta_cli.classifiers.base import Task
+from robusta_cli.classifiers.network import Network, standardizer
+from robusta_cli.classifiers.training import cross_entropy, frozen, random_layers, train_defence
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threats.threat import Region
+
+
+def _uphill(network: Network, x: Tensor, own: Tensor) -> Tensor:
+    """The gradient of the log odds of a wrong class, where `own` marks each row's right one.
+    Written out, it takes half the time that autograd does."""
+    (weight, bias), (last_weight, last_bias) = network.layers
+    hidden = torch.addmm(bias, x, weight.T).relu_()
+    d_scores = torch.addmm(last_bias, hidden, last_weight.T).sub_(own, alpha=1e9)
+    d_scores = d_scores.T.contiguous().softmax(0).clamp_(min=1e-12).T.sub_(own)
+    return torch.ops.aten.threshold_backward(d_scores @ last_weight, hidden, 0) @ weight
+
+
+def _attacked(network: Network, region: Region, steps: int, rng: torch.Generator) -> Tensor:
+    """PGD, then the swaps that the last gradient suggests. Whole numbers stay unrounded."""
+    own = torch.eye(len(network.layers[-1][1]), device=region.x.device)[region.labels]
+    continuous = region.threat.continuous
+    point = region.random_start(rng) if continuous else region.x
+    for _ in range(steps if continuous else 1):
+        gradient = _uphill(network, point, own)
+        point = region.step(point, gradient.sign().mul_(min(1.5, 2.5 / steps)))
+    return region.swap(point, gradient)
+
+
+def fit(task: Task, settings: ModelSettings) -> Network:
+    """`clean_weight` of the loss is on the rows as they are."""
+    center, scale = standardizer(task.x)
+    network = Network(random_layers(task, task.x.shape[1], task.protocol.hidden))
+    region = task.threat.around(task.x, task.labels)
+
+    def loss(rows: Tensor, _: float) -> Tensor:
+        part, current = region[rows], Network(frozen(network.layers, center, scale))
+        attacked = _attacked(current, part, settings.attack_steps, task.rng)
+        worst, clean = network((torch.cat([attacked, part.x]) - center) / scale).chunk(2)
+        losses = cross_entropy(task, worst, rows), cross_entropy(task, clean, rows)
+        return torch.lerp(*losses, settings.clean_weight)
+
+    train_defence(task, network.layers, loss, settings)
+    return Network(frozen(network.layers, center, scale))

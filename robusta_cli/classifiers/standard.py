@@ -1,0 +1,40 @@
+"""`model=standard`: one hidden layer, trained by the fixed protocol on the columns as they are."""
+
+from torch import Tensor
+
+from robusta_cli.classifiers.base import Task
+from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.training import (
+    cross_entropy,
+    descend,
+    frozen,
+    one_cycle,
+    random_layers,
+)
+from robusta_cli.settings.classifier import ModelSettings
+
+
+def epochs(task: Task) -> list[Network]:
+    """Return the network as it is after each epoch."""
+    protocol = task.protocol
+    network = Network(random_layers(task, task.x.shape[1], protocol.hidden))
+    per_epoch = -(-len(task.x) // protocol.batch)
+
+    def loss(rows: Tensor, _: float) -> Tensor:
+        return cross_entropy(task, network(task.x.index_select(0, rows)), rows)
+
+    def rate(done: float) -> float:
+        return protocol.rate * (one_cycle(done) if protocol.cycle else 1)
+
+    def keep(count: int) -> None:
+        if count % per_epoch == 0:
+            kept.append(Network(frozen(network.layers)))
+
+    kept: list[Network] = []
+    steps = protocol.epochs * per_epoch
+    descend(task, network.layers, loss, steps, protocol.batch, rate, after_step=keep)
+    return kept
+
+
+def fit(task: Task, _: ModelSettings) -> Network:
+    return epochs(task)[-1]

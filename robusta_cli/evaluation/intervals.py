@@ -1,0 +1,63 @@
+"""95% intervals for accuracies and for leads, over the draw of the test rows. In points."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def covers_zero(self) -> bool:
+        return self.low <= 0 <= self.high
+
+
+def _strata(values: ArrayLike, labels: ArrayLike | None, balanced: bool) -> list[np.ndarray]:
+    values = np.asarray(values, float)
+    if not balanced:
+        return [values]
+    return [values[np.asarray(labels) == label] for label in np.unique(np.asarray(labels))]
+
+
+def _combined(parts: list[Interval]) -> Interval:
+    """The mean of independent estimates, by Zou and Donner's sum of their squared margins."""
+    mean, low, high = 100 * np.array(parts).T
+    fall, rise = (float(np.linalg.norm(gaps)) / len(parts) for gaps in (mean - low, high - mean))
+    middle = float(mean.mean())
+    return Interval(middle, middle - fall, middle + rise)
+
+
+def interval(hits: ArrayLike, labels: ArrayLike | None = None, balanced: bool = False) -> Interval:
+    """Wilson's interval. A row's hit may be a share, such as that of the trainings that have it
+    right, and the interval is then on the wide side."""
+
+    def wilson(hits: np.ndarray) -> Interval:
+        n, mean = len(hits), float(hits.mean())
+        middle = (n * mean + Z**2 / 2) / (n + Z**2)
+        half = Z * math.sqrt(n * mean * (1 - mean) + Z**2 / 4) / (n + Z**2)
+        return Interval(mean, max(0, middle - half), min(1, middle + half))
+
+    return _combined([wilson(part) for part in _strata(hits, labels, balanced)])
+
+
+def paired(
+    hits_a: ArrayLike, hits_b: ArrayLike, labels: ArrayLike | None = None, balanced: bool = False
+) -> Interval:
+    """The lead of a over b on the same rows. As in Bonett and Price, one row won and one lost
+    are added to the spread, so that a few rows which agree don't make it vanish."""
+
+    def lead(gaps: np.ndarray) -> Interval:
+        padded = np.append(gaps, [-1, 1])
+        half = Z * float(padded.std()) / math.sqrt(len(padded))
+        return Interval(float(gaps.mean()), padded.mean() - half, padded.mean() + half)
+
+    gaps = np.asarray(hits_a, float) - np.asarray(hits_b, float)
+    return _combined([lead(part) for part in _strata(gaps, labels, balanced)])

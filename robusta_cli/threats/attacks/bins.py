@@ -1,0 +1,48 @@
+"""A search of the bins, for a network behind thresholds, whose own gradients are all zero."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.threats.attacks.moves import worst_of
+from robusta_cli.threats.steps import StepRegion
+from robusta_cli.threats.threat import Region
+from robusta_cli.threats.victim import Victim, margin, ranked_rivals
+
+LEAST_TARGETS = 2
+STEPS_PER_MOVE = 3  # a move here crosses the whole region, so it stands for several of PGD's
+
+
+def attack(
+    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+) -> Tensor:
+    """One search for any wrong class, then one for each rival: exact for an additive model."""
+    rivals = victim(region.x[:1]).shape[1] - 1
+    moves, targets = max(2, settings.steps // STEPS_PER_MOVE), max(LEAST_TARGETS, settings.targets)
+    if getattr(victim.model, "linear", False):
+        moves, targets = 1, rivals
+    search = partial(_search, victim, moves=moves, rng=rng)
+    targeted = [partial(search, rank=rank) for rank in range(min(targets, rivals))]
+    return worst_of(victim, region, [search] * settings.restarts + targeted)
+
+
+def _search(
+    victim: Victim, region: Region, moves: int, rng: torch.Generator, rank: int | None = None
+) -> Tensor:
+    """Frank-Wolfe on the bits: the gradient at a blend of rows picks the next row, and the worst
+    row so far is kept."""
+    assert victim.steps
+    bins, behind = StepRegion(victim.steps, region), Victim(victim.model.on_bits)  # type: ignore[attr-defined]
+    rivals = None if rank is None else ranked_rivals(victim(region.x), region.labels)[rank]
+    luck = torch.rand(bins.x.shape, generator=rng).to(bins.x)
+    blend = torch.lerp(bins.bits.low, bins.bits.high, luck)
+    best, best_loss = region.x, margin(victim(region.x), region.labels)
+    for move in range(moves):
+        point = region.repair(bins.farthest(behind.probe(blend, region.labels, rivals).gradient))
+        loss = margin(victim(point), region.labels)
+        best = torch.where((loss > best_loss)[:, None], point, best)
+        best_loss = torch.maximum(loss, best_loss)
+        blend = torch.lerp(blend, victim.steps(point), 0.5 if 2 * move < moves else 1.0)
+    return best

@@ -1,0 +1,116 @@
+"""Thresholds that turn columns into bits, and what a threat can do to those bits."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from robusta_cli.threats.threat import Region
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Bit j is `x[:, column[j]] > threshold[j]`.
+
+    They are sorted by column, then by threshold. Every column has one, and a category's just one.
+    """
+
+    column: Tensor
+    threshold: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x.index_select(-1, self.column) > self.threshold).to(x.dtype)
+
+    @cached_property
+    def first(self) -> Tensor:
+        """For each bit, the first bit of its column."""
+        return torch.searchsorted(self.column, self.column)
+
+    @cached_property
+    def inside(self) -> Tensor:
+        """For each bit, a value in the bin just above its threshold."""
+        following = self.threshold.roll(-1).masked_fill(
+            self.first.roll(-1) != self.first, torch.inf
+        )
+        following[-1] = torch.inf
+        return (self.threshold + following) / 2
+
+
+@dataclass(frozen=True)
+class StepRegion:
+    """A region seen through `steps`. Unlike `bits`, it knows that a column's bits turn on in
+    order, so its worst case along a direction is exact."""
+
+    steps: Steps
+    cells: Region
+
+    def __getitem__(self, rows: Tensor | slice) -> "StepRegion":
+        return replace(self, cells=self.cells[rows])
+
+    @cached_property
+    def bits(self) -> Region:
+        return self.cells.through(self.steps, self.steps.column)
+
+    @property
+    def x(self) -> Tensor:
+        return self.bits.x
+
+    @property
+    def labels(self) -> Tensor:
+        return self.cells.labels
+
+    def _climbs(self, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rise from each column's lowest bin to the bin above each bit, and the
+        greatest such rise in each column."""
+        rises = directions * (self.bits.high - self.bits.low)[:, None]
+        totals = rises.cumsum(-1)
+        totals = totals - (totals - rises).index_select(-1, self.steps.first)
+        best = totals.new_zeros(*totals.shape[:2], self.cells.x.shape[1])
+        return totals, best.scatter_reduce_(-1, self.steps.column.expand_as(totals), totals, "amax")
+
+    @torch.no_grad()
+    def _best_bits(self, directions: Tensor) -> Tensor:
+        """Return the bits (n, d, bits) within the box that go farthest along each direction."""
+        low, column = self.bits.low[:, None], self.steps.column
+        if not self.cells.threat.continuous:
+            return low
+        totals, best = self._climbs(directions)
+        places = torch.arange(len(column), device=column.device)
+        tops = (totals == best.index_select(-1, column)) & (totals > 0)
+        last = torch.full_like(best, -1, dtype=torch.long)
+        last.scatter_reduce_(-1, column.expand_as(tops), torch.where(tops, places, -1), "amax")
+        return torch.where(places <= last.index_select(-1, column), self.bits.high[:, None], low)
+
+    def reach(self, directions: Tensor) -> Tensor:
+        """Return the rise (n, d) along each of `directions` (n or 1, d, bits). It is exact unless
+        the threat has both flips and deletions, and then it is a bound from above."""
+        best = self._best_bits(directions)
+        rise = (directions * (best - self.x[:, None])).sum(-1)
+        for kind in self.bits.threat.swaps:
+            rise = rise + kind.reach(best, directions) * self.cells.active[:, None]
+        return rise
+
+    def cells_of(self, bits: Tensor) -> Tensor:
+        """Return the rows of the box that have these bits, leaving alone what need not move."""
+        cells, column = self.cells, self.steps.column
+
+        def bins(bits: Tensor) -> Tensor:
+            return torch.zeros_like(cells.x).index_add_(1, column, bits)
+
+        wanted = bins(bits)
+        inside = torch.where(bits > 0, self.steps.inside.to(bits.dtype), -torch.inf)
+        inside = cells.low.scatter_reduce(1, column.expand_as(bits), inside, "amax")
+        point = torch.where(wanted == bins(self.bits.low), cells.low, inside)
+        point = torch.where(wanted == bins(self.bits.high), cells.high, point)
+        return cells.snap(torch.where(wanted == bins(self.x), cells.x, point))
+
+    def farthest(self, direction: Tensor) -> Tensor:
+        """Return the allowed rows of cells whose bits go farthest along `direction`."""
+        point = self.cells_of(self._best_bits(direction[:, None])[:, 0])
+        moves_of = torch.cat([self.steps.column, self.steps.column + point.shape[1]])
+        for kind, on_bits in zip(self.cells.threat.swaps, self.bits.threat.swaps, strict=True):
+            for _ in range(kind.count):
+                gain, moves = on_bits.gains(self.steps(point), direction).max(1)
+                point = kind.apply(point, moves_of[moves], self.cells.active & (gain > 0))
+        return point

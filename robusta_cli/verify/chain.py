@@ -1,0 +1,72 @@
+"""Running verifiers in turn, from the cheapest, each on the rows that are still undecided."""
+
+import math
+import time
+from dataclasses import replace
+
+import torch
+
+from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.scaled import Scaled
+from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.verify.base import Verdicts, Verifier
+from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
+from robusta_cli.verify.enumeration import ENUMERATION
+from robusta_cli.verify.milp import MILP
+
+VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, MILP]
+
+
+def _behind_scaling(verifier: Verifier) -> Verifier:
+    """Let a verifier of encoded columns work on cells. The scaling keeps a box a box."""
+
+    def verify(classifier: Scaled, region: Region, deadline: float) -> Verdicts:
+        scaling = classifier.scaling
+        inner = region.through(scaling, torch.arange(region.x.shape[1], device=region.x.device))
+        verdicts = verifier.verify(classifier.inner, inner, deadline)
+        found = verdicts.examples
+        examples = region.snap(scaling.undo(found).clamp(region.low, region.high))
+        examples = torch.where(scaling.curved | region.threat.movable, examples, found)
+        for kind, scaled in zip(region.threat.swaps, inner.threat.swaps, strict=True):
+            examples = torch.where(kind.allowed & (found == scaled.blank), kind.blank, examples)
+        return replace(verdicts, examples=torch.where(found == inner.x, region.x, examples))
+
+    return replace(verifier, verify=verify)
+
+
+def verifiers_for(classifier: Classifier, threat: Threat, exact: bool) -> list[Verifier]:
+    """A classifier may bring `verifiers` of its own, which come first."""
+    inner = classifier.inner if isinstance(classifier, Scaled) else classifier
+    found = []
+    for verifier in (*getattr(inner, "verifiers", ()), *VERIFIERS):
+        if verifier.supports(classifier, threat):
+            found.append(verifier)
+        elif inner is not classifier and verifier.supports(inner, threat):
+            found.append(_behind_scaling(verifier))
+    return [verifier for verifier in found if exact or not verifier.costly]
+
+
+@torch.no_grad()
+def verify(
+    classifier: Classifier, region: Region, verifiers: list[Verifier], seconds: float = math.inf
+) -> Verdicts:
+    """Settle float64 rows that the classifier has right. The costly verifiers share `seconds`.
+
+    No verifier is taken at its word that a row is broken: the classifier itself is asked.
+    """
+    safe, broken = ~region.active, torch.zeros_like(region.active)
+    examples, deadline = region.x.clone(), math.inf
+    for verifier in verifiers:
+        if not len(rows := (~safe & ~broken).nonzero()[:, 0]):
+            break
+        if verifier.costly:
+            deadline = min(deadline, time.monotonic() + seconds)
+        part = region[rows]
+        verdicts = verifier.verify(classifier, part, deadline if verifier.costly else math.inf)
+        safe[rows] = verdicts.safe
+        if verdicts.broken.any():
+            rows, part = rows[verdicts.broken], part[verdicts.broken]
+            found = part.repair(verdicts.examples[verdicts.broken])
+            real = part.allows(found) & (classifier(found).argmax(1) != part.labels)
+            broken[rows[real]], examples[rows[real]] = True, found[real]
+    return Verdicts(safe, broken, examples)
