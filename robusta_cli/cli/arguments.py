@@ -48,7 +48,7 @@ class Arguments:
             match = ASSIGNMENT.fullmatch(word)
             if word in ("-m", "--multirun") and verb in ("train", "evaluate"):
                 arguments.sweep = True
-            elif match and not _is_file(word):
+            elif match and not is_file(word):
                 if not match[2]:
                     raise RobustaError(f"{word} has no value. Give one, or leave the key out.")
                 arguments.values[match[1]] = match[2]
@@ -90,7 +90,7 @@ class Arguments:
         return self.values
 
 
-def _is_file(word: str) -> bool:
+def is_file(word: str) -> bool:
     try:
         return Path(word).is_file()
     except OSError:  # too long for a file's name

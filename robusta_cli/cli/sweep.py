@@ -1,13 +1,15 @@
 """`-m`: run a verb once for every combination of the values given."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
+from itertools import islice, product
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from robusta_cli.cli.arguments import Arguments, Common
+from robusta_cli.cli.arguments import Arguments, Common, is_file
 from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import Bars, aligned, show
 from robusta_cli.cli.launch import Launch, map_of
@@ -18,19 +20,28 @@ from robusta_cli.progress import State
 from robusta_cli.store.store import Store
 
 Job = Callable[[Workspace, dict[str, str]], State]
+MOST_RUNS = 10_000
+_FUNCTION = re.compile(r"(range|choice|sort|shuffle|interval|glob|tag|int|float|str)\((.*)\)")
+_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\[[^\]]*\]|[^,]+?))\s*(?:,|$)""", re.DOTALL)
 
 
 def choices(value: str) -> list[str]:
-    """Expand Hydra's `a,b`, `choice(a,b)` and `range(0,3)`. Anything else is one value."""
+    """Expand `a,b`, `choice(a,b)` and `range(0,3)`. Quotes and brackets hold a value together.
+
+    Only Hydra's functions go through its grammar, which would refuse or respell a file's name.
+    """
+    if is_file(value):
+        return [value]
+    function = _FUNCTION.fullmatch(value)
+    if not function or function[1] == "choice":
+        return ["".join(item) for item in _ITEM.findall(function[2] if function else value)]
     try:
         override = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return [value]
-    if not override.is_sweep_override():
-        return [value]
-    if not (override.is_choice_sweep() or override.is_range_sweep()):
+        override = None
+    if not (override and (override.is_choice_sweep() or override.is_range_sweep())):
         raise RobustaError(f"{value}: a sweep takes a list, choice(...) or range(...).")
-    return [text.strip("'\"") for text in override.sweep_string_iterator()]
+    return [text.strip("'\"") for text in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]
 
 
 def _run_one(job: Job, device: str, values: dict[str, str]) -> State | Failure:
@@ -47,6 +58,8 @@ def sweep(
 ) -> int:
     launch = arguments.take(Launch)
     options = {key: choices(value) for key, value in arguments.values.items()}
+    if math.prod(map(len, options.values())) > MOST_RUNS:
+        raise RobustaError(f"The sweep has more than {MOST_RUNS:,} runs, which is the limit.")
     runs = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
     if not runs:
         raise RobustaError("The sweep is empty: one of its ranges has no values.")

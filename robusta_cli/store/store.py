@@ -1,6 +1,7 @@
 """The store: results of stages, by key. Nothing in it is believed before its checksum is."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -25,6 +26,7 @@ from robusta_cli.store.bundle import (
 
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_OVERHEAD = 0.02  # the share of the time that may go to saving
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as Lustre and NFS mounts say it
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Store:
         chosen = root or os.environ.get("ROBUSTA_CACHE") or platformdirs.user_cache_path("robusta")
         self.root, self.progress = Path(chosen).expanduser(), progress
         self._unsaved: dict[str, Entry] = {}
-        self._warned = False
+        self._warnings: set[str] = set()
 
     def folder(self, stage: str, key: str) -> Path:
         return self.root / "entries" / stage / key
@@ -79,7 +81,7 @@ class Store:
         folder = self.folder(stage.name, stage.key)
         with contextlib.suppress(DamagedError, FileNotFoundError, NotADirectoryError):
             return self._unsaved.get(stage.key) or Entry(*read_bundle(folder))
-        with self._locked(stage):
+        with self._locked(stage.name, stage.key):
             return self.read(folder) or self._compute(stage, folder, describe)
 
     def _compute(self, stage: Stage, folder: Path, describe: Callable[[], State]) -> Entry:
@@ -107,28 +109,42 @@ class Store:
         try:
             yield
         except OSError as error:
-            if not self._warned:
-                self.progress.note(
-                    f"Cannot write to the store {self.root}: {error.strerror}. New results will "
-                    "not be kept. Free some space, or set ROBUSTA_CACHE to another folder."
-                )
-            self._warned = True
+            self._warn_once(
+                f"Cannot write to the store {self.root}: {error.strerror}. New results will "
+                "not be kept. Free some space, or set ROBUSTA_CACHE to another folder."
+            )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self.progress.note(text)
+        self._warnings.add(text)
+
+    def check_locks(self) -> None:
+        """Say now if processes that share this store cannot wait for each other."""
+        with self._locked("check", "check"):
+            pass
 
     @contextlib.contextmanager
-    def _locked(self, stage: Stage) -> Iterator[None]:
+    def _locked(self, name: str, key: str) -> Iterator[None]:
         """The system frees this lock when its holder dies, so none is ever stale."""
         import filelock
 
-        lock = filelock.FileLock(self.root / "locks" / stage.key)
+        # The fallback is a marker file, which would outlive a job killed on another node.
+        lock = filelock.FileLock(self.root / "locks" / key, fallback_to_soft=False)
         with self.tolerating_faults():
             (self.root / "locks").mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(timeout=0)
             except filelock.Timeout:
-                self.progress.note(
-                    f"Waiting for another process to finish {stage.name} {stage.key}."
-                )
+                self.progress.note(f"Waiting for another process to finish {name} {key}.")
                 lock.acquire()
+            except OSError as error:
+                if error.errno not in NO_LOCKS:
+                    raise
+                self._warn_once(
+                    f"The file system of {self.root} has no locks. Results are kept, but jobs that "
+                    "run at once may repeat each other's work. Set ROBUSTA_CACHE to one with locks."
+                )
         try:
             yield
         finally:
