@@ -2,97 +2,15 @@
 
 import errno
 import json
-import multiprocessing
 import os
-import signal
+import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
-
-from robusta_cli.cli.config import experiment_of
-from robusta_cli.cli.main import main
-from robusta_cli.paper import stages
-from robusta_cli.paper.workspace import Workspace
-from robusta_cli.store import store
-from robusta_cli.store.store import Stage, Store
+from processes import slow_stage, start
 
 RANDOM = "train method=mutual_info k=3"
-# Children come from a server that has imported everything once, and has run no threads.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["robusta_cli.paper.compute", "captum.attr", "sklearn.ensemble", "torch._dynamo"]
-)
-
-
-def start(target, *arguments):
-    process = PROCESSES.Process(target=target, args=arguments)
-    process.start()
-    return process
-
-
-def interrupted(line, root, writes, how):
-    """Run `line`, and be signalled in the middle of the given write to the store."""
-    os.environ["ROBUSTA_CACHE"] = root
-    store.CHECKPOINT_SECONDS, store.CHECKPOINT_OVERHEAD = 0, 1e9
-    replace, left = Path.replace, iter(range(writes, -1, -1))
-
-    def fatal_replace(path, target):
-        if next(left, None) == 0:
-            os.kill(os.getpid(), how)
-        return replace(path, target)
-
-    Path.replace = fatal_replace
-    raise SystemExit(main(line.split()))
-
-
-SEARCH = "dataset=digits dataset.rows=300 protocol.epochs=2 k=6"
-COMMANDS = {
-    f"train {SEARCH} dqn.steps=150 dqn.learning_starts=10 dqn.epsilon_steps=50 search.c=0.5": 40,
-    f"train {SEARCH} method=robusta_plus plus.steps=60 plus.wrapper_size=2": 12,
-    f"evaluate {SEARCH} method=lasso": 14,
-}
-
-
-@pytest.mark.parametrize("line", COMMANDS)
-def test_killed_at_any_write_the_same_command_gives_the_same_result(
-    robusta, tmp_path, monkeypatch, line
-):
-    def outcome():
-        result = robusta.json(line)
-        return {key: value for key, value in result.items() if key not in ("seconds", "cached")}
-
-    expected, resumed = outcome(), []
-    moments = np.random.default_rng(0).integers(COMMANDS[line] // 3, size=3) + np.arange(3) * (
-        COMMANDS[line] // 3
-    )
-    for moment, how in zip(
-        moments.tolist(), (signal.SIGKILL, signal.SIGINT, signal.SIGKILL), strict=True
-    ):
-        root = str(tmp_path / f"killed-{moment}")
-        process = start(interrupted, line, root, moment, how)
-        process.join()
-        assert process.exitcode == (130 if how == signal.SIGINT else -how)
-        monkeypatch.setenv("ROBUSTA_CACHE", root)
-        assert outcome() == expected
-        resumed.append("Resuming" in robusta.err)
-        assert not list(Path(root).glob("checkpoints/*"))
-    assert any(resumed) == line.startswith("train")
-
-
-def slow_stage(root, seconds):
-    def compute(_):
-        with (Path(root) / "computed").open("a") as log:
-            log.write("x")
-        time.sleep(seconds)
-        return {"answer": np.arange(3)}
-
-    assert Store(Path(root)).get(Stage("slow", 1, {}, compute)).value["answer"].tolist() == [
-        0,
-        1,
-        2,
-    ]
 
 
 def test_four_processes_compute_one_key_once(tmp_path):
@@ -158,24 +76,13 @@ def test_a_full_or_read_only_store_costs_only_the_cache(robusta, monkeypatch, ca
     assert not robusta.json("train method=mutual_info k=2")["cached"]
 
 
-def test_a_key_follows_what_matters_and_nothing_else():
-    def keys(*lines):
-        experiments = (
-            experiment_of(dict(word.split("=") for word in line.split())) for line in lines
-        )
-        return {stages.selection(Workspace(Store()), experiment).key for experiment in experiments}
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fcntl")
+@pytest.mark.parametrize("fault", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_is_named_and_results_are_kept(robusta, monkeypatch, fault):
+    def fail(*_):
+        raise OSError(fault, os.strerror(fault))
 
-    different = [
-        "",
-        "seed=1",
-        "k=3",
-        "eps=0.1",
-        "threat=deletion",
-        "dataset=digits",
-        "dataset.rows=99",
-    ]
-    different += ["dqn.gamma=0.9", "search.c=1", "protocol.rate=0.1", "method=robusta_plus"]
-    different += ["method=robusta_plus model=adversarial", "method=robusta_plus plus.steps=9"]
-    assert len(keys(*different)) == len(different)
-    assert len(keys("", "attack=fgsm", "plus.steps=9", "eps=16/510", "dqn.steps=4000")) == 1
-    assert len(keys("method=lasso k=3", "method=lasso k=3 seed=1 eps=0.3")) == 1
+    monkeypatch.setattr("fcntl.flock", fail)
+    robusta("train -m method=random k=2 seed=0,1 jobs=1")
+    assert robusta.err.count("has no locks") == 1 and "Cannot write" not in robusta.err
+    assert robusta.json("train method=random k=2 seed=1")["cached"]

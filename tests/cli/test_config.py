@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+
+from robusta_cli import settings
+from robusta_cli.cli.config import experiment_of, groups
+
+
+@pytest.mark.parametrize(
+    ("group", "option"), [(g, o) for g, options in groups().items() for o in options]
+)
+def test_every_config_composes(group, option):
+    needs = {"backbone": {"dataset": "cifar10"}}.get(group, {})
+    needs |= {"worst": {"threat": "deletion"}, "file": {"threat.file": "a.yaml"}}.get(option, {})
+    part = getattr(experiment_of({group: option, **needs}), group, None)
+    assert getattr(part, "name", option) == option
+
+
+def test_the_librarys_defaults_are_the_configs():
+    composed = experiment_of({})
+    defaults = settings.SelectionSettings(method=composed.method)
+    assert {name: getattr(composed, name) for name in dict(defaults)} == dict(defaults)
+    assert composed.attack == settings.AttackSettings()
+    assert composed.eps == 8 / 255
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train epss=0.2", "Did you mean eps?"),
+        ("train +epss=0.2", "Did you mean eps?"),
+        ("train dqn.step=1", "Did you mean dqn.steps?"),
+        ("train dataset=mnits", "Did you mean mnist?"),
+        ("train mnist", "key=value"),
+        ("train eps=nan", "finite"),
+        ("train eps=", "no value"),
+        ("train eps=-1", "greater than or equal to 0"),
+        ("train eps=1/0", "fraction"),
+        ("train eps=${x}", "eps=${x}"),
+        ("train k=0", "k=0"),
+        ("train k=55", "more than the 54"),
+        ("train seed=1.5", "integer"),
+        ("train search.c=big", "'auto'"),
+        ("train method=lasso", "Add k="),
+        ("train dataset=digits dataset.classes=3", "two or more"),
+        ("train backbone=cpu", "photographs"),
+        ("train dataset=cifar10 backbone=files", "backbone.standard=FILE"),
+        ("train threat=deletion eps=1.5", "whole number"),
+        ("train threat=deletion eps=55", "from 0 to 54"),
+        ("train threat=missing.yaml", "no file"),
+        ("train device=tpu", "'cpu'"),
+        ("evaluate eps=big", "eps=big"),
+        ("evaluate attack=worst", "does not search"),
+        ("evaluate features=3,54", "0 to 53"),
+        ("evaluate features=3,3", "different"),
+        ("evaluate features=3 model=fdrop", "threat=deletion"),
+        ("evaluate run=abc", "names 0"),
+        ("tables baselines=laso", "Did you mean lasso?"),
+        ("tables from=nowhere", "no records"),
+        ("cache remove", "what to remove"),
+    ],
+)
+def test_a_mistake_is_named_and_stores_nothing(robusta, line, message):
+    error = robusta.error(line)
+    assert message in error and len(error.splitlines()) <= 2
+    assert not list(Path("store").glob("entries/*/*"))
