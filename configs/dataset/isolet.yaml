@@ -8,4 +8,4 @@ protocol:
   epochs: 20
   batch: 4096
 search:
-  c: 0.5  # the best on validation rows after a whole search; the short trials of auto take 0.25
+  c: 0.25  # level with 0.5 on validation rows, and its subsets are nearer to the size in the paper

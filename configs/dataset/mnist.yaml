@@ -7,4 +7,4 @@ protocol:
   epochs: 20
   batch: 10000
 search:
-  c: 0.25  # what auto finds
+  c: 0.25  # the best of the four scales on validation rows
