@@ -13,7 +13,7 @@ import pytest
 from pydantic import ValidationError
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read import raw
+from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.reading import read_table
 
@@ -127,9 +127,8 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         (b"PK\x03\x04 cut short", "damaged"),
         (b"PAR1\x15 cut short", "damaged"),
         (bytes(range(256)), "neither text"),
-        (CLEAN.encode() + "1,Köln,ham\n".encode("cp1252"), "Line 6 is not valid utf-8"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_broken_file_is_named(read, content, message):
     with pytest.raises(DataError, match=rf"données \(1\).csv: .*{message}"):
@@ -188,15 +187,31 @@ def test_only_a_shared_unit_is_removed(read):
     assert "a (kg)" in frame.attrs["notes"][0]
 
 
-def test_a_legacy_encoding_is_guessed_only_from_enough_text(read):
+def test_a_legacy_encoding_is_a_noted_guess_that_an_option_overrides(read):
     prose = "Это письмо пришло вчера вечером от неизвестного отправителя и было отмечено как спам"
     frame = read(f"n,text\n1,{prose}\n".encode("cp1251"))
     assert frame["text"][0] == prose
     assert "cp1251" in frame.attrs["notes"][0]
-    short = "n,text\n1,迷惑メール\n".encode("cp932")
-    with pytest.raises(DataError, match=r"Line 2.*encoding="):
-        read(short)
-    assert read(short, encoding="cp932")["text"][0] == "迷惑メール"
+    polish = "n,text\n1,Łódź\n".encode("cp1250")
+    assert read(polish, encoding="cp1250")["text"][0] == "Łódź"
+    with pytest.raises(DataError, match=r"not all valid utf-8.*encoding="):
+        read(polish, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *[(word, "utf-8") for word in ("−1−2", "é|±§", "😀≥", "aБcÅÄÖ", "迷惑")],
+        *[(word, "cp1252") for word in ("São año", "12µm", "Web Attack – XSS", "côté")],
+        ("это обычное письмо от банка", "cp1251"),
+        ("迷惑メール", "cp932"),
+        ("plain", "utf-16-le"),
+        ("Zürich", "utf-32"),
+    ],
+)
+def test_one_word_far_down_settles_the_encoding(read, word, encoding):
+    content = "n,text\n" + ("1," + "ham" * 100 + "\n") * 4000 + f"2,{word}\n"
+    assert read(content.encode(encoding))["text"].iloc[-1] == word
 
 
 def test_surprises_far_below_the_first_rows_are_noticed(read):
@@ -236,11 +251,11 @@ def test_random_tables_round_trip(read, seed):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_table_past_the_limit_is_refused_by_its_start(read, monkeypatch, pack):
-    monkeypatch.setattr(raw, "MAX_CELLS", 3_000_000)
+    monkeypatch.setattr(limits, "MAX_CELLS", 3_000_000)
     rows = np.random.default_rng(0).integers(ord("0"), ord("2"), (200_000, 40), dtype=np.uint8)
     rows[:, 1::2], rows[:, -1] = ord(","), ord("\n")
     content = rows.tobytes() if pack is bytes else pack(rows.tobytes(), compresslevel=1)
-    with pytest.raises(DataError, match=r"about [34],\d{3},\d{3} cells"):
+    with pytest.raises(DataError, match="limit of 3,000,000 cells"):
         read(content)
 
 

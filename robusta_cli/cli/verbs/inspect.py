@@ -68,7 +68,7 @@ def run(arguments: Arguments) -> None:
         refuse_to_overwrite(out, options.overwrite)
     elif not options.out and options.threat == "linf" and not STARTING_FILE.exists():
         out = STARTING_FILE
-    show(result, _text(result), options.format)
+    show(result, _text(result, table.warnings), options.format)
     if out:
         try:
             write_atomically(out, starting_file(table, threat))
@@ -79,13 +79,14 @@ def run(arguments: Arguments) -> None:
             note(f"No starting threat was written to {out}: {error.strerror}.")
 
 
-def _text(result: State) -> str:
+def _text(result: State, warnings: list[str]) -> str:
     columns = list(zip(result["names"], result["kinds"], result["budgets"], strict=True))
     classes = ", ".join(f"{label} ({count:,})" for label, count in result["classes"].items())
     parts = [
         f"{result['rows']:,} rows, {len(columns):,} usable features; "
         f"{result['split']['train']:,} rows to train on and {result['split']['test']:,} to test.\n"
         f"Target {result['target']}, {len(result['classes'])} classes: {classes}",
+        "\n".join(warnings),
         aligned([("column", "kind", "the attacker may"), *columns[:MOST_LINES]])
         + (
             f"\n… and {len(columns) - MOST_LINES:,} more: see format=json."
@@ -96,6 +97,6 @@ def _text(result: State) -> str:
         aligned([("set aside", "because"), *result["ignored"].items()])
         if result["ignored"]
         else "",
-        "\n".join(result["notes"]),
+        "\n".join(note for note in result["notes"] if note not in warnings),
     ]
     return "\n\n".join(filter(None, parts))

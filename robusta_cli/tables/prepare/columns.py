@@ -10,12 +10,8 @@ import pandas as pd
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import Encoder, is_numeric
 from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
-from robusta_cli.tables.read.names import listing, quoted
+from robusta_cli.tables.read.names import is_id_name, listing, quoted
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|key|row|no\.?|nr|#|unnamed: \d+)$)"
-    r"|[a-z]I[dD]$"
-)
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d.*)?"
@@ -38,6 +34,8 @@ def set_aside(
             reason = _invariance(present, len(values))
             if not reason and name not in insisted and _is_numeric_id(name, present):
                 reason = _ID
+            if not reason and name not in insisted and name == "ts" and present.min() > 9e8:
+                reason = _DATES  # seconds since 1970, as Zeek logs them
             content = np.nan_to_num(values, nan=np.inf).tobytes()
         else:
             codes, levels = factorize(column)
@@ -68,7 +66,7 @@ def _is_numeric_id(name: str, values: np.ndarray) -> bool:
         return False
     if len(values) >= 10 and (np.diff(values) == 1).all():
         return True
-    return bool(_ID_NAME.search(name)) and len(np.unique(values)) > len(values) / 2
+    return is_id_name(name) and len(np.unique(values)) > len(values) / 2
 
 
 def _text_reason(
@@ -81,7 +79,7 @@ def _text_reason(
     if column.dtype.kind == "M" or sum(bool(_DATE.fullmatch(x)) for x in sample) > len(sample) / 2:
         return None if insisted else _DATES
     scattered = len(levels) > counts.sum() / 2 and len(levels) >= 10
-    if scattered and _ID_NAME.search(name) and not insisted:
+    if scattered and is_id_name(name) and not insisted:
         return _ID
     numeric = np.array([_is_quantity(text) for text in sample])
     if numeric.sum() >= 3 and counts[:1000][numeric].sum() > 0.8 * counts[:1000].sum():
@@ -115,7 +113,7 @@ def _refuse_spoilt_numbers(name: str, codes: np.ndarray, levels: list[str]) -> N
 
 def id_like(encoder: Encoder) -> list[str]:
     """Name the whole numbers that are called ids, but repeat too often to identify rows."""
-    return [each.name for each in encoder.features if each.integer and _ID_NAME.search(each.name)]
+    return [each.name for each in encoder.features if each.integer and is_id_name(each.name)]
 
 
 def date_like(encoder: Encoder) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level_order
+from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
+from robusta_cli.tables.read.limits import MAX_CLASSES
 from robusta_cli.tables.read.names import fold, listing, quoted
 
 MIN_CLASS_ROWS = 5  # one for each of the four parts, and a second to fit on
@@ -19,6 +20,7 @@ class Labels:
     in_use: list[str]
     y: np.ndarray  # -1 for a row that cannot be used
     notes: list[str]
+    warnings: list[str]  # notes that should come first
 
 
 def merge_spellings(
@@ -38,13 +40,21 @@ def merge_spellings(
     return renumbered[codes], [levels[first] for first, *_ in alike.values()], merges
 
 
-def read_labels(name: str, column: pd.Series, rows: int, declared: bool) -> Labels:
+def read_labels(
+    name: str, column: pd.Series, rows: int, declared: bool, blank: str | None
+) -> Labels:
     """Number the classes by the first `rows` rows; any further rows are a test file's.
 
-    A target `declared` categorical is taken as it is spelled, however many classes it has.
+    A target `declared` categorical is taken as it is spelled, even if it looks continuous.
+    Rows without a label are left out, unless `blank` names their class.
     """
     codes, levels = factorize(column)
-    notes = []
+    notes, warnings = [], []
+    if blank is not None:
+        levels = list(dict.fromkeys([*levels, level(blank)]))
+        codes = np.where(codes < 0, levels.index(level(blank)), codes)
+    unlabelled = int((codes < 0).sum())
+    remedy = "If a blank is a class, name it, as in blank_class=normal."
     if not declared:
         codes, levels, merges = merge_spellings(codes, levels)
         if merges:
@@ -60,11 +70,19 @@ def read_labels(name: str, column: pd.Series, rows: int, declared: bool) -> Labe
         raise DataError(
             f"The target {quoted(name)} needs two classes of at least {MIN_CLASS_ROWS} rows, and "
             f"has {_counted(classes) or 'no labels'}. Check target=, or add rows."
+            + (f" Another {unlabelled:,} rows have no label. {remedy}" if unlabelled else "")
+        )
+    if len(in_use) > MAX_CLASSES:
+        raise DataError(
+            f"The target {quoted(name)} has {len(in_use):,} classes, and the limit is "
+            f"{MAX_CLASSES:,}. Check target=, or merge the rare ones."
         )
     number = {label: index for index, label in enumerate(in_use)}
     y = np.array([*(number.get(label, -1) for label in levels), -1], dtype=np.int64)[codes]
-    if unlabelled := int((codes < 0).sum()):
-        notes.append(f"Rows without a label were left out: {unlabelled:,}.")
+    if unlabelled:
+        (warnings if unlabelled >= len(codes) / 20 else notes).append(
+            f"Rows without a label were left out: {unlabelled:,} of {len(codes):,}. {remedy}"
+        )
     if small:
         notes.append(
             f"Classes under {MIN_CLASS_ROWS} rows are too small to split, and were left out: "
@@ -72,7 +90,7 @@ def read_labels(name: str, column: pd.Series, rows: int, declared: bool) -> Labe
         )
     if new := [label for label, count in pairs if not count]:
         notes.append(f"Test rows of classes that training lacks were left out: {listing(new)}.")
-    return Labels(classes, in_use, y, notes)
+    return Labels(classes, in_use, y, notes, warnings)
 
 
 def _counted(classes: dict[str, int], most: int = 20) -> str:

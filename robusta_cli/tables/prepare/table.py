@@ -1,7 +1,10 @@
 """From a file or a frame to labelled, split and encodable rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +15,22 @@ from robusta_cli.runtime.encoder import (
     Encoder,
     Positions,
     as_numbers,
-    columns_of,
     is_numeric,
 )
-from robusta_cli.runtime.later_files import read_columns
+from robusta_cli.runtime.later_files import LaterReader, rows_as_typed
 from robusta_cli.tables.prepare.columns import date_like, find_leaks, id_like, set_aside
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
+from robusta_cli.tables.read.limits import check_shape
 from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import read_table, to_frame
+from robusta_cli.tables.read.raw import Request
+from robusta_cli.tables.read.reading import Table, interpret, read_file
 from robusta_cli.tables.read.typed import from_frame
+
+Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +47,34 @@ class PreparedTable:
     ignored: dict[str, str]
     keep: list[int]
     notes: list[str]
+    warnings: list[str]  # the first of the notes, if they say that many rows were left out
     encoder: Encoder
-    had_header: bool
+    notation: Notation
+    source_rows: np.ndarray  # for each row, its position from 0 in its own file or frame
+    sources: dict[int, Source]  # of the table and of a test file, by their first row in `frame`
+
+    @property
+    def had_header(self) -> bool:
+        return self.notation.had_header
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How the table was read, as JSON, for reading later rows alike."""
+        return self.notation.to_json()
+
+    def spell(self, name: str, value: float) -> str:
+        return self.notation.spell(name, value)
+
+    def source(self, rows: np.ndarray) -> pd.DataFrame:
+        """Return these rows of `frame` as they were given, with all columns, read anew."""
+        rows = np.asarray(rows, dtype=np.int64)
+        origin = np.searchsorted(list(self.sources), rows, side="right") - 1
+        parts = [
+            read(self.source_rows[rows[places]]).set_axis(places)
+            for number, read in enumerate(self.sources.values())
+            if len(places := np.flatnonzero(origin == number)) or not (number or len(rows))
+        ]
+        return pd.concat(parts).sort_index()
 
 
 @dataclass(frozen=True)
@@ -59,25 +92,40 @@ class _Roles:
 
 def prepare(path: str | Path, options: TableOptions, seed: int = 0) -> PreparedTable:
     """Read a file, set useless columns aside, split the rows, and fit the encoder."""
-    frame = read_table(path, options)
-    return _prepare(frame, options, seed)
+    source = partial(rows_as_typed, path, Request(options, streaming=True))
+    return _prepare(read_file(path, options), source, options, seed)
 
 
-def prepare_frame(frame: pd.DataFrame, options: TableOptions, seed: int = 0) -> PreparedTable:
-    """Like `prepare`, for a frame in memory, which is left as it is."""
-    return _prepare(to_frame(from_frame(frame), options), options, seed)
+def prepare_frame(
+    frame: Any, options: TableOptions, seed: int = 0, groups: Any = None
+) -> PreparedTable:
+    """Like `prepare`, for a pandas or polars frame, which is left as it is.
+
+    `groups` has a value for each row, and stands in for a `group=` column.
+    """
+    check_shape(*frame.shape)
+    if groups is not None and len(groups) != len(frame):
+        raise DataError(f"groups has {len(groups):,} values for {len(frame):,} rows.")
+    table = interpret(from_frame(frame), options)
+    if groups is not None:
+        groups = pd.Series(np.asarray(groups)[table.source_rows])
+    return _prepare(table, partial(_rows_of, frame), options, seed, groups)
 
 
-def _prepare(table: pd.DataFrame, options: TableOptions, seed: int) -> PreparedTable:
-    notes, had_header = table.attrs["notes"], table.attrs["had_header"]
-    table.attrs = {}  # pandas copies them into every column it hands out
-    names, rows = list(table.columns), len(table)
-    roles = _find_roles(Names(names), options)
-    columns = columns_of(table)
-    ignored = _choose_features(columns, roles)
+def _rows_of(frame: Any, rows: np.ndarray) -> pd.DataFrame:
+    return frame.iloc[rows] if isinstance(frame, pd.DataFrame) else frame[rows].to_pandas()
+
+
+def _prepare(
+    table: Table, source: Source, options: TableOptions, seed: int, group: pd.Series | None = None
+) -> PreparedTable:
+    columns, notes, source_rows = table.columns, table.notes, table.source_rows
+    names, rows = table.names.names, len(source_rows)
+    roles = _find_roles(table.names, options)
+    ignored = _choose_features(columns, roles, table.index)
     features = [name for name in names if name not in ignored and name != roles.target]
     positions = None
-    if not had_header:
+    if not table.notation.had_header:
         place = {name: position for position, name in enumerate(names, 1)}
         positions = Positions(
             len(names), place[roles.target], tuple(map(place.__getitem__, roles.drop))
@@ -85,10 +133,16 @@ def _prepare(table: pd.DataFrame, options: TableOptions, seed: int) -> PreparedT
 
     if options.test:
         needed = [*features, roles.target, *filter(None, [roles.group])]
-        notes += _append_test_file(columns, needed, options, had_header, positions)
-    labels = read_labels(
-        roles.target, columns[roles.target], rows, roles.target in roles.categorical
-    )
+        as_text = {name for name in needed if not is_numeric(columns[name])}
+        reader = LaterReader(needed, as_text, table.notation, positions, options.for_test_file())
+        test, test_notes = reader.read_whole(options.test)
+        notes += [f"Test file: {note}" for note in test_notes]
+        source_rows = np.r_[source_rows, test.index]
+        for name, column in test.items():
+            columns[name] = pd.concat([columns[name], column], ignore_index=True)
+    declared = roles.target in roles.categorical
+    labels = read_labels(roles.target, columns[roles.target], rows, declared, options.blank_class)
+    notes[:0] = labels.warnings
     notes += labels.notes + _merge_levels(columns, set(features) - roles.categorical)
     usable = np.flatnonzero(labels.y >= 0)
     frame = pd.DataFrame({name: columns[name] for name in features}, copy=False)
@@ -97,14 +151,17 @@ def _prepare(table: pd.DataFrame, options: TableOptions, seed: int) -> PreparedT
     y = labels.y[usable]
 
     groups = times = first_test_row = None
-    if roles.group:
-        groups = _group_numbers(columns[roles.group].iloc[usable])
+    sources = {0: source}
+    group = columns[roles.group] if roles.group else group
+    if group is not None:
+        groups = _group_numbers(group.reindex(usable))
     if roles.time:
         times = read_times(
             roles.time, columns[roles.time].iloc[usable[usable < rows]], options.dates
         )
     if options.test:
         first_test_row = int((usable < rows).sum())
+        sources[first_test_row] = partial(rows_as_typed, options.test, reader.request(True))
         if first_test_row == len(y):
             raise DataError(
                 f"{options.test}: No row has one of the labels {listing(labels.in_use)}."
@@ -128,7 +185,10 @@ def _prepare(table: pd.DataFrame, options: TableOptions, seed: int) -> PreparedT
         keep=[index[name] for name in roles.keep],
         notes=notes,
         encoder=replace(encoder, positions=positions),
-        had_header=had_header,
+        notation=table.notation,
+        source_rows=source_rows[usable],
+        sources=sources,
+        warnings=labels.warnings,
     )
 
 
@@ -161,12 +221,17 @@ def _find_roles(names: Names, options: TableOptions) -> _Roles:
     return roles
 
 
-def _choose_features(columns: dict[str, pd.Series], roles: _Roles) -> dict[str, str]:
+def _choose_features(
+    columns: dict[str, pd.Series], roles: _Roles, index: list[str]
+) -> dict[str, str]:
     """Return the reason for each column that is neither a feature nor the target."""
     ignored = dict.fromkeys(roles.drop, "dropped with drop=")
     for key, name in (("group", roles.group), ("time", roles.time)):
         if name:
             ignored[name] = f"splits the rows, as {key}="
+    insisted = {*roles.keep, *roles.categorical, *roles.numeric}
+    for name in (columns.keys() & index) - insisted - {roles.target}:
+        ignored.setdefault(name, "pandas' index; numeric= or categorical= uses it anyway")
     for name in roles.numeric - ignored.keys():
         columns[name] = pd.Series(as_numbers(name, columns[name]))
     candidates = {
@@ -174,7 +239,6 @@ def _choose_features(columns: dict[str, pd.Series], roles: _Roles) -> dict[str, 
         for name, column in columns.items()
         if name not in ignored and name != roles.target
     }
-    insisted = {*roles.keep, *roles.categorical, *roles.numeric}
     reasons = set_aside(candidates, insisted, roles.categorical)
     for name in roles.keep:
         if name in reasons:
@@ -183,23 +247,6 @@ def _choose_features(columns: dict[str, pd.Series], roles: _Roles) -> dict[str, 
         causes = listing(f"{name}: {reason}" for name, reason in (reasons | ignored).items())
         raise DataError(f"No column is left to use as a feature. Set aside: {causes}.")
     return ignored | reasons
-
-
-def _append_test_file(
-    columns: dict[str, pd.Series],
-    names: list[str],
-    options: TableOptions,
-    had_header: bool,
-    positions: Positions | None,
-) -> list[str]:
-    as_text = {name for name in names if not is_numeric(columns[name])}
-    # Line numbers and sheets describe the training file alone.
-    reading = options.model_copy(update={"skip": None, "omit": (), "sheet": None})
-    test = read_columns(str(options.test), reading, names, as_text, had_header, positions)
-    notes, test.attrs = test.attrs["notes"], {}
-    for name, column in columns_of(test).items():
-        columns[name] = pd.concat([columns[name], column], ignore_index=True)
-    return [f"Test file: {note}" for note in notes]
 
 
 def _merge_levels(columns: dict[str, pd.Series], names: set[str]) -> list[str]:

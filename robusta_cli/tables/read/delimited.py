@@ -1,11 +1,13 @@
 """CSV and its relatives. Arrow reads regular files; the `csv` module reads or explains the rest."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,78 +15,124 @@ from pyarrow import csv as arrow_csv
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING, PLAIN_NUMBER, looks_numeric
-from robusta_cli.tables.read.layout import (
-    Layout,
-    Record,
-    data_rows,
-    find_layout,
-    first_records,
-    is_blank,
-)
+from robusta_cli.tables.read.layout import Layout, Record, data_rows, find_layout, first_records
+from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells
 from robusta_cli.tables.read.names import tidy
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column, RawTable, check_size
-from robusta_cli.tables.read.source import open_bytes, open_text
+from robusta_cli.tables.read.raw import Column, RawTable, Request, text_chunks
+from robusta_cli.tables.read.source import Line, Text, is_filler, numbered
 
+BLOCK_SIGNS = 4 << 20
 _SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\n')
-_NOT_A_ROW = re.compile(r"\s*(```\w*|\x1a)?\s*")  # blank, a code fence, or DOS's end of file
+_R_ROW = re.compile(r'"\d+".*[\s,;]-?\d')  # R quotes a row's number, but no other number
 
-csv.field_size_limit(2**31 - 1)  # a cell may hold a whole e-mail
-
-
-def read_delimited(
-    path: Path, encoding: str, options: TableOptions, in_doubt: bool | None
-) -> RawTable:
-    with open_text(path, encoding) as file:
-        hint = _EXCEL_HINT.fullmatch(file.readline(20))
-    if hint:
-        options = options.model_copy(
-            update={"sep": options.sep or hint[1], "omit": (1, *options.omit)}
-        )
-    with open_text(path, encoding) as file:
-        sep = options.sep or _find_separator(islice(file, options.skip, None))
-    with open_text(path, encoding) as file:
-        sample = first_records(_records(file, sep, options))
-    layout = find_layout(sample, options, in_doubt)
-    columns = None
-    if sep.isascii() and sep != " " and max(options.omit, default=0) < layout.first_line:
-        plain = _plain_columns(list(data_rows(sample, layout)), sep, options)
-        columns = _read_with_arrow(path, encoding, sep, layout, plain)
-    if columns is None:
-        with open_text(path, encoding) as file:
-            rows = data_rows(_records(file, sep, options), layout)
-            columns = text_columns(rows, len(layout.names))
-    notes = list(dict.fromkeys(layout.notes))
-    return RawTable(layout.names, columns, layout.had_header, notes, sep)
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # a cell may hold a whole e-mail
 
 
-def text_columns(rows: Iterator[list[str]], width: int) -> list[Column]:
-    """Gather rows into columns, a batch at a time so that few cells are Python objects."""
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    count = 0
-    while batch := list(islice(rows, max(100, 500_000 // width))):
-        count += len(batch)
-        check_size(count * width)
-        for column, cells in zip(chunks, zip(*batch, strict=True), strict=True):
-            column.append(pa.array(cells, pa.string()))
-    return [pa.chunked_array(column, pa.string()) for column in chunks]
+def read_delimited(text: Text, request: Request) -> Iterator[RawTable]:
+    options = request.options
+    if hint := _EXCEL_HINT.fullmatch(next(text.lines(), (1, ""))[1]):
+        update = {"sep": options.sep or hint[1], "omit": (1, *options.omit)}
+        options = options.model_copy(update=update)
+    sep = options.sep or _find_separator(islice(text.lines(), options.skip, None))
+    sample = first_records(_records(text.lines(), sep, options))
+    lines = islice(text.lines(), sample[-1][0] - 1, None) if sample else iter(())
+    row_names = options.transpose or bool(_R_ROW.match(next(lines, (0, ""))[1]))
+    layout = find_layout(sample, options, request.header_in_doubt, row_names)
+    body = _Body(text, sep, layout, options)
+    chunks: Iterable[list[Column]] = body.chunks(set())
+    if not request.streaming:
+        if sep not in ",;\t|":  # the survey has counted those
+            check_cells(text.filled_lines * len(layout.names))
+        if plain := _plain_columns(list(data_rows(sample, layout)), sep, options):
+            with suppress(_NotPlain):
+                chunks = list(body.chunks(plain))
+    for columns in chunks:
+        yield RawTable(layout.names, columns, layout.had_header, list(layout.notes), sep)
 
 
-def _find_separator(file: Iterable[str]) -> str:
+class _NotPlain(Exception):
+    """Further down, the file is not as its first rows promised."""
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The lines below the header."""
+
+    text: Text
+    sep: str
+    layout: Layout
+    options: TableOptions
+
+    def chunks(self, plain: set[int]) -> Iterator[list[Column]]:
+        """Yield the columns of each block of lines: those `plain` as numbers, the rest as text."""
+        width, start = len(self.layout.names), self.layout.first_line
+        size = max(BLOCK_SIGNS, min(2000 * width, 64 << 20))
+        suits_arrow = self.sep.isascii() and self.sep != " " and width > 1
+        suits_arrow &= max(self.options.omit, default=0) < start > (self.options.skip or 0)
+        with self.text.open() as file:
+            lines: Iterable[str] = file
+            if not suits_arrow:
+                start = 1
+            elif (above := "".join(islice(file, start - 1))).count('"') % 2:
+                lines, start = chain(io.StringIO(above), file), 1  # a name of several lines
+            else:
+                while block := file.read(size) + file.readline():
+                    if (columns := self._with_arrow(block, plain)) is None:
+                        lines = chain(io.StringIO(block), file)
+                        break
+                    if len(columns[0]):
+                        yield columns
+                    start += block.count("\n")
+                else:
+                    return
+            if plain:
+                raise _NotPlain
+            records = _records(numbered(lines, start), self.sep, self.options)
+            yield from text_chunks(data_rows(records, self.layout), width)
+
+    def _with_arrow(self, block: str, plain: set[int]) -> list[Column] | None:
+        """Return the columns, or None if anything in the block calls for the careful reader."""
+        names = self.layout.names
+        types = {str(i): pa.float64() if i in plain else pa.string() for i in range(len(names))}
+        data = block.encode()
+        try:
+            columns = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(
+                    column_names=list(types), block_size=len(data) + 1, use_threads=False
+                ),
+                arrow_csv.ParseOptions(delimiter=self.sep),
+                arrow_csv.ConvertOptions(column_types=types, null_values=list(MISSING)),
+            ).columns
+        except pa.ArrowInvalid:
+            return None
+        if '"' in block:
+            texts = [column for i, column in enumerate(columns) if i not in plain]
+            cells = pa.chunked_array([part for text in texts for part in text.chunks], pa.string())
+            if pc.any(pc.match_substring_regex(cells, r'\n|^ +"')).as_py():
+                return None
+        first = next((i for i, name in enumerate(names) if name), None)
+        if first is not None and not plain and pc.index(columns[first], names[first]).as_py() >= 0:
+            return None  # perhaps the header again
+        return columns
+
+
+def _find_separator(file: Iterable[Line]) -> str:
     """Choose the separator that gives the most even rows and the most numbers."""
     lines, size = [], 0
-    for line in file:
+    for _, line in file:
         if line.strip():
             lines.append(line)
             size += len(line)
-        if len(lines) >= 300 or (len(lines) >= 12 and size > 100_000):
+        if len(lines) >= 300 or (len(lines) >= 12 and size > 100_000) or size > 4 << 20:
             break
     if lines and re.match(r'\s*(\{\s*"|\[\s*[\[{]|[\[{]\s*$|<[?!]|<html)', lines[0], re.I):
         raise DataError("This looks like JSON or markup, not a table. Save it as CSV or Parquet.")
     scores = {}
     for sep in _SEPARATORS:
-        rows = list(csv.reader(_spaced(lines, sep), delimiter=sep, skipinitialspace=True))
+        rows = list(_split(lines, sep))
         widths = Counter(len(row) for row in rows if len(row) > 1)
         for width, count in widths.most_common(1):
             cells = [tidy(cell) for row in rows if len(row) == width for cell in row[:100]]
@@ -101,41 +149,44 @@ def _find_separator(file: Iterable[str]) -> str:
     return best[0] if best else ","
 
 
-def _spaced(lines: Iterable[str], sep: str) -> Iterable[str]:
-    return (line.replace("\t", " ").strip() + "\n" for line in lines) if sep == " " else lines
+def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
+    if sep == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
-def _records(file: Iterable[str], sep: str, options: TableOptions) -> Iterator[Record]:
-    """Yield the rows that hold something, with the numbers of their lines."""
-    omitted = set(options.omit)
-    pending: list[tuple[int, str]] = []  # the lines of the row being read
+def _records(lines: Iterable[Line], sep: str, options: TableOptions) -> Iterator[Record]:
+    """Yield the rows with the numbers of their lines. An empty line has no cells."""
+    omitted, skipped = set(options.omit), options.skip or 0
+    pending: list[Line] = []  # the lines of the row being read
 
-    def lines() -> Iterator[str]:
-        for number, line in islice(enumerate(_spaced(file, sep), 1), options.skip, None):
-            if number not in omitted and (pending or not _NOT_A_ROW.fullmatch(line)):
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            if number > skipped and number not in omitted:
+                is_row = pending or not is_filler(line.strip()) or sep in line.strip(" ")
                 pending.append((number, line))
-                yield line
+                yield line if is_row else "\n"
 
-    for cells in csv.reader(lines(), delimiter=sep, skipinitialspace=True):
-        number = pending[0][0]
-        if len(pending) > 1 or cells[-1].endswith("\n"):
-            # Stray quotes are harmless within a line, but across lines they swallow rows.
-            text = (line for _, line in pending)
-            try:
-                list(csv.reader(text, delimiter=sep, skipinitialspace=True, strict=True))
-            except csv.Error:
-                raise DataError(
-                    f"Line {number} opens a quote that is not closed properly. "
-                    f"Mend it, or leave it out with omit={number}."
-                ) from None
-        pending.clear()
-        if not is_blank(cells):
+    try:
+        for cells in _split(texts(), sep):
+            if len(pending) > 1 or (cells and cells[-1].endswith("\n")):
+                # Stray quotes are harmless within a line, but across lines they swallow rows.
+                list(_split((line for _, line in pending), sep, strict=True))
+            number = pending[0][0]
+            pending.clear()
             yield number, cells
+    except csv.Error:
+        raise DataError(
+            f"Line {pending[0][0]} opens a quote that is not closed properly. "
+            f"Mend it, or leave it out with omit={pending[0][0]}."
+        ) from None
 
 
 def _plain_columns(rows: list[list[str]], sep: str, options: TableOptions) -> set[int]:
     """Find the columns that Arrow may turn into numbers: no commas in play, and no long codes."""
-    if options.decimal == "," or options.not_missing or (sep == ";" and not options.decimal):
+    if options.decimal == "," or (sep == ";" and not options.decimal):
+        return set()
+    if options.not_missing or options.transpose:
         return set()
     if any("," in cell and looks_numeric(tidy(cell)) for row in rows for cell in row):
         return set()
@@ -146,32 +197,3 @@ def _plain_columns(rows: list[list[str]], sep: str, options: TableOptions) -> se
 
     columns = enumerate(zip(*rows, strict=True))
     return {position for position, cells in columns if all(map(is_plain, cells))}
-
-
-def _read_with_arrow(
-    path: Path, encoding: str, sep: str, layout: Layout, plain: set[int]
-) -> list[Column] | None:
-    """Return the columns, or None if anything in the file calls for the careful reader."""
-    width = len(layout.names)
-    types = {str(i): pa.float64() if i in plain else pa.string() for i in range(width)}
-    reading = arrow_csv.ReadOptions(
-        column_names=list(types),
-        skip_rows=layout.first_line - 1,
-        encoding=encoding,
-        block_size=max(4 << 20, 2000 * width),
-        use_threads=False,  # threads that outlive a failed read would use the closed file
-    )
-    parsing = arrow_csv.ParseOptions(delimiter=sep)
-    converting = arrow_csv.ConvertOptions(column_types=types, null_values=list(MISSING))
-    try:
-        with open_bytes(path) as stream:
-            columns = arrow_csv.read_csv(stream, reading, parsing, converting).columns
-    except pa.ArrowInvalid:
-        return None
-    texts = [column for i, column in enumerate(columns) if i not in plain]
-    cells = pa.chunked_array([chunk for text in texts for chunk in text.chunks], pa.string())
-    if pc.any(pc.match_substring_regex(cells, r'[\r\n]|^ +"')).as_py():
-        return None
-    if layout.had_header and not plain and pc.index(columns[0], layout.names[0]).as_py() >= 0:
-        return None  # perhaps the header again
-    return columns

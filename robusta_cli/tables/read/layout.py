@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING_NUMBER, looks_numeric
-from robusta_cli.tables.read.names import quoted, tidy
+from robusta_cli.tables.read.limits import check_columns
+from robusta_cli.tables.read.names import is_id_name, quoted, tidy
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import check_size
+
+ROW_NAMES = "row.names"  # as R calls them
 
 Record = tuple[int, list[str]]  # a line number from 1, and the cells that start on it
 
@@ -19,8 +21,9 @@ Record = tuple[int, list[str]]  # a line number from 1, and the cells that start
 class Layout:
     names: list[str]  # one for each field; all empty without a header
     had_header: bool
-    first_line: int  # of the data
+    first_line: int  # the data is on this line or below
     notes: list[str]
+    empty_lines_are_rows: bool = False  # as a table of one column writes a missing value
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -28,20 +31,27 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def first_records(records: Iterable[Record]) -> list[Record]:
-    """Take enough records to judge a table by, and fewer of a wide one."""
+    """Take enough records that hold something to judge a table by, and fewer of a wide one."""
     sample: list[Record] = []
     cells = 0
     for record in records:
-        check_size(0, columns=len(record[1]))
+        if is_blank(record[1]):
+            continue
+        check_columns(len(record[1]))
         sample.append(record)
         cells += len(record[1])
-        if len(sample) >= 300 or (len(sample) >= 12 and cells > 50_000):
+        if len(sample) >= 300 or (len(sample) >= 12 and cells > 50_000) or cells > 1_000_000:
             break
     return sample
 
 
-def find_layout(sample: list[Record], options: TableOptions, in_doubt: bool | None) -> Layout:
-    """Tell titles, the header and the data apart. `in_doubt` settles an unclear header."""
+def find_layout(
+    sample: list[Record], options: TableOptions, in_doubt: bool | None, row_names: bool = False
+) -> Layout:
+    """Tell titles, the header and the data apart.
+
+    `in_doubt` settles an unclear header, and `row_names` says that a first field looks like one.
+    """
     if not sample:
         raise DataError("There are no rows" + (" after skip=." if options.skip else "."))
     sample = [(line, [tidy(cell) for cell in cells]) for line, cells in sample]
@@ -57,6 +67,8 @@ def find_layout(sample: list[Record], options: TableOptions, in_doubt: bool | No
         title = quoted(" ".join(filter(None, sample[0][1])))
         notes.append(f"Skipped the text above line {line}, from {title} on; skip= changes that.")
 
+    # In a file that is spaced out throughout, an empty line is no missing value.
+    gaps_count = width == 1 and any(b - a == 1 for (a, _), (b, _) in pairwise(sample[start:]))
     has_header = options.header
     if has_header is None and (below or in_doubt is None):
         has_header = profile.is_header(first)
@@ -70,43 +82,70 @@ def find_layout(sample: list[Record], options: TableOptions, in_doubt: bool | No
     if not has_header:
         if options.header is None:
             notes.append("No header was found, so the columns are named 1, 2, …")
-        return Layout([""] * width, False, line, notes)
+        return Layout([""] * width, False, line if start else 1, notes, gaps_count)
 
     if not below:
-        raise DataError(f"There is a header on line {line}, but no rows below it.")
+        return Layout(first, True, line + 1, notes)
     second_line, second = below[0]
     if not options.header and _Profile([row for _, row in below[1:]], width).is_wordy(second):
         raise DataError(
             f"Line {second_line} has words where the rows below have numbers. Give omit="
             f"{second_line} if it holds units, skip={second_line - 1} if it is the header, "
-            "or header=yes if it is data."
+            "transpose=true if each line is a column, or header=yes if it is data."
         )
     used = max(_used_length(cells) for _, cells in below)
+    if len(first) == width - 1 and _has_row_names(first, [row for _, row in below], row_names):
+        first = [ROW_NAMES, *first]
+        notes.append("The header is one name short, so the first field is the row's name, as in R.")
     if len(first) < min(used, width):
         raise DataError(
             f"The header on line {line} has {len(first)} names, but the rows have {width} fields. "
             f"Add the missing names, or give skip={line} header=no to number the columns."
         )
     names = first[: max(width, _used_length(first))]
-    return Layout(names + [""] * (width - len(names)), True, second_line, notes)
+    return Layout(names + [""] * (width - len(names)), True, line + 1, notes, gaps_count)
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], marked: bool) -> bool:
+    """Tell R's row names from a header that lacks a name: they differ, and are no measurements."""
+    names = [cells[0] for cells in rows]
+    if is_id_name(header[0]) or not any(any(row[len(header) :]) for row in rows):
+        return False
+    if marked or len(set(names)) < max(2, len(names)):
+        return marked
+    if not all(name.isdecimal() and len(name) < 10 for name in names):
+        return not any(map(looks_numeric, names))
+    numbers = list(map(int, names))  # a subset has gaps, and a shuffle another order
+    return max(numbers) <= len(numbers) * (2 if len(numbers) >= 10 else 1)
 
 
 def data_rows(records: Iterable[Record], layout: Layout) -> Iterator[list[str]]:
-    """Yield the data rows at full width, and refuse any whose fields don't match the columns."""
+    """Yield the data rows at full width, and refuse any whose fields don't match the columns.
+
+    A row of empty fields is a row. An empty line is a record without cells, and seldom one.
+    """
     width = len(layout.names)
     needed = _used_length(layout.names) or width
+    empty_lines = 0
     for line, cells in records:
         if line < layout.first_line:
             continue
+        if not cells:
+            empty_lines += layout.empty_lines_are_rows
+            continue
+        if empty_lines:  # those at the end of the file are not counted
+            yield from repeat([""], empty_lines)
+            empty_lines = 0
         if len(cells) != width:
-            if len(cells) < needed or not is_blank(cells[width:]):
+            if not is_blank(cells[width:] if len(cells) >= needed else cells):
                 raise DataError(
                     f"Line {line} has {len(cells)} fields, but the table has {width} columns. "
                     f"Mend it, leave it out with omit={line}, or check sep=."
                 )
             cells = (cells + [""] * width)[:width]
         if layout.had_header and cells == layout.names:
-            layout.notes.append(f"Line {line} repeats the header and was left out.")
+            if len(layout.notes) < 10:
+                layout.notes.append(f"Line {line} repeats the header and was left out.")
         else:
             yield cells
 

@@ -1,11 +1,21 @@
 """Matching the names a user types to columns, labels and keys."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from robusta_cli.errors import DataError
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(index|idx|key|row([._ ]?names?)?|no\.?|nr|#|unnamed: \d+)$)|[a-z]I[dD]$"
+)
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
 
 
 def tidy(text: str) -> str:
@@ -43,8 +53,9 @@ def suggest(typed: str, known: Sequence[str]) -> str:
 class Names:
     """Finds a name exactly, or else as the only one that differs in case or spacing."""
 
-    def __init__(self, names: Iterable[str], noun: str = "column") -> None:
+    def __init__(self, names: Iterable[str], noun: str = "column", last: str | None = None) -> None:
         self.names = list(names)
+        self._last = [last] if last else self.names[-1:]
         self.noun = noun
         self._exact = set(self.names)
         self._folded = defaultdict(list)
@@ -69,7 +80,7 @@ class Names:
 
     def find_all(self, items: Sequence[str], key: str) -> list[str]:
         """Like `find`, and rejoins a name that was split at its own commas."""
-        most_pieces = 1 + max(name.count(",") for name in self.names)
+        most_pieces = 1 + max(name.count(",") for name in self.names) if items else 0
         found, start = [], 0
         while start < len(items):
             end = start + 1
@@ -86,4 +97,4 @@ class Names:
             return name
         if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= len(self.names):
             return self.names[int(typed) - 1]
-        return self.names[-1] if fold(typed) == "last" else None
+        return self._last[0] if fold(typed) == "last" and self._last else None

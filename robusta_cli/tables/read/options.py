@@ -1,19 +1,19 @@
 """What a user can say about a table. The fields are the command line's keys."""
 
 import codecs
-import csv
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
     field_validator,
 )
+
+from robusta_cli.settings.base import Listed, Names
 
 _SIGNS = {
     "comma": ",",
@@ -27,18 +27,6 @@ _SIGNS = {
 }
 
 
-def _as_list(value: object) -> object:
-    if value is None:
-        return ()
-    if isinstance(value, str | int | float):
-        items = next(csv.reader([" ".join(str(value).splitlines())], skipinitialspace=True), [])
-        return [item.strip() for item in items if item.strip()]
-    return value
-
-
-Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-
-
 class TableOptions(BaseModel):
     """Columns are given by name, by position from 1, or as `last`; lists as `a,b` or `"a,b",c`."""
 
@@ -47,8 +35,8 @@ class TableOptions(BaseModel):
     target: str | None = Field(
         default=None, description="column to predict: a name, a position or last"
     )
-    drop: Texts = Field(default=(), description="columns to leave out")
-    keep: Texts = Field(default=(), description="columns that must be among the chosen")
+    drop: Names = Field(default=(), description="columns to leave out")
+    keep: Names = Field(default=(), description="columns that must be among the chosen")
     group: str | None = Field(
         default=None, description="column whose equal values stay on one side"
     )
@@ -56,8 +44,11 @@ class TableOptions(BaseModel):
         default=None, description="column of times; the latest rows are the test"
     )
     test: Path | None = Field(default=None, description="file of test rows, instead of a split")
-    categorical: Texts = Field(default=(), description="columns to treat as categories, as spelled")
-    numeric: Texts = Field(default=(), description="flags or id-like columns to treat as numbers")
+    blank_class: str | None = Field(
+        default=None, description="name for the class of the rows whose target is blank"
+    )
+    categorical: Names = Field(default=(), description="columns to treat as categories, as spelled")
+    numeric: Names = Field(default=(), description="flags or id-like columns to treat as numbers")
 
     sep: str | None = Field(
         default=None, description="separator: comma, semicolon, tab, space or a sign"
@@ -70,19 +61,26 @@ class TableOptions(BaseModel):
     )
     header: bool | None = Field(default=None, description="whether the first row names the columns")
     skip: NonNegativeInt | None = Field(default=None, description="number of lines above the table")
-    omit: Annotated[tuple[PositiveInt, ...], BeforeValidator(_as_list)] = Field(
+    omit: Annotated[tuple[PositiveInt, ...], Listed] = Field(
         default=(), description="numbers of lines to leave out, such as a row of units"
     )
+    transpose: bool = Field(
+        default=False, description="true if each line is a column, as for genes"
+    )
     sheet: str | None = Field(default=None, description="sheet of a workbook: a name or a position")
-    missing: Texts = Field(
+    missing: Names = Field(
         default=(), description="further marks for a missing value, such as -999"
     )
-    not_missing: Texts = Field(
+    not_missing: Names = Field(
         default=(), description="usual marks that are real values, such as NA"
     )
     dates: Literal["dmy", "mdy"] | None = Field(
         default=None, description="order in 01/02/2024: dmy or mdy"
     )
+
+    def for_test_file(self) -> "TableOptions":
+        """Line numbers and sheets describe the training file alone."""
+        return self.model_copy(update={"skip": None, "omit": (), "sheet": None})
 
     @field_validator("sep", "decimal", mode="before")
     @classmethod

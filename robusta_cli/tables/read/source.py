@@ -1,33 +1,154 @@
 """The bytes of a text file: its compression, its size and its encoding."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
+from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.names import listing
-from robusta_cli.tables.read.raw import check_size
+from robusta_cli.tables.read.options import TableOptions
 
-MAX_BYTES = 8 << 30
-_CHUNK = 4 << 20
-_BOMS = {  # UTF-32's begin with UTF-16's, so they come first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_LEGACY = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "big5", "cp949"]
+Line = tuple[int, str]  # its number from 1, and its text
+
+_BLOCK = 1 << 20
+_SAMPLE = 1 << 16
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "big5", "cp949"),
+]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text file that is within the limits."""
+
+    path: Path
+    encoding: str
+    filled_lines: int
+    notes: list[str]
+
+    @contextmanager
+    def open(self) -> Iterator[IO[str]]:
+        encoding = "utf-8-sig" if self.encoding in ("utf-8", "utf_8") else self.encoding
+        with open_bytes(self.path) as stream:
+            try:
+                yield io.TextIOWrapper(stream, encoding)
+            except UnicodeError:
+                raise DataError(
+                    f"The text is not all valid {self.encoding}. "
+                    "Save the file as UTF-8, or name its encoding, as in encoding=cp1251."
+                ) from None
+
+    def lines(self) -> Iterator[Line]:
+        with self.open() as file:
+            yield from numbered(file)
+
+    def content(self, options: TableOptions, comment: str | tuple[()] = ()) -> Iterator[Line]:
+        """Yield the lines that are neither empty, comments, nor left out by `skip=` and `omit=`."""
+        omitted = set(options.omit)
+        for number, line in islice(self.lines(), options.skip, None):
+            text = line.strip()
+            if not (is_filler(text) or text.startswith(comment) or number in omitted):
+                yield number, line.removesuffix("\n")
+
+
+def is_filler(stripped: str) -> bool:
+    """Say whether a line is empty, a code fence, or DOS's end of file."""
+    return stripped in ("", "\x1a") or stripped.startswith("```")
+
+
+def numbered(lines: Iterable[str], start: int = 1) -> Iterator[Line]:
+    """Number the lines, and refuse to wade through endless blank ones."""
+    blank = 0
+    for number, line in enumerate(lines, start):
+        if not line.strip(' \t\n,;|"'):
+            blank += 1
+            if blank > limits.MAX_BLANK_LINES:
+                limits.check_blank_lines(blank, number - blank)
+        yield number, line
+
+
+def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> Text:
+    """Pass over the bytes once, to refuse a file past the limits and to settle its encoding."""
+    size = breaks = filled = cells = 0
+    sample = b""  # the lines that put the encoding in question
+    packed = path.stat().st_size
+    if not streaming:
+        limits.check_bytes(packed, packed)
+    for block in _blocks(path):
+        signs = np.frombuffer(block, np.uint8)
+        ends = (signs == ord("\n")) | (signs == ord("\r"))
+        if len(sample) < _SAMPLE and not _is_plain(block):
+            sample += b"".join(filterfalse(_is_plain, io.BytesIO(block)))
+        size += len(block)
+        breaks += np.count_nonzero(ends)
+        filled += np.count_nonzero(ends[1:] > ends[:-1])
+        limits.check_blank_lines((breaks - 2 * filled) // 2, filled)  # a break may be two bytes
+        if not streaming:
+            cells += max(np.count_nonzero(signs == sign) for sign in b",;\t|")
+            limits.check_shape(filled, 1)
+            limits.check_cells(cells + filled)
+            limits.check_bytes(size, packed)
+    if encoding:
+        return Text(path, encoding, filled, [])
+    encoding = _encoding_of(sample)
+    note = f"The file is not UTF-8 and was read as {encoding}; encoding= changes that."
+    return Text(path, encoding, filled, [] if encoding.startswith("utf") else [note])
+
+
+def read_text(path: Path) -> str:
+    with survey(path).open() as file:
+        return file.read()
+
+
+def _is_plain(data: bytes) -> bool:
+    """UTF-8 is never put in question: it is taken for other encodings if it has signs such as −."""
+    return 0 not in data[:8] and (data.isascii() or data.decode(errors="ignore").encode() == data)
+
+
+def _encoding_of(sample: bytes) -> str:
+    matches = charset_normalizer.from_bytes(
+        sample.ljust(-len(sample) % 4 + len(sample), b"\0" if 0 in sample else b" "),  # whole units
+        threshold=0.5,  # a table is messier than prose
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,  # a cell may well hold "charset=..."
+    )
+    fitting = [name for match in matches for name in match.could_be_from_charset]
+    if not fitting:
+        raise DataError(
+            "This is neither text in a known encoding nor a Parquet, Excel, NPZ or MATLAB file. "
+            "Save it as CSV, or name its encoding, as in encoding=cp1251."
+        )
+    return min(fitting, key=lambda name: (name != "utf_8", name != "cp1252"))  # accents fit many
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Yield the unpacked bytes in whole lines, and refuse a line that is too long."""
+    line, rest = 1, b""
+    with open_bytes(path) as stream:
+        while block := stream.read(_BLOCK):
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+            limits.check_line(len(rest) + (0 if end else len(block)), line)
+            if end:
+                yield rest + block[:end]
+                rest = b""
+                line += np.count_nonzero(np.frombuffer(block, np.uint8) == block[end - 1])
+            rest += block[end:]
+    yield rest
 
 
 @contextmanager
@@ -35,12 +156,6 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file, unpacking it if it is compressed, whatever its name."""
     with path.open("rb") as file, _unpacked(file) as stream:
         yield stream
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    with open_bytes(path) as stream:
-        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
 def _unpacked(file: IO[bytes]) -> Any:
@@ -63,79 +178,10 @@ def _unpacked(file: IO[bytes]) -> Any:
     return file
 
 
-def check_text_size(path: Path) -> None:
-    """Refuse a file that is too large, judging by its first megabytes."""
-    with path.open("rb") as file, _unpacked(file) as stream:
-        head = stream.read(_CHUNK)
-        copies = path.stat().st_size / file.tell() if len(head) == _CHUNK else 1
-    separators = max(head.count(sign) for sign in b",;\t|")
-    lines = max(head.count(b"\n"), head.count(b"\r"))
-    check_size(copies * (separators + lines if separators >= lines else len(head.split())))
-    _check_bytes(copies * len(head))
-
-
-def _check_bytes(size: float) -> None:
-    if size > MAX_BYTES:
-        raise DataError(f"The text is over the limit of {MAX_BYTES >> 30} GiB. Save fewer rows.")
-
-
 def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
-    """Return an encoding in which the whole file is valid, and a note if it is a guess."""
-    with open_bytes(path) as stream:
-        head = stream.read(4096)
-    declared = given or _wide_encoding(head)
-    if not declared and len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head) / 50:
-        raise DataError("This is neither text nor a Parquet, Excel or NPZ file. Save it as CSV.")
-    encoding = declared or "utf-8"
-    fault = _first_fault(path, encoding)
-    if fault and not declared and (guess := _legacy_encoding(fault[1])):
-        if not _first_fault(path, guess):
-            return guess, [
-                f"The file is not UTF-8 and was read as {guess}; encoding= changes that."
-            ]
-    elif not fault:
-        return encoding, []
-    raise DataError(
-        f"Line {fault[0]} is not valid {encoding}. "
-        "Save the file as UTF-8, or name its encoding, as in encoding=cp1251."
-    )
+    text = survey(path, given)
+    return text.encoding, text.notes
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for bom, encoding in _BOMS.items():
-        if head.startswith(bom):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _first_fault(path: Path, encoding: str) -> tuple[int, bytes] | None:
-    """Return the first line that cannot be decoded, and the bytes around it."""
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, size = 1, 0
-    with open_bytes(path) as stream:
-        while True:
-            chunk = stream.read(_CHUNK)
-            _check_bytes(size := size + len(chunk))
-            try:
-                decoder.decode(chunk, final=not chunk)
-            except UnicodeError as error:
-                return line + chunk.count(b"\n", 0, getattr(error, "start", 0)), chunk
-            if not chunk:
-                return None
-            line += chunk.count(b"\n")
-
-
-def _legacy_encoding(chunk: bytes) -> str | None:
-    cells = (cell for cell in re.split(rb'[,;\t\r\n"]', chunk) if not cell.isascii())
-    sample = b" ".join(list(dict.fromkeys(cells))[:2000])
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if sum(bool(re.fullmatch(rb"(\xc3[\x80-\xbf])+", run)) for run in runs) > len(runs) / 10:
-        return None  # partly UTF-8, so no single encoding is right
-    # Detectors are unreliable on a few lone accents, which nearly always mean Western Windows.
-    if sum(len(run) <= 2 for run in runs) >= 0.9 * len(runs):
-        return "cp1252"
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_LEGACY).best()
-    return match.encoding if match and match.coherence >= 0.3 else None
+def open_text(path: Path, encoding: str) -> Any:
+    return Text(path, encoding, 0, []).open()

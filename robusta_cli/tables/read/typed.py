@@ -1,97 +1,65 @@
-"""Sources whose columns already have types: Parquet, NPZ and data frames."""
+"""Sources whose columns already have types: Parquet and data frames."""
 
-import math
-import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robusta_cli.errors import DataError
-from robusta_cli.tables.read.names import listing, quoted, tidy
-from robusta_cli.tables.read.raw import Column, RawTable, check_size
+from robusta_cli.tables.read.cells import as_text
+from robusta_cli.tables.read.limits import check_bytes, check_columns, check_shape
+from robusta_cli.tables.read.names import tidy
+from robusta_cli.tables.read.raw import CHUNK_CELLS, Column, RawTable, Request
 
-_NAME_ARRAYS = ("feature_names", "columns", "names")
 
-
-def read_parquet(path: Path) -> RawTable:
+def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
     with path.open("rb") as stream:
         file = pq.ParquetFile(stream)
-        check_size(file.metadata.num_rows * file.metadata.num_columns, file.metadata.num_columns)
-        table = file.read()
-    table.validate(full=True)
-    named = zip(table.column_names, table.columns, strict=True)
-    # pandas appends its index, which would otherwise be the `last` column.
-    kept = [(name, column) for name, column in named if not name.startswith("__index_level_")]
-    return RawTable([tidy(name) for name, _ in kept], [column for _, column in kept])
+        facts, schema = file.metadata, file.schema_arrow
+        check_columns(facts.num_columns)
+        if not request.streaming:
+            check_shape(facts.num_rows, facts.num_columns)
+            groups = map(facts.row_group, range(facts.num_row_groups))
+            check_bytes(sum(group.total_byte_size for group in groups), path.stat().st_size)
+        pandas = schema.pandas_metadata or {}
+        index = [name for name in pandas.get("index_columns", []) if isinstance(name, str)]
+        # Parquet itself forgets that a column of numbers was a category.
+        categories = {
+            column.get("field_name")
+            for column in pandas.get("columns", [])
+            if column.get("pandas_type") == "categorical"
+        }
+        rows = max(100, CHUNK_CELLS // max(1, facts.num_columns))
+        for part in file.iter_batches(rows) if request.streaming else [file.read()]:
+            part.validate(full=True)
+            names, columns = [], []
+            for name, column in zip(schema.names, part.columns, strict=True):
+                if not name.startswith("__index_level_"):
+                    names.append(tidy(name))
+                    columns.append(column.dictionary_encode() if name in categories else column)
+            yield RawTable(names, columns, index=[tidy(name) for name in index])
 
 
-def from_frame(frame: pd.DataFrame) -> RawTable:
-    check_size(frame.size, frame.shape[1])
+def from_frame(frame: Any) -> RawTable:
+    """Take the columns of a pandas or a polars frame."""
     names = [tidy(str(name)) for name in frame.columns]
-    return RawTable(names, [_column(values) for _, values in frame.items()])
+    check_columns(len(names))
+    if isinstance(frame, pd.DataFrame):
+        return RawTable(names, [arrow_column(values) for _, values in frame.items()])
+    return RawTable(names, frame.to_arrow().columns)
 
 
-def read_npz(path: Path) -> RawTable:
-    """Read one matrix, one array of its columns' names, and vectors as further columns."""
-    _check_arrays(path)
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = {key: archive[key] for key in archive.files}
-    arrays = {
-        key: array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
-        for key, array in arrays.items()
-        if array.ndim
-    }
-    matrices = [array for array in arrays.values() if array.ndim == 2]
-    given = next((arrays.pop(key) for key in _NAME_ARRAYS if matrices and key in arrays), None)
-    if (
-        len(matrices) > 1
-        or len({len(array) for array in arrays.values()}) != 1
-        or any(array.ndim > 2 for array in arrays.values())
-    ):
-        shapes = listing(f"{key} {array.shape}" for key, array in arrays.items())
-        raise DataError(
-            f"The arrays don't form one table: {shapes}. "
-            "Save one matrix X and a vector y with as many rows."
-        )
-    vectors = list(matrices[0].T) if matrices else []
-    names = [""] * len(vectors) if given is None else list(map(tidy, given.astype(str).ravel()))
-    if len(names) != len(vectors):
-        raise DataError(f"There are {len(names)} names for {len(vectors)} columns of the matrix.")
-    for key, array in arrays.items():
-        if array.ndim == 1:
-            fields = array.dtype.names
-            names += fields or [key]
-            vectors += [array[field] for field in fields] if fields else [array]
-    return RawTable(names, list(map(_column, vectors)), given is not None or not matrices)
-
-
-def _check_arrays(path: Path) -> None:
-    """Refuse pickles and huge arrays by their headers, before anything is loaded."""
-    cells = 0
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as file:
-                if np.lib.format.read_magic(file) == (1, 0):
-                    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-                else:
-                    shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-            if dtype.hasobject:
-                raise DataError(
-                    f"The array {quoted(name)} is a pickle, which is never loaded. "
-                    "Save it with .astype(str) or .astype(float)."
-                )
-            cells += math.prod(shape)
-            check_size(cells, math.prod(shape[1:]))
-
-
-def _column(values: pd.Series | np.ndarray) -> Column:
-    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
+def arrow_column(values: pd.Series | np.ndarray) -> Column:
+    if isinstance(values.dtype, pd.CategoricalDtype):
         # Categories can be anything, such as the intervals of `pd.cut`.
         return pa.array(values.map(str, na_action="ignore").astype("category"))
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = np.asarray(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed types, or ones Arrow lacks
-        return pa.array(pd.Series(values.tolist()).map(str, na_action="ignore"), from_pandas=True)
+        cells = pd.Series(values.tolist(), dtype=object)
+        return pa.array(cells.map(as_text, na_action="ignore"), from_pandas=True)

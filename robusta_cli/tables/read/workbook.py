@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,33 +9,35 @@ import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.layout import Record, find_layout, first_records, is_blank
+from robusta_cli.tables.read.cells import as_text
+from robusta_cli.tables.read.layout import find_layout, first_records
+from robusta_cli.tables.read.limits import MAX_SHEET_CELLS, check_cells
 from robusta_cli.tables.read.names import Names, listing, quoted
-from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column, RawTable, check_size
+from robusta_cli.tables.read.raw import Column, RawTable, Request
 
-MAX_SHEET_CELLS = 20_000_000  # lower than for text, as every cell becomes a Python object
 _XML_BYTES_PER_CELL = 40
 
 
-def read_workbook(path: Path, options: TableOptions, in_doubt: bool | None) -> RawTable:
+def read_workbook(path: Path, request: Request) -> Iterator[RawTable]:
+    options = request.options
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             largest = max(member.file_size for member in archive.infolist())
-        check_size(largest / _XML_BYTES_PER_CELL, limit=MAX_SHEET_CELLS)
+        check_cells(largest / _XML_BYTES_PER_CELL, limit=MAX_SHEET_CELLS)
     with path.open("rb") as file:
         sheet, notes = _choose_sheet(CalamineWorkbook.from_filelike(file), options.sheet)
-    check_size(sheet.height * sheet.width, limit=MAX_SHEET_CELLS)
+    check_cells(sheet.height * sheet.width, limit=MAX_SHEET_CELLS)
     top = sheet.start[0] if sheet.start else 0
     rows = {
         line: row
         for line, row in enumerate(sheet.to_python(), top + 1)
         if line > (options.skip or 0) and line not in options.omit
     }
-    layout = find_layout(first_records(_records(rows)), options, in_doubt)
+    records = ((line, list(map(_text, row))) for line, row in rows.items())
+    layout = find_layout(first_records(records), options, request.header_in_doubt)
     body = [row for line, row in rows.items() if line >= layout.first_line]
     columns = [_column(cells) for cells in zip(*body, strict=True)]
-    return RawTable(layout.names, columns, layout.had_header, notes + layout.notes)
+    yield RawTable(layout.names, columns, layout.had_header, notes + layout.notes)
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
@@ -58,12 +59,6 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineS
     return tables[0], [note] if len(sheets) > 1 else []
 
 
-def _records(rows: dict[int, list[Any]]) -> Iterator[Record]:
-    for line, row in rows.items():
-        if not is_blank(cells := list(map(_text, row))):
-            yield line, cells
-
-
 def _text(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
@@ -71,9 +66,4 @@ def _text(cell: object) -> str:
 def _column(cells: tuple[Any, ...]) -> Column:
     if all(type(cell) in (float, int) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
-    # A true number among text gets an exponent where its point could pass for a thousands mark.
-    texts = [
-        re.sub(r"\.\d{3}$", r"\g<0>e0", _text(cell)) if isinstance(cell, float) else str(cell)
-        for cell in cells
-    ]
-    return pa.array(texts, pa.string())
+    return pa.array(map(as_text, cells), pa.string())
