@@ -10,7 +10,7 @@ run: $(INSTALLED)  ## select on SpamBase and attack the result; needs no downloa
 	$(BIN)/robusta evaluate dataset=spambase
 
 test: $(INSTALLED)-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: $(INSTALLED)-test
 	$(BIN)/ruff check .
@@ -22,8 +22,8 @@ tables figures: $(INSTALLED)  ## DATASETS=spambase,isolet JOBS=4 LAUNCHER=slurm
 	$(BIN)/robusta $@ $(if $(DATASETS),datasets=$(DATASETS)) $(if $(JOBS),jobs=$(JOBS)) \
 		$(if $(LAUNCHER),launcher=$(LAUNCHER))
 
-bench: $(INSTALLED)-test $(INSTALLED)-peers  ## on an idle machine
-	set -e; for script in scripts/bench_*.py; do echo "== $$script"; $(BIN)/python $$script; done
+bench: $(INSTALLED)-test  ## on an idle machine; ROWS="busy select" runs only those
+	$(BIN)/python scripts/bench.py $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

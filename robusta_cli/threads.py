@@ -5,7 +5,9 @@ asks for more with `threads_for`. The count depends on the size alone, never on 
 because it decides the order of sums and so the result. Importing this module imports no torch.
 """
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -13,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robusta_cli.errors import RobustaError
@@ -36,6 +39,9 @@ def tune_process() -> None:
     """Make the choices that cannot be undone. For our own processes, before torch is imported."""
     if "torch" in sys.modules:  # then the process is someone else's
         return
+    # The libraries bring many objects, and looking among them for cycles slows start and exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if not os.environ.keys() & _SLEEP_SOON:
         os.environ.update(_SLEEP_SOON)
     glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
@@ -43,6 +49,8 @@ def tune_process() -> None:
         # Left alone, malloc hands each large tensor back to the system, and faults it in again.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        if Path("/sys/kernel/mm/transparent_hugepage").exists():  # for tensors larger still
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @cache
