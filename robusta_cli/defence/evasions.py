@@ -91,8 +91,9 @@ class Evasions:
                 yield feature, rows, [None if g else v for v, g in zip(values, gone, strict=True)]
 
     def csv(self, typed: pd.DataFrame, spell: Callable[[str, float], str]) -> str:
-        """Write evasions.csv. `typed` holds these rows as text, indexed by their source rows."""
+        """Write evasions.csv. `typed` holds these rows as given, indexed by their source rows."""
         names, table = list(map(str, typed.columns)), typed.to_numpy(object, copy=True)
+        table[pd.isna(table)] = ""
         features = [feature.name for feature in self.encoder.features]
         place = dict(zip(features, locate(features, names), strict=True))
         for feature, rows, values in self.changes():

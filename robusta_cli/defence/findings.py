@@ -5,7 +5,6 @@ import torch
 from robusta_cli.defence.explain import evasions
 from robusta_cli.defence.select import Practice
 from robusta_cli.defence.table_problem import table_problem
-from robusta_cli.defence.table_threat import in_words
 from robusta_cli.progress import Progress, State
 from robusta_cli.runtime.export import Export
 from robusta_cli.settings.experiment import Experiment
@@ -13,6 +12,7 @@ from robusta_cli.store.bundle import FORMAT
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threats.budgets import ResolvedThreat
+from robusta_cli.threats.of_table import in_words
 
 FEW_TEST_ROWS = 100
 

@@ -55,11 +55,11 @@ def save_budget_curve(curve: Sequence[State], heading: str, path: Path) -> None:
         raise RobustaError(f"out={path}: a picture's name ends in .png, .svg or .pdf.")
     curve = sorted(curve, key=lambda point: point["eps"])
     budgets = [point["eps"] for point in curve]
-    sources = {"transfer": "transfer", "white-box": "white_box", "certified": "certified"}
+    kinds = ("precomputed", "transfer", "white_box", "certified")
     lines = {
-        name: (budgets, [point[kind]["mean"] for point in curve])
-        for name, kind in sources.items()
-        if curve[0][kind]
+        kind.replace("_", "-"): (budgets, [point[kind]["mean"] for point in curve])
+        for kind in kinds
+        if all(point.get(kind) for point in curve)
     }
     if "all_features" in curve[0]:
         everything = [point["all_features"]["white_box"]["mean"] for point in curve]

@@ -67,8 +67,8 @@ def run(arguments: Arguments) -> int:
         raise RobustaError(f"out={out} is a file. Name a folder.")
     refuse_to_overwrite(out, options.overwrite)
 
-    from robusta_cli.defence.table_threat import threat_of
     from robusta_cli.tables.prepare.table import prepare
+    from robusta_cli.threats.of_table import threat_of
 
     table = prepare(path, reading, experiment.seed)
     threat = threat_of(table, experiment.threat.file or experiment.threat.name, experiment.eps)
