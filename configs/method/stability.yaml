@@ -1,4 +1,4 @@
 name: stability
 module: stability
-version: 1
+version: 2
 uses: [k, seed, stability]

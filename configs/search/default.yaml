@@ -12,10 +12,10 @@ clip: null
 log_size: false
 
 # The fast evaluator's network, and its training at each step.
-hidden: 128
+hidden: 64
 steps: 16
 batch: 256
-rate: 0.008
+rate: 0.011
 
 ig_quantile: 1.0  # attributions above this quantile all count as the most fragile
 rows: 4000  # the most validation rows in the loss

@@ -1,11 +1,15 @@
 """What every method returns, and how one is found by name."""
 
 import importlib
+import json
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import numpy as np
 
+from robusta_cli import plugins
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
@@ -23,10 +27,48 @@ class Selection:
 def run_method(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
     """Run `select` from the module that the method names, without the test rows."""
     problem.check_size(settings.k)
-    name = settings.method.module
+    problem, name = problem.without_test(), settings.method.module
+    if not settings.method.built_in:
+        answer = plugins.load("methods", name, "select").select(problem, settings, context)
+        return _checked(answer, problem, settings)
     home = _SEARCHES.get(name, f"baselines.{name}")
     module = importlib.import_module(f"robusta_cli.selection.{home}")
-    return module.select(problem.without_test(), settings, context)
+    return module.select(problem, settings, context)
+
+
+def _checked(answer: Any, problem: Problem, settings: SelectionSettings) -> Selection:
+    """Take a plug-in's answer: a `Selection`, or a list or array of feature numbers."""
+
+    def refuse(fault: str) -> NoReturn:
+        raise RobustaError(f"The plug-in {settings.method.name}: select() returned {fault}.")
+
+    features, details = vars(answer).values() if isinstance(answer, Selection) else (answer, {})
+    features = _plain(features)
+    if not isinstance(features, list | tuple | range):
+        refuse(f"{reprlib.repr(features)}, not a list of feature numbers or a Selection")
+    features, count = [_plain(feature) for feature in features], len(problem.names)
+    for feature in features:
+        if type(feature) is not int or not 0 <= feature < count:
+            refuse(f"{reprlib.repr(feature)} among features that are numbered 0 to {count - 1}")
+    if not features:
+        refuse("no feature")
+    if len(set(features)) < len(features):
+        refuse("a feature twice")
+    if len(features) > (settings.k or count):
+        refuse(f"{len(features)} features, and k={settings.k}")
+    if lost := [problem.names[feature] for feature in problem.keep if feature not in features]:
+        refuse(f"a subset without {reprlib.repr(lost)}, which problem.keep asks for")
+    try:
+        details = json.loads(json.dumps(dict(details), default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        refuse("details that are not a dict of numbers, text, lists and arrays")
+    # Under a key of their own, they cannot be mistaken for what a built-in method records.
+    return Selection(features, {"details": details} if details else {})
+
+
+def _plain(value: Any) -> Any:
+    """Turn NumPy's, pandas' and torch's arrays and scalars into Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def exact_size(settings: SelectionSettings) -> int:

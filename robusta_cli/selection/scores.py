@@ -1,23 +1,27 @@
 """The paper's feature scores: three for performance, one for robustness, and their means."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.special import digamma
 from torch import Tensor
 
+from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.problem import Problem
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threads import allowed_threads
 from robusta_cli.threats.victim import Model
 
 QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
 NEIGHBOURS = 3
 IG_ROWS = 1000
 IG_STEPS = 20
+BATCHES, LEAST_BATCH = 10, 32  # a batch as large as the sample would give one step an epoch
 
 
 def mutual_information(x: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
@@ -60,15 +64,11 @@ def _neighbour_distance(ordered: np.ndarray) -> np.ndarray:
     return np.min(list(spans), axis=0)
 
 
-def tree_importance(x: np.ndarray, labels: np.ndarray, seed: int, balanced: bool) -> np.ndarray:
+def tree_importance(x: np.ndarray, labels: np.ndarray, weights: Tensor, seed: int) -> np.ndarray:
     from sklearn.ensemble import ExtraTreesClassifier
 
-    trees = ExtraTreesClassifier(
-        random_state=seed,
-        n_jobs=torch.get_num_threads(),
-        class_weight="balanced" if balanced else None,
-    )
-    return trees.fit(x, labels).feature_importances_
+    trees = ExtraTreesClassifier(random_state=seed, n_jobs=allowed_threads())
+    return trees.fit(x, labels, (weights / weights.max()).cpu().numpy()).feature_importances_
 
 
 def f_score(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -87,22 +87,28 @@ def f_score(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def integrated_gradients(model: Model, x: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
     """Attribute the change in the true class's logit, from `x` to `attacked`, to the columns."""
-    from captum.attr import IntegratedGradients
+    nodes, weights = np.polynomial.legendre.leggauss(IG_STEPS)  # on [-1, 1]
+    mean_gradient = torch.zeros_like(x)
+    for node, weight in zip(nodes.tolist(), weights.tolist(), strict=True):
+        point = torch.lerp(x, attacked, (node + 1) / 2).requires_grad_()
+        with torch.enable_grad():
+            logits = model(point).gather(1, labels[:, None]).sum()
+        mean_gradient.add_(torch.autograd.grad(logits, point)[0], alpha=weight / 2)
+    return mean_gradient * (attacked - x)
 
-    size = max(1, 2**22 // (IG_STEPS * x.shape[1]))
-    attribute = IntegratedGradients(model).attribute
-    return torch.cat(
-        [
-            attribute(end.clone().requires_grad_(), start, target=y, n_steps=IG_STEPS).detach()
-            for start, end, y in zip(*(t.split(size) for t in (x, attacked, labels)), strict=True)
-        ]
-    )
+
+def full_model(problem: Problem, rows: int, seed: int) -> Classifier:
+    """Train by the protocol on all features of some rows, in batches that suit that many."""
+    fit, protocol = problem.part("fit", rows), problem.protocol
+    batch = min(protocol.batch, max(LEAST_BATCH, len(fit) // BATCHES))
+    problem = replace(problem, protocol=protocol.updated(batch=batch))
+    return fit_classifier(problem, fit, range(len(problem.names)), ModelSettings(), seed)
 
 
 def fragility(problem: Problem, rows: int, seed: int) -> np.ndarray:
     """Return each column's mean absolute attribution under PGD, on a model with all features."""
     everything = range(len(problem.names))
-    model = fit_classifier(problem, problem.part("fit", rows), everything, ModelSettings(), seed)
+    model = full_model(problem, rows, seed)
     validator = Validator(problem, most=IG_ROWS)
     columns = problem.columns_of(everything)
     x, attacked = validator.rows.columns[:, columns], validator.attacked(everything, model)
@@ -122,7 +128,9 @@ def feature_scores(
     x, labels = fit.columns.cpu().numpy(), fit.labels.cpu().numpy()
     scorers = {
         "mi": lambda: mutual_information(x, labels, seed),
-        "tree": lambda: tree_importance(x, labels, seed, problem.balanced),
+        "tree": lambda: tree_importance(
+            x, labels, problem.row_weights(fit.labels, fit.weights), seed
+        ),
         "f": lambda: f_score(x, labels),
         "ig": lambda: fragility(problem, rows, seed),
     }

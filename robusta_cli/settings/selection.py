@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from robusta_cli.settings.base import (
+    CONFIGS,
     Amount,
     Count,
     Natural,
@@ -22,6 +23,13 @@ _LASSO = defaults("lasso/default")
 _STABILITY = defaults("stability/default")
 _CONCRETE = defaults("concrete/default")
 
+# Past these a run would exhaust the memory, overflow float32, or never end.
+Width = Annotated[Count, Field(le=4096)]
+Batch = Annotated[Count, Field(le=65_536)]
+Steps = Annotated[Count, Field(le=1_000_000)]
+Rate = Annotated[Positive, Field(le=10)]
+Factor = Annotated[Amount, Field(le=1000)]
+
 
 class MethodSettings(Settings):
     name: str
@@ -29,22 +37,32 @@ class MethodSettings(Settings):
     version: Count = 1
     uses: tuple[str, ...] = ()
 
+    @staticmethod
+    def plug_in(name: str) -> "MethodSettings":
+        """A user's own method. Keys are made without running it, so it may read all of these."""
+        uses = ("k", "seed", "threat", "protocol", "model")
+        return MethodSettings(name=name, module=name, uses=uses)
+
+    @property
+    def built_in(self) -> bool:
+        return self.module in {file.stem for file in (CONFIGS / "method").glob("*.yaml")}
+
 
 class SearchSettings(Settings):
     evaluator: Literal["fast", "retrain"] = _SEARCH["evaluator"]
     noise: Literal["scaled", "literal"] = _SEARCH["noise"]
-    c: Positive | Literal["auto"] = _SEARCH["c"]
+    c: Annotated[Positive, Field(le=1000)] | Literal["auto"] = _SEARCH["c"]
     error_rate: Annotated[float, Field(gt=0, lt=1)] = _SEARCH["error_rate"]
     patience: Count = _SEARCH["patience"]
     elimination: Positive = _SEARCH["elimination"]
-    natural_weight: Amount = _SEARCH["natural_weight"]
-    gaussian_weight: Amount = _SEARCH["gaussian_weight"]
+    natural_weight: Factor = _SEARCH["natural_weight"]
+    gaussian_weight: Factor = _SEARCH["gaussian_weight"]
     clip: Positive | None = _SEARCH["clip"]
     log_size: bool = _SEARCH["log_size"]
-    hidden: Count = _SEARCH["hidden"]
-    steps: Count = _SEARCH["steps"]
-    batch: Count = _SEARCH["batch"]
-    rate: Positive = _SEARCH["rate"]
+    hidden: Width = _SEARCH["hidden"]
+    steps: Steps = _SEARCH["steps"]
+    batch: Batch = _SEARCH["batch"]
+    rate: Rate = _SEARCH["rate"]
     rows: Count = _SEARCH["rows"]
     ig_quantile: Share = _SEARCH["ig_quantile"]
     score_rows: Count = _SEARCH["score_rows"]
@@ -52,16 +70,19 @@ class SearchSettings(Settings):
 
 class DQNSettings(Settings):
     policy: Literal["dqn", "random"] = _DQN["policy"]
-    steps: Count = _DQN["steps"]
-    hidden: Count = _DQN["hidden"]
-    rate: Positive = _DQN["rate"]
-    batch: Count = _DQN["batch"]
+    steps: Steps = _DQN["steps"]
+    hidden: Width = _DQN["hidden"]
+    rate: Rate = _DQN["rate"]
+    batch: Batch = _DQN["batch"]
     gamma: Share = _DQN["gamma"]
     epsilon_start: Share = _DQN["epsilon_start"]
     epsilon_end: Share = _DQN["epsilon_end"]
-    epsilon_steps: Count = _DQN["epsilon_steps"]
+    epsilon_steps: Steps = _DQN["epsilon_steps"]
     learning_starts: Natural = _DQN["learning_starts"]
     target_every: Count = _DQN["target_every"]
+    dueling: bool = _DQN["dueling"]
+    reward: Literal["shaped", "progress"] = _DQN["reward"]
+    clip: Literal["reward", "error"] | None = _DQN["clip"]
 
 
 class LassoSettings(Settings):
@@ -69,16 +90,17 @@ class LassoSettings(Settings):
 
 
 class StabilitySettings(Settings):
-    samples: Annotated[int, Field(ge=2)] = _STABILITY["samples"]
-    penalties: Annotated[int, Field(ge=2)] = _STABILITY["penalties"]
+    samples: Annotated[int, Field(ge=2, le=2000)] = _STABILITY["samples"]
+    penalties: Annotated[int, Field(ge=2, le=200)] = _STABILITY["penalties"]
     threshold: Share = _STABILITY["threshold"]
+    false_selections: Annotated[Positive, Field(le=1e6)] = _STABILITY["false_selections"]
     rows: Count = _STABILITY["rows"]
 
 
 class ConcreteSettings(Settings):
     supervised: bool = _CONCRETE["supervised"]
-    steps: Count = _CONCRETE["steps"]
-    batch: Count = _CONCRETE["batch"]
+    steps: Steps = _CONCRETE["steps"]
+    batch: Batch = _CONCRETE["batch"]
 
 
 class SelectionSettings(Settings):

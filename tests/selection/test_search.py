@@ -78,10 +78,15 @@ def test_a_warm_start_depends_on_the_path_alone():
     assert torch.equal(fresh((0, 1, 2))(x), used((0, 1, 2))(x))
 
 
+def two_points(y):
+    """Each class is all but one point: equal rows would stay on one side of the split."""
+    return problem_of(y[:, None] - 0.5 + np.random.default_rng(0).normal(0, 1e-5, (len(y), 4)), y)
+
+
 def test_the_gaussian_error_matches_its_closed_form():
     """Each row is at distance 1 from the boundary, and σ = c·ε·√m = 2 · 0.25 · 2."""
     y = np.arange(4000) % 2
-    problem = problem_of(np.tile(y[:, None] - 0.5, 4), y)
+    problem = two_points(y)
     model = Network(((torch.tensor([[0.0] * 4, [1.0] * 4]), torch.zeros(2)),))
     errors = RobustLoss(problem, scaled_noise(problem, SearchSettings(), 2, 0))(range(4), model)
     assert errors.natural == 0
@@ -90,7 +95,7 @@ def test_the_gaussian_error_matches_its_closed_form():
 
 def test_literal_noise_keeps_the_draws_that_fool_the_full_model_at_the_rate_asked():
     y = np.arange(2000) % 2
-    problem = problem_of(np.tile(y[:, None] - 0.5, 4), y)
+    problem = two_points(y)
     model = Network(((torch.tensor([[0.0] * 4, [1.0] * 4]), torch.zeros(2)),))
     noise = literal_noise(problem, SearchSettings(error_rate=0.2), model, 0)
     assert RobustLoss(problem, noise)(range(4), model) == pytest.approx((0, 1), abs=1e-4)

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.classifiers.training import batches
+from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Progress
 from robusta_cli.selection.base import Selection, exact_size, first
@@ -17,6 +18,7 @@ CONVERGED = 0.99  # mean of each selector's top probability
 SELECTOR_RATE = 0.03
 DECODER_RATE = 0.003
 HIDDEN = 128
+MOST_LOGITS = 50_000_000
 CHECK_EVERY = 50
 OVERTIME = 1.5  # how far past its schedule a run that has not converged goes on
 
@@ -28,7 +30,7 @@ def _selector_chances(
     rows, rng = problem.part("fit"), generator(seed)
     x = rows.columns - rows.columns.mean(0)
     x /= x.square().mean().sqrt().clamp(min=1e-12)  # one scale for all keeps their proportions
-    weights = problem.row_weights(rows.labels)
+    weights = problem.row_weights(rows.labels, rows.weights)
     outputs = problem.n_classes if settings.supervised else x.shape[1]
     with seeded(seed):
         decoder = nn.Sequential(nn.Linear(k, HIDDEN), nn.LeakyReLU(0.2), nn.Linear(HIDDEN, outputs))
@@ -52,9 +54,9 @@ def _selector_chances(
         decoded = decoder(inputs @ chosen.T)
         if settings.supervised:
             losses = functional.cross_entropy(decoded, rows.labels[batch], reduction="none")
-            loss = losses @ weights[batch] / weights[batch].sum()
         else:
-            loss = functional.mse_loss(decoded, inputs)
+            losses = (decoded - inputs).square().mean(1)
+        loss = losses @ weights[batch] / weights[batch].sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -68,7 +70,11 @@ def _selector_chances(
 
 
 def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
-    k = exact_size(settings)
+    k, width = exact_size(settings), len(problem.feature_of_column)
+    if k * width > MOST_LOGITS:
+        raise RobustaError(
+            f"k={k}: on {width:,} columns, method=concrete takes {MOST_LOGITS // width:,} at most."
+        )
     chances, history = _selector_chances(
         problem, k, settings.concrete, settings.seed, context.progress
     )

@@ -8,7 +8,7 @@ from sklearn.linear_model import lars_path, lasso_path
 
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
-from robusta_cli.selection.base import Selection, best_first, exact_size, first, training_arrays
+from robusta_cli.selection.base import Selection, best_first, exact_size, first
 from robusta_cli.settings.selection import SelectionSettings
 
 MOST_ROWS = 60000
@@ -52,10 +52,11 @@ def _compressed(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _ranking(problem: Problem, target: str, count: int) -> State:
-    x, labels = training_arrays(problem, MOST_ROWS)
+    rows = problem.part("fit", MOST_ROWS)
+    x, labels = rows.columns.cpu().numpy(), rows.labels.cpu().numpy()
     as_number = target == "number" or problem.n_classes == 2
     targets = labels[:, None] if as_number else np.eye(problem.n_classes)[labels]
-    weights = 1 / np.bincount(labels)[labels] if problem.balanced else np.ones(len(labels))
+    weights = problem.row_weights(rows.labels, rows.weights).double().cpu().numpy()
     weights = weights / weights.mean()
     x, targets = (
         (values - weights @ values / len(weights)) * np.sqrt(weights)[:, None]

@@ -1,5 +1,7 @@
 """Stability selection (Meinshausen and Bühlmann, 2010) with L1 logistic regression."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,61 +13,104 @@ from robusta_cli.selection.base import Selection, first
 from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
 from robusta_cli.settings.selection import SelectionSettings, StabilitySettings
 from robusta_cli.tables.splits import stratified_split
+from robusta_cli.threads import threads_for
 
-USUAL_REACH = 100  # how many columns the weakest penalty lets in, unless k needs more
+USUAL_REACH = 100  # how many features the weakest penalty lets in, unless k needs more
 SCOUTING = 0.9 ** np.arange(1, 60)
 
 
+def allowance(features: int, settings: StabilitySettings) -> float:
+    """Return q: how many features a half-sample may use, on average, along its whole path.
+
+    By their Theorem 1, at most q² / ((2·threshold - 1)·features) false selections are expected.
+    It says nothing at a threshold of a half or less, which gets the default threshold's q.
+    """
+    threshold = settings.threshold if settings.threshold > 0.5 else StabilitySettings().threshold
+    return math.sqrt(settings.false_selections * (2 * threshold - 1) * features)
+
+
+def _strongest_penalty(x: Tensor, targets: Tensor, weights: Tensor) -> float:
+    """Return the least penalty at which no subsample, a column of `weights`, uses a column."""
+    gradients = (x.T @ (weights * (y[:, None] - y @ weights)) for y in targets.T)
+    return max(1e-9, *(float(gradient.abs().max()) for gradient in gradients))
+
+
 def _weakest_penalty(
-    x: Tensor, targets: Tensor, weights: Tensor, reach: int
-) -> tuple[float, float]:
-    """Return the penalties at which a fit on all rows starts to use columns, and uses `reach`."""
-    residuals = weights[:, None] * (targets - weights @ targets)
-    strongest = max(float((x.T @ residuals).abs().max()), 1e-9)
-    penalties = (strongest * SCOUTING).tolist()
-    paths = [l1_logistic_path(x, y, weights[:, None], penalties) for y in targets.T]
+    x: Tensor, targets: Tensor, weights: Tensor, owner: Tensor, reach: int
+) -> float:
+    """Return the penalty at which a fit on all rows uses `reach` features."""
+    penalties = (_strongest_penalty(x, targets, weights) * SCOUTING).tolist()
+    paths = [l1_logistic_path(x, y, weights, penalties) for y in targets.T]
     for penalty, fits in zip(penalties, zip(*paths, strict=True), strict=True):
-        if torch.cat(fits, 1).any(1).sum() >= reach:
-            return strongest, penalty
-    return strongest, penalties[-1]
+        if len(owner[torch.cat(fits, 1).any(1)].unique()) >= reach:
+            return penalty
+    return penalties[-1]
 
 
 def frequencies(
     problem: Problem, settings: StabilitySettings, reach: int, seed: int, progress: Progress
 ) -> State:
-    """Return how often each feature is used, by any class against the rest, at each penalty."""
+    """Return, for each penalty, the `shares` of half-samples in which each feature is used by any
+    class against the rest, and those in which it has `entered` at that penalty or a stronger."""
     rows = problem.part("fit", settings.rows)
-    spread = rows.columns.std(0)
-    x = (rows.columns - rows.columns.mean(0)) / torch.where(spread > 1e-7, spread, torch.inf)
+    weights = problem.row_weights(rows.labels, rows.weights)
+    x = rows.columns - weights @ rows.columns
+    x /= torch.where(x.amax(0) > x.amin(0), (weights @ x.square()).sqrt(), torch.inf)
     targets = torch.eye(problem.n_classes, device=x.device)[rows.labels]
     targets = targets[:, 1:] if problem.n_classes == 2 else targets
-    weights = problem.row_weights(rows.labels)
     halves = torch.zeros(len(x), settings.samples, device=x.device)
     labels = rows.labels.cpu().numpy()
     for sample in range(settings.samples):
         half = stratified_split(labels, (1, 1), derived_seed(seed, sample))[0]
         halves[half, sample] = weights[half] / weights[half].sum()
-    penalties = np.geomspace(*_weakest_penalty(x, targets, weights, reach), settings.penalties)
-    used = torch.zeros(
-        len(penalties), x.shape[1], settings.samples, dtype=torch.bool, device=x.device
-    )
-    for label, y in enumerate(targets.T):
-        for i, fit in enumerate(l1_logistic_path(x, y, halves, penalties.tolist())):
-            used[i] |= fit != 0
-        progress.step("Resampling", label + 1, targets.shape[1])
-    shares = used.float().mean(2).cpu().numpy()
-    return {"shares": np.stack([problem.by_feature(share) for share in shares])}
+    owner = torch.as_tensor(problem.feature_of_column, device=x.device)
+    used = x.new_zeros(settings.penalties, len(problem.names), settings.samples, dtype=torch.bool)
+    with threads_for(x.numel() * settings.samples):
+        weakest = _weakest_penalty(x, targets, weights[:, None], owner, reach)
+        penalties = np.geomspace(_strongest_penalty(x, targets, halves), weakest, len(used))
+        for label, y in enumerate(targets.T):
+            for i, fit in enumerate(l1_logistic_path(x, y, halves, penalties.tolist())):
+                columns, samples = fit.nonzero().T
+                used[i, owner[columns], samples] = True
+            progress.step("Resampling", label + 1, targets.shape[1])
+    uses = used.cpu().numpy()
+    return {"shares": uses.mean(2), "entered": np.logical_or.accumulate(uses).mean(2)}
+
+
+def bounded_stability(path: State, settings: StabilitySettings) -> np.ndarray:
+    """Return each feature's highest share on the part of the path that the bound allows.
+
+    Once features are stable, the bound is applied afresh to the others, as in Holm's test.
+    Otherwise two strong features would use up the allowance of thirty, and hide a third.
+    """
+    stability = np.zeros(path["shares"].shape[1])
+    while True:
+        rest = stability <= settings.threshold
+        allowed = path["entered"][:, rest].sum(1) <= allowance(rest.sum(), settings)
+        stability = np.maximum(stability, path["shares"][allowed].max(0, initial=0))
+        if not (stability[rest] > settings.threshold).any():
+            return stability
 
 
 def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
-    options, k, seed = settings.stability, settings.k, settings.seed
-    reach = max(k or 1, min(USUAL_REACH, len(problem.names) // 2))
-    config = {"reach": reach, "seed": seed, **options.model_dump(exclude={"threshold"})}
-    shares = context.remember(
+    """Without `k`, keep the `stable` features. A classifier needs one, so the best stands in."""
+    options, k, seed, count = settings.stability, settings.k, settings.seed, len(problem.names)
+    reach = max(k or 1, min(USUAL_REACH, count // 2))
+    config = {"reach": reach, "seed": seed}
+    config |= options.model_dump(exclude={"threshold", "false_selections"})
+    path = context.remember(
         "stability", config, lambda: frequencies(problem, options, reach, seed, context.progress)
-    )["shares"]
-    stability = shares.max(0)
+    )
+    stability = path["shares"].max(0) if k else bounded_stability(path, options)
     # Many features reach 100% at the weakest penalty: those that get there sooner come first.
-    ranking = np.lexsort((-shares.mean(0), -stability))
-    size = k or max(1, len(problem.keep), int((stability > options.threshold).sum()))
-    return Selection(first(problem, ranking, size), {"stability": stability})
+    ranking = np.lexsort((-path["shares"].mean(0), -stability))
+    if k:
+        return Selection(first(problem, ranking, k), {"stability": stability})
+    stable = first(problem, ranking[: (stability > options.threshold).sum()], count)
+    if not stable:
+        context.progress.note(
+            "No feature is stable, so the one returned may be noise. "
+            "Add k=NUMBER, or raise stability.false_selections."
+        )
+    details = {"stability": stability, "stable": stable}
+    return Selection(stable or first(problem, ranking, 1), details)

@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al., 2013) with the settings of Appendix F."""
+"""Deep Q-learning (Mnih et al., 2013), with a dueling head (Wang et al., 2016) as an option."""
 
 import numpy as np
 import torch
@@ -21,9 +21,11 @@ class Agent:
         self.rng = np.random.default_rng(derived_seed(seed, 2))
         self.scale = torch.tensor([1.0] * 3 + [COUNT_SCALE] * actions + [1.0] * actions)[:, None]
         size = len(self.scale)
-        self.q = ManualNet.random(
-            size, settings.hidden, actions, generator(seed, 2), self.scale.device
-        )
+        self.head = torch.eye(actions)  # from the network's outputs to the actions' values
+        if settings.dueling:
+            self.head = torch.cat([self.head - 1 / actions, torch.ones(actions, 1)], 1)
+        outputs, rng = self.head.shape[1], generator(seed, 2)
+        self.q = ManualNet.random(size, settings.hidden, outputs, rng, self.scale.device)
         self.target = self.q.widened(0)
         self.adam = ManualAdam(self.q)
         # Each row is a state, the next state, the action, the reward, and 0 at an episode's end.
@@ -34,13 +36,17 @@ class Agent:
         epsilon = np.interp(step, [0, s.epsilon_steps], [s.epsilon_start, s.epsilon_end])
         if s.policy == "random" or self.rng.random() < epsilon:
             return int(self.rng.integers(self.actions))
-        return int(self.q.forward(torch.from_numpy(state)[:, None] / self.scale)[1].argmax())
+        outputs = self.q.forward(torch.from_numpy(state)[:, None] / self.scale)[1]
+        return int((self.head @ outputs).argmax())
 
     def remember(self, episode: Episode) -> None:
         """Steps enter the replay when their episode ends: only then is the terminal one known."""
+        rewards = episode.rewards() if self.settings.reward == "shaped" else episode.progress()
+        if self.settings.clip == "reward":
+            rewards = np.sign(rewards).tolist()
         rows = [
-            [*step.state, *step.next_state, step.action, reward, i + 1 < episode.kept]
-            for i, (step, reward) in enumerate(zip(episode.steps, episode.rewards(), strict=False))
+            [*step.state, *step.next_state, step.action, reward, i + 1 < len(rewards)]
+            for i, (step, reward) in enumerate(zip(episode.steps, rewards, strict=False))
         ]
         if rows:
             self.replay = torch.cat([self.replay, torch.from_numpy(np.array(rows, np.float32))])
@@ -52,12 +58,14 @@ class Agent:
         batch = self.replay[self.rng.integers(len(self.replay), size=s.batch)].T
         size = len(self.scale)
         states, next_states, actions, rewards, goes_on = batch.split([size, size, 1, 1, 1])
-        future = self.target.forward(next_states / self.scale)[1].amax(0)
+        future = (self.head @ self.target.forward(next_states / self.scale)[1]).amax(0)
         goal = rewards + s.gamma * goes_on * future
-        states, actions = states / self.scale, actions.long()
-        hidden, values = self.q.forward(states)
-        error = values.gather(0, actions) - goal
-        self.adam.step(states, hidden, torch.zeros_like(values).scatter_(0, actions, error), s.rate)
+        states, taken = states / self.scale, self.head.T.index_select(1, actions[0].long())
+        hidden, outputs = self.q.forward(states)
+        error = (taken * outputs).sum(0) - goal
+        if s.clip == "error":
+            error.clamp_(-1, 1)
+        self.adam.step(states, hidden, taken * error, s.rate)
         if step % s.target_every == 0:
             self.target.weights.copy_(self.q.weights)
 

@@ -101,6 +101,11 @@ class Episode:
             falls = falls.clip(-settings.clip, settings.clip)
         return self.environment.loss(Errors(*falls)) * (math.log(size) if settings.log_size else 1)
 
+    def progress(self) -> list[float]:
+        """Return how far each step lowered the episode's best loss. Discarded steps get 0."""
+        best = np.minimum.accumulate([self.steps[0].state[0], *(step.loss for step in self.steps)])
+        return (-REWARD_SCALE * np.diff(best)).tolist()
+
     def rewards(self) -> list[float]:
         """Return the shaped reward of each kept step. The last also gets Equation 9's."""
         rewards = [step.shaping for step in self.steps[: self.kept]]

@@ -13,7 +13,7 @@ from robusta_cli.settings.selection import DQNSettings
 
 
 class History:
-    """Every step and every episode as columns, and the best subset so far."""
+    """Every step and every whole episode as columns, and the best subset so far."""
 
     def __init__(self) -> None:
         self.steps: dict[str, list] = defaultdict(list)
@@ -33,7 +33,10 @@ class History:
             }
             _append(self.steps, episode=number, **fields, **step.errors._asdict(), **outcome)
         size, (clean, attacked) = len(episode.best), holdout
-        _append(self.episodes, size=size, loss=episode.best_loss, clean=clean, attacked=attacked)
+        # The loss of an episode that the last step cut short says nothing about the agent.
+        if episode.over or not number:
+            loss = episode.best_loss
+            _append(self.episodes, size=size, loss=loss, clean=clean, attacked=attacked)
         if (episode.best_loss, size) < (self.best["loss"], len(self.best["features"])):
             taken = [step.action for step in episode.steps[: episode.kept] if not step.eliminated]
             self.best = {
@@ -84,9 +87,9 @@ def train_agent(
             context.progress.step("Searching", step, settings.steps, best_loss=best)
             if context.out_of_time:
                 break
-        agent.remember(episode)
         history.add(episode, holdout(episode.best))
         if not episode.steps:  # the features to keep leave no room
             break
+        agent.remember(episode)
         context.checkpoint.offer(lambda: {"agent": agent.state(), "history": history.state()})
     return history

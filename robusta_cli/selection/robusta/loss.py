@@ -103,8 +103,9 @@ class RobustLoss:
         self.problem, self.noise = problem, noise
         self.x, self.labels = noise.rows.columns.T.contiguous(), noise.rows.labels
         self.noisy_labels = self.labels[noise.origin]
-        self.weights = problem.row_weights(self.labels)
-        self.noisy_weights = problem.row_weights(self.noisy_labels)
+        self.weights = problem.row_weights(self.labels, noise.rows.weights)
+        weights = None if noise.rows.weights is None else noise.rows.weights[noise.origin]
+        self.noisy_weights = problem.row_weights(self.noisy_labels, weights)
 
     def __call__(self, subset: Subset, model: Model) -> Errors:
         columns = self.problem.columns_of(subset)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.validation import Validator, validate
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
@@ -21,7 +20,7 @@ from robusta_cli.selection.robusta.loss import (
     literal_noise,
     scaled_noise,
 )
-from robusta_cli.selection.scores import QUEUES, feature_scores
+from robusta_cli.selection.scores import QUEUES, feature_scores, full_model
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.selection import SelectionSettings
 
@@ -79,9 +78,7 @@ class Search:
         problem, search, seed = self.problem, self.settings.search, self.settings.seed
         if c is not None:
             return scaled_noise(problem, search, c, seed)
-        rows, everything = problem.part("fit", search.score_rows), range(len(problem.names))
-        full = fit_classifier(problem, rows, everything, ModelSettings(), seed)
-        return literal_noise(problem, search, full, seed)
+        return literal_noise(problem, search, full_model(problem, search.score_rows, seed), seed)
 
     def noise_scale(self) -> tuple[float | None, list[State]]:
         """Settle `search.c`. For `auto`, also return what each scale's trial episodes found."""
