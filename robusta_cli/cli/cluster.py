@@ -1,6 +1,8 @@
 """Jobs through submitit. One that is killed is submitted again, and resumes from the store."""
 
+import logging
 import re
+import subprocess
 import tempfile
 import time
 from collections import Counter, deque
@@ -16,7 +18,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.paper.cells import Failure
 from robusta_cli.threads import tune_process
 
-POLL_SECONDS = 0.5
+POLL_SECONDS, SQUEUE_SECONDS = 0.5, 30
 LARGEST_ARRAY = 1000  # Slurm's default limit
 # Looked for in a job's state, in Slurm's last words in its log, and in submitit's error.
 KILLS = {
@@ -56,6 +58,7 @@ def _executor(launch: Launch, folder: str) -> Any:
         raise RobustaError(
             'This launcher needs submitit: pip install ".[slurm]" in a clone.'
         ) from None
+    logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns at each poll without sacct
     slurm = launch.launcher == "slurm"
     try:
         executor = submitit.AutoExecutor(folder, "slurm" if slurm else "local")
@@ -84,6 +87,8 @@ class _Queue:
         self.running: dict[int, Any] = {}
         self.results: dict[int, Any] = {}
         self.requeues: Counter[int] = Counter()
+        self.asked = time.monotonic()
+        self.unlisted: set[str] = set()
         # Slurm holds back the jobs of an array itself; the local executor starts them all.
         self.room = LARGEST_ARRAY if launch.launcher == "slurm" else worker_count(launch.jobs)
 
@@ -91,10 +96,26 @@ class _Queue:
         while index not in self.results:
             self._submit()
             time.sleep(POLL_SECONDS)
+            gone = self._gone()
             for other, job in list(self.running.items()):
-                if job.done():
+                if job.done() or job.job_id in gone:
                     self._collect(other, self.running.pop(other))
         return self.results.pop(index)
+
+    def _gone(self) -> set[str]:
+        """The jobs that Slurm has twice not listed. Without accounting, nothing else tells."""
+        if self.launch.launcher != "slurm" or time.monotonic() < self.asked + SQUEUE_SECONDS:
+            return set()
+        command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
+        queue, self.asked = (
+            subprocess.run(command, capture_output=True, text=True),
+            time.monotonic(),
+        )
+        if queue.returncode:
+            return set()
+        before = self.unlisted  # the wait lets a result cross a network file system
+        self.unlisted = {job.job_id for job in self.running.values()} - set(queue.stdout.split())
+        return before & self.unlisted
 
     def _submit(self) -> None:
         from submitit.core.utils import FailedJobError
@@ -111,13 +132,11 @@ class _Queue:
             self.running |= zip(indices, jobs, strict=True)
 
     def _collect(self, index: int, job: Any) -> None:
-        from submitit.core.utils import UncompletedJobError
-
-        try:
+        if job.paths.result_pickle.exists() and job.exception() is None:
             self.results[index] = result = job.result()
             # The warning of a time-out is an exception in the job, which the job may have caught.
             evidence = result.reason if isinstance(result, Failure) else ""
-        except UncompletedJobError:
+        else:
             log = (job.stderr() or "").strip()
             evidence, last = f"{job.state}\n{log}", log.rpartition("\n")[2]
             ending = "was cancelled" if CANCELLED in evidence else f"ended as {job.state}: {last}"
