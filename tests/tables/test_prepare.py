@@ -6,7 +6,6 @@ import pytest
 
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import MAX_LEVELS, Encoder, numeric_features
-from robusta_cli.runtime.later_files import read_for
 from robusta_cli.tables.prepare.table import prepare, prepare_frame
 from robusta_cli.tables.read.options import TableOptions
 
@@ -114,6 +113,48 @@ def test_labels_are_merged_and_unusable_rows_left_out(mail):
     assert noted(table, "'HAM'") and noted(table, "'odd' (2)") and noted(table, "without a label")
 
 
+def test_blank_labels_are_announced_first_and_can_be_a_class(mail):
+    frame = mail.assign(label=["dos"] * 20 + ["scan"] * 20 + [None] * 160)
+    table = prepared(frame)
+    assert table.warnings == table.notes[:1]
+    assert "160 of 200" in table.notes[0] and "blank_class=" in table.notes[0]
+    assert prepared(frame, blank_class="normal").classes == {"dos": 20, "normal": 160, "scan": 20}
+    with pytest.raises(DataError, match=r"two classes.*blank_class="):
+        prepared(frame.replace("scan", "dos"))
+
+
+def test_row_names_and_log_times_are_no_features(mail):
+    extra = {"row.names": np.arange(ROWS) * 2, "ts": 1.7e9 + np.arange(ROWS) / 3}
+    assert list(prepared(mail.assign(**extra)).ignored) == list(extra)
+
+
+@pytest.mark.parametrize("corner", ["gene,", ""])
+@pytest.mark.parametrize("place", [0, 20])
+def test_a_table_on_its_side_is_refused_with_the_remedy(saved, corner, place):
+    lines = [f"G{i}," + ",".join(str(i * j % 7 + 0.5) for j in range(12)) for i in range(20)]
+    lines.insert(place, "class" + ",ill,well" * 6)
+    path = saved(corner + ",".join(f"S{j}" for j in range(12)) + "\n" + "\n".join(lines))
+    with pytest.raises(DataError, match="transpose=true"):
+        prepare(path, TableOptions(target="class"))
+    table = prepare(path, TableOptions(target="class", transpose=True))
+    assert table.classes == {"ill": 6, "well": 6}
+
+
+def test_too_many_classes_are_refused():
+    frame = pd.DataFrame({"a": np.arange(5005) / 7, "label": [f"c{i // 5}" for i in range(5005)]})
+    with pytest.raises(DataError, match="1,001 classes, and the limit is 1,000"):
+        prepared(frame)
+
+
+def test_a_frames_groups_and_rows_are_followed_past_unusable_rows(mail):
+    mail.loc[3], mail.loc[7, "label"] = None, None
+    groups = np.arange(ROWS) % 25
+    table = prepare_frame(mail, TableOptions(target="label"), groups=groups)
+    assert table.source_rows.tolist() == [row for row in range(ROWS) if row not in (3, 7)]
+    assert sum(len(set(groups[table.source_rows[part]])) for part in all_parts(table)) == 25
+    assert table.source([6, 0])["rate"].tolist() == mail["rate"][[8, 0]].tolist()
+
+
 def test_only_columns_that_give_the_label_away_are_flagged(mail):
     spam = mail["label"] == "spam"
     frame = mail.assign(
@@ -217,27 +258,3 @@ def test_only_the_commonest_levels_get_columns():
     frame = pd.DataFrame({"port": [f"p{i}" for i in range(300)] + ["z"] * 5})
     (feature,) = Encoder.fit(frame).features
     assert len(feature.levels) == MAX_LEVELS and "z" in feature.levels
-
-
-def test_a_later_file_needs_only_the_chosen_columns(mail, tmp_path):
-    encoder = prepared(mail).encoder.subset([2, 1])
-    path = tmp_path / "new.csv"
-    path.write_text("Rate,other,kind\n-,x,none\n")
-    assert encoder.transform(read_for(encoder, path)).tolist() == [[0, 0, 1, 0, 0]]
-    path.write_text("rate,kind\n1,tcp\nhigh,tcp\n")
-    with pytest.raises(DataError, match=r"new\.csv: Column 'rate', data row 2: 'high'"):
-        read_for(encoder, path)
-
-
-def test_a_later_file_without_a_header_lines_up_by_its_width(mail, tmp_path):
-    path = tmp_path / "mail.data"
-    mail.to_csv(path, index=False, header=False)
-    table = prepare(path, TableOptions(target="2"))
-    encoder = Encoder.from_json(table.encoder.subset([2, 1]).to_json())
-    for content in ("9,ham,0.5,tcp,1\n", "9,0.5,tcp,1\n", "9,,0.5,tcp,1\n"):
-        path.write_text(content)
-        frame = read_for(encoder, path, TableOptions(), table.had_header)
-        assert frame.to_dict("list") == {"4": ["tcp"], "3": [0.5]}
-    path.write_text("0.5,tcp\n")
-    with pytest.raises(DataError, match="unclear which are which"):
-        read_for(encoder, path, TableOptions(), table.had_header)

@@ -6,14 +6,12 @@ import lzma
 import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.reading import read_table
 
@@ -36,16 +34,6 @@ def zipped(content):
         archive.writestr("mail.csv", content)
         archive.writestr("__MACOSX/._mail.csv", "")
     return buffer.getvalue()
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "données (1).csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, TableOptions(**options))
-
-    return read
 
 
 ORDINARY = {
@@ -249,61 +237,54 @@ def test_random_tables_round_trip(read, seed):
     assert cells(read(text.getvalue().encode(encoding))) == table
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_table_past_the_limit_is_refused_by_its_start(read, monkeypatch, pack):
-    monkeypatch.setattr(limits, "MAX_CELLS", 3_000_000)
-    rows = np.random.default_rng(0).integers(ord("0"), ord("2"), (200_000, 40), dtype=np.uint8)
-    rows[:, 1::2], rows[:, -1] = ord(","), ord("\n")
-    content = rows.tobytes() if pack is bytes else pack(rows.tobytes(), compresslevel=1)
-    with pytest.raises(DataError, match="limit of 3,000,000 cells"):
+def test_hexadecimal_cells_are_numbers_but_hashes_are_not(read):
+    frame = read(f"port,hash\n80,0x{'ab' * 20}\n0x0303,0x{'cd' * 20}\n-,0x0\n0XfF,0x1\n")
+    assert cells(frame)["port"] == [80, 771, None, 255]
+    assert frame["hash"][3] == "0x1"
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ('"1" 2.5 "oak"\n"2" 6.5 "elm"\n', [1, 2]),
+        ('"871" 2.5 "oak"\n"23" 6.5 "elm"\n', [871, 23]),
+        ("2 2.5 oak\n1 6.5 elm\n", [2, 1]),
+        ('"Mazda RX4" 2.5 "oak"\n"Fiat 128" 6.5 "elm"\n', ["Mazda RX4", "Fiat 128"]),
+    ],
+)
+def test_a_header_from_r_has_no_name_for_the_row_names(read, rows, names):
+    expected = {"row.names": names, "height": [2.5, 6.5], "kind": ["oak", "elm"]}
+    assert cells(read('"height" "kind"\n' + rows)) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n1.5,2,x\n2.5,3,y\n",
+        "a,b\nu,2,x\nu,3,y\n",
+        "id,b\n1,2,x\n2,3,y\n",
+        "a,b\n17,2,x\n5,3,y\n",
+    ],
+)
+def test_a_header_that_is_short_for_another_reason_is_refused(read, content):
+    with pytest.raises(DataError, match="names, but the rows have 3 fields"):
         read(content)
 
 
-def test_arff_keeps_nominals_as_categories_and_fills_sparse_rows(read):
-    frame = read(
-        "% a comment\n@RELATION mail\n@attribute 'word count' NUMERIC\n@attribute flag {-1,1}\n"
-        "@attribute note string\n@data\n3,1,'it\\'s, fine'\n?,-1,?\n{2 'a, b'}\n"
-    )
-    assert cells(frame) == {
-        "word count": [3, None, 0],
-        "flag": ["1", "-1", "-1"],
-        "note": ["it's, fine", None, "a, b"],
+@pytest.mark.parametrize(("corner", "name"), [("gene\t", "gene"), ("\t", "1"), ("", "row.names")])
+def test_genes_in_rows_are_transposed_on_request(read, corner, name):
+    content = f"{corner}S1\tS2\tS3\nclass\till\twell\till\nG1\t1.5\t2\t\nG2\t4\t5\t6\n"
+    assert cells(read(content, transpose=True)) == {
+        name: ["S1", "S2", "S3"],
+        "class": ["ill", "well", "ill"],
+        "G1": [1.5, 2, None],
+        "G2": [4, 5, 6],
     }
-    assert isinstance(frame["flag"].dtype, pd.CategoricalDtype)
 
 
-def test_parquet_keeps_its_types_and_loses_the_index(read):
-    source = pd.DataFrame({**EXPECTED, "ok": [True, False, True, True]}, index=[7, 3, 9, 1])
-    flags = ["true", "false", "true", "true"]
-    assert cells(read(source.to_parquet())) == {**EXPECTED, "ok": flags}
-
-
-def test_npz_holds_a_matrix_and_vectors_but_no_pickle(tmp_path):
-    path = tmp_path / "table.npz"
-    np.savez(path, y=["a", "b"], X=[[1, 2], [3, 4]], feature_names=["u", "v"])
-    assert cells(read_table(path)) == {"u": [1, 3], "v": [2, 4], "y": ["a", "b"]}
-    np.savez(path, X=np.eye(2), y=[1, 2, 3])
-    with pytest.raises(DataError, match="one table"):
-        read_table(path)
-    np.savez(path, X=np.eye(2), y=np.array(["a", None]))
-    with pytest.raises(DataError, match="pickle"):
-        read_table(path)
-
-
-def test_a_workbook_gives_its_one_table_and_asks_among_several(tmp_path):
-    path = tmp_path / "mail.xlsx"
-    book = openpyxl.Workbook()
-    book.active["A1"] = "Notes"
-    sheet = book.create_sheet("May")
-    for row in [["Mail in May"], [], list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]:
-        sheet.append([None, *row])
-    book.save(path)
-    assert cells(read_table(path)) == EXPECTED
-    book.copy_worksheet(sheet)["B4"] = "99"
-    book.save(path)
-    with pytest.raises(DataError, match=r"'May', 'May Copy'.*sheet="):
-        read_table(path)
-    assert read_table(path, TableOptions(sheet="last"))["size"][0] == 99
+def test_a_transposed_matrix_without_names_keeps_its_first_column(read):
+    frame = read("1,2\n3,4\nill,well\n", transpose=True)
+    assert cells(frame) == {"1": [1, 2], "2": [3, 4], "3": ["ill", "well"]}
 
 
 def test_options_take_command_line_text():

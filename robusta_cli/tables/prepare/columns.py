@@ -36,7 +36,7 @@ def set_aside(
                 reason = _ID
             if not reason and name not in insisted and name == "ts" and present.min() > 9e8:
                 reason = _DATES  # seconds since 1970, as Zeek logs them
-            content = np.nan_to_num(values, nan=np.inf).tobytes()
+            content = np.where(np.isnan(values), np.inf, values).tobytes()
         else:
             codes, levels = factorize(column)
             reason = _invariance(codes[codes >= 0], len(codes))
@@ -62,11 +62,11 @@ def _invariance(present: np.ndarray, rows: int) -> str | None:
 
 def _is_numeric_id(name: str, values: np.ndarray) -> bool:
     """Distinct whole numbers may well be byte counts, so an id must count rows or be named so."""
-    if (values != np.round(values)).any():
-        return False
-    if len(values) >= 10 and (np.diff(values) == 1).all():
+    spans_rows = len(values) >= 10 and values[-1] - values[0] == len(values) - 1
+    if spans_rows and values[0].is_integer() and (np.diff(values) == 1).all():
         return True
-    return is_id_name(name) and len(np.unique(values)) > len(values) / 2
+    whole = is_id_name(name) and (values == np.round(values)).all()
+    return bool(whole) and len(np.unique(values)) > len(values) / 2
 
 
 def _text_reason(
@@ -125,7 +125,16 @@ def date_like(encoder: Encoder) -> list[str]:
     ]
 
 
-def find_leaks(frame: pd.DataFrame, y: np.ndarray, rows: np.ndarray) -> list[str]:
+def as_arrays(columns: dict[str, pd.Series], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Give numbers as floats and levels as integers. On wide tables pandas' overhead dominates."""
+    arrays = {}
+    for name, column in columns.items():
+        values = column.to_numpy() if is_numeric(column) else column.factorize()[0]
+        arrays[name] = values if len(rows) == len(values) else values[rows]
+    return arrays
+
+
+def find_leaks(columns: dict[str, np.ndarray], y: np.ndarray, rows: np.ndarray) -> list[str]:
     """Name the columns in whose order nearly every row follows one of its own class."""
     shuffled = np.random.default_rng(0).permutation(rows)
     rows = shuffled[pd.Series(y[shuffled]).groupby(y[shuffled]).cumcount().to_numpy() < 1000]
@@ -134,8 +143,8 @@ def find_leaks(frame: pd.DataFrame, y: np.ndarray, rows: np.ndarray) -> list[str
     if len(rows) < 20 or (pairs > 0).sum() < 2:
         return []
     leaks = []
-    for name, column in frame.items():
-        values = column.to_numpy()[rows] if is_numeric(column) else column.iloc[rows].factorize()[0]
+    for name, column in columns.items():
+        values = column[rows] if column.dtype.kind == "f" else pd.factorize(column[rows])[0]
         ordered = labels[np.argsort(values, kind="stable")]
         hits = np.bincount(ordered[1:][ordered[1:] == ordered[:-1]], minlength=len(pairs))
         _, joint = np.unique(values, return_inverse=True)
@@ -143,5 +152,5 @@ def find_leaks(frame: pd.DataFrame, y: np.ndarray, rows: np.ndarray) -> list[str
         # Several levels for each class interleave in this order, yet each tells its class.
         pure = levels <= len(rows) / 10 and len(np.unique(joint * len(pairs) + labels)) == levels
         if pure or (hits[pairs > 0] / pairs[pairs > 0]).mean() >= 0.98:
-            leaks.append(str(name))
+            leaks.append(name)
     return leaks

@@ -110,5 +110,5 @@ def _refuse_non_classes(name: str, classes: dict[str, int], rows_in_small: int) 
     elif scattered:
         raise DataError(
             f"The target {quoted(name)} has {len(classes):,} different values, like an id or free "
-            "text. Choose a column of classes with target=."
+            "text. Choose a column of classes with target=, or transpose=true if it names a row."
         )

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from robusta_cli.runtime.encoder import is_numeric
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.tables.splits import FIT_VALIDATION_HOLDOUT, TRAIN_TEST, stratified_split
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
 
 @dataclass(frozen=True)
 class Split:
@@ -25,7 +27,7 @@ class Split:
 
 
 def split_rows(
-    frame: pd.DataFrame,
+    columns: Iterable[np.ndarray],
     y: np.ndarray,
     seed: int,
     groups: np.ndarray | None,
@@ -34,7 +36,7 @@ def split_rows(
 ) -> Split:
     """Split by time if there are times, and otherwise at random within each class."""
     notes = []
-    copies = _row_numbers(frame)
+    copies = _row_numbers(columns, len(y))
     repeats = len(y) - int(copies.max()) - 1
     related = copies if groups is None else _linked(copies, groups)
     if repeats and not _can_separate(copies, related, y, times):
@@ -72,15 +74,14 @@ def split_rows(
     return Split(train, test, parts, notes)
 
 
-def _row_numbers(frame: pd.DataFrame) -> np.ndarray:
+def _row_numbers(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """Number equal rows alike, hashing a column at a time to need little memory."""
-    hashes = np.zeros(len(frame), dtype=np.uint64)
-    for _, column in frame.items():
-        if is_numeric(column):
-            bits = np.nan_to_num(column.to_numpy() + 0.0, nan=np.inf).view(np.uint64)
-        else:
-            bits = column.factorize()[0].astype(np.uint64)
-        hashes = pd.util.hash_array(hashes) ^ bits
+    hashes = np.zeros(rows, dtype=np.uint64)
+    for values in columns:
+        hashes ^= np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
+        for _ in range(2):  # spreads every bit; `pd.util.hash_array` is slow to call
+            hashes ^= hashes >> np.uint64(32)
+            hashes *= _ODD
     return pd.factorize(hashes)[0]
 
 

@@ -18,7 +18,7 @@ from robusta_cli.runtime.encoder import (
     is_numeric,
 )
 from robusta_cli.runtime.later_files import LaterReader, rows_as_typed
-from robusta_cli.tables.prepare.columns import date_like, find_leaks, id_like, set_aside
+from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like, set_aside
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
@@ -121,6 +121,7 @@ def _prepare(
 ) -> PreparedTable:
     columns, notes, source_rows = table.columns, table.notes, table.source_rows
     names, rows = table.names.names, len(source_rows)
+    _refuse_sideways(table, options)
     roles = _find_roles(table.names, options)
     ignored = _choose_features(columns, roles, table.index)
     features = [name for name in names if name not in ignored and name != roles.target]
@@ -145,7 +146,8 @@ def _prepare(
     notes[:0] = labels.warnings
     notes += labels.notes + _merge_levels(columns, set(features) - roles.categorical)
     usable = np.flatnonzero(labels.y >= 0)
-    frame = pd.DataFrame({name: columns[name] for name in features}, copy=False)
+    # A copy gathers the numbers in one block, without which pandas crawls on wide tables.
+    frame = pd.DataFrame({name: columns[name] for name in features}, copy=len(features) > rows)
     if len(usable) < len(frame):
         frame = frame.iloc[usable].reset_index(drop=True)
     y = labels.y[usable]
@@ -166,10 +168,11 @@ def _prepare(
             raise DataError(
                 f"{options.test}: No row has one of the labels {listing(labels.in_use)}."
             )
-    split = split_rows(frame, y, seed, groups, times, first_test_row)
+    arrays = as_arrays({name: columns[name] for name in features}, usable)
+    split = split_rows(arrays.values(), y, seed, groups, times, first_test_row)
     encoder = Encoder.fit(frame, split.train, roles.categorical, roles.numeric)
     notes += split.notes + _class_notes(split, y, labels.in_use)
-    notes += _feature_notes(frame, y, split.train, encoder, roles)
+    notes += _feature_notes(arrays, y, split.train, encoder, roles)
     index = {name: position for position, name in enumerate(features)}
     return PreparedTable(
         rows=rows,
@@ -190,6 +193,16 @@ def _prepare(
         sources=sources,
         warnings=labels.warnings,
     )
+
+
+def _refuse_sideways(table: Table, options: TableOptions) -> None:
+    target, first = options.target, next(iter(table.columns.values()))
+    is_name = target and not (target.isdecimal() or target == "last" or table.names.get(target))
+    if is_name and not is_numeric(first) and (first == target).sum() == 1:
+        raise DataError(
+            f"target= names a row, not a column: {quoted(str(target))}. "
+            "If each line of the file is a column, give transpose=true."
+        )
 
 
 def _find_roles(names: Names, options: TableOptions) -> _Roles:
@@ -287,12 +300,12 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
 
 
 def _feature_notes(
-    frame: pd.DataFrame, y: np.ndarray, train: np.ndarray, encoder: Encoder, roles: _Roles
+    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, encoder: Encoder, roles: _Roles
 ) -> list[str]:
     crowded = [each.name for each in encoder.features if len(each.levels) == MAX_LEVELS]
     findings = {
         "{} alone gives the label away. If it is unknown when predicting, list it in drop=.": (
-            find_leaks(frame, y, train)
+            find_leaks(arrays, y, train)
         ),
         "{} may hold codes, not quantities. See group=, categorical= and drop=.": [
             name for name in id_like(encoder) if name not in roles.numeric

@@ -37,7 +37,7 @@ def looks_numeric(cell: str) -> bool:
 def as_text(cell: object) -> str:
     """Write a cell that stands among text. No true number's point may pass for a thousands mark."""
     if isinstance(cell, float):
-        return re.sub(r"\.\d{3}$", r"\g<0>e0", str(cell).removesuffix(".0"))
+        return re.sub(r"\.(\d{3})$", r"\1e-3", str(cell).removesuffix(".0"))
     return str(cell)
 
 

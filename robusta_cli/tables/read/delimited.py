@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING, PLAIN_NUMBER, looks_numeric
 from robusta_cli.tables.read.layout import Layout, Record, data_rows, find_layout, first_records
-from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells
+from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells, check_columns
 from robusta_cli.tables.read.names import tidy
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import Column, RawTable, Request, text_chunks
@@ -124,6 +124,7 @@ def _find_separator(file: Iterable[Line]) -> str:
     lines, size = [], 0
     for _, line in file:
         if line.strip():
+            check_columns(1 + max(map(line.count, ",;\t|")))
             lines.append(line)
             size += len(line)
         if len(lines) >= 300 or (len(lines) >= 12 and size > 100_000) or size > 4 << 20:
@@ -137,7 +138,7 @@ def _find_separator(file: Iterable[Line]) -> str:
         for width, count in widths.most_common(1):
             cells = [tidy(cell) for row in rows if len(row) == width for cell in row[:100]]
             cells = list(filter(None, cells)) or [""]
-            even = count / len(rows)
+            even = (count + (len(rows[0]) == width - 1 > 1 and sep == " ")) / len(rows)  # as from R
             if even >= (0.8 if sep == " " else 0.25):
                 scores[sep] = even + sum(map(looks_numeric, cells)) / len(cells)
     if "\t" in scores or len(scores) > 1:  # spaces inside cells are far commoner than between them

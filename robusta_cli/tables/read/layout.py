@@ -57,7 +57,7 @@ def find_layout(
     sample = [(line, [tidy(cell) for cell in cells]) for line, cells in sample]
     lengths = Counter(len(cells) for _, cells in reversed(sample))  # a tie goes to later rows
     width = lengths.most_common(1)[0][0]
-    start = 0 if options.skip is not None else _count_titles(sample, width)
+    start = 0 if options.skip is not None else _count_titles(sample, width, row_names)
     (line, first), below = sample[start], sample[start + 1 :]
     if not any(map(looks_numeric, first)):  # files joined end to end repeat their header
         below = [record for record in below if record[1] != first] or below
@@ -154,7 +154,7 @@ def _used_length(cells: Sequence[str]) -> int:
     return next((length for length in range(len(cells), 0, -1) if cells[length - 1]), 0)
 
 
-def _count_titles(sample: list[Record], width: int) -> int:
+def _count_titles(sample: list[Record], width: int, row_names: bool) -> int:
     """Count the records above the table: any thin ones above a header, else only lone phrases."""
     rows = [cells for _, cells in sample]
     filled = [sum(map(bool, cells)) for cells in rows]
@@ -162,7 +162,7 @@ def _count_titles(sample: list[Record], width: int) -> int:
     remark = [len(cells) != width and cells[0].startswith(("#", "%", "//")) for cells in rows]
     full = next((i for i, count in enumerate(filled) if count > usual / 2 and not remark[i]), 0)
     # A title may hold separators too, but seldom as many as a row.
-    whole = next(i for i, cells in enumerate(rows) if len(cells) == width)
+    whole = next(i for i, cells in enumerate(rows) if len(cells) in (width, width - row_names))
     for index in sorted({full, max(full, whole)} - {0}, reverse=True):
         if _Profile(rows[index + 1 :], width).is_header(rows[index]):
             return index
@@ -182,6 +182,8 @@ class _Profile:
         self.closed: set[int] = set()  # text columns in which a new value would be a surprise
         full_rows = [(row + [""] * width)[:width] for row in rows]
         for position, column in enumerate(zip(*full_rows, strict=True)):
+            if 1000 <= position < width - 1000:  # the ends of a wide table say enough
+                continue
             cells = [cell for cell in column if cell.lower() not in MISSING_NUMBER]
             words = len(cells) - sum(map(looks_numeric, cells))
             if words < min(len(cells) / 2, 3 + len(cells) / 20):

@@ -99,7 +99,8 @@ def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> 
         filled += np.count_nonzero(ends[1:] > ends[:-1])
         limits.check_blank_lines((breaks - 2 * filled) // 2, filled)  # a break may be two bytes
         if not streaming:
-            cells += max(np.count_nonzero(signs == sign) for sign in b",;\t|")
+            found = [np.count_nonzero(signs == sign) for sign in b",;\t|" if sign in block]
+            cells += max(found, default=0)
             limits.check_shape(filled, 1)
             limits.check_cells(cells + filled)
             limits.check_bytes(size, packed)

@@ -1,9 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -22,8 +23,11 @@ def read_workbook(path: Path, request: Request) -> Iterator[RawTable]:
     options = request.options
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            largest = max(member.file_size for member in archive.infolist())
-        check_cells(largest / _XML_BYTES_PER_CELL, limit=MAX_SHEET_CELLS)
+            for member in archive.infolist():
+                check_cells(member.file_size / _XML_BYTES_PER_CELL, limit=MAX_SHEET_CELLS)
+                if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename):
+                    with archive.open(member) as xml:
+                        _check_extent(xml)
     with path.open("rb") as file:
         sheet, notes = _choose_sheet(CalamineWorkbook.from_filelike(file), options.sheet)
     check_cells(sheet.height * sheet.width, limit=MAX_SHEET_CELLS)
@@ -38,6 +42,29 @@ def read_workbook(path: Path, request: Request) -> Iterator[RawTable]:
     body = [row for line, row in rows.items() if line >= layout.first_line]
     columns = [_column(cells) for cells in zip(*body, strict=True)]
     yield RawTable(layout.names, columns, layout.had_header, notes + layout.notes)
+
+
+def _check_extent(xml: IO[bytes]) -> None:
+    """Refuse a stray cell far from the table: Calamine would set memory aside for all between."""
+    block = xml.read(1 << 20)
+    stated = re.search(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"', block)
+    if stated and _column_number(stated[1]) * int(stated[2]) <= MAX_SHEET_CELLS:
+        return
+    width = height = 0
+    while block:  # the stated extent also covers cells that are merely formatted
+        if cells := re.findall(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>', block):
+            width = max(width, *map(_column_number, {letters for letters, _ in cells}))
+            height = int(cells[-1][1])
+        if width * height > MAX_SHEET_CELLS:
+            raise DataError(
+                f"A sheet spans {height:,} rows and {width:,} columns, and the limit is "
+                f"{MAX_SHEET_CELLS:,} cells. Delete any stray cell, or save the table as CSV."
+            )
+        block = xml.read(1 << 20)
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
