@@ -5,12 +5,14 @@ import torch
 from robusta_cli import plugins
 from robusta_cli.classifiers.base import Classifier, Task
 from robusta_cli.classifiers.catalog import trainer_of
+from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.scaled import Scaled, Scaling
 from robusta_cli.classifiers.tensors import generator, to_tensors
 from robusta_cli.errors import StoreError
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.progress import SILENT, Progress, State
+from robusta_cli.runtime.forest import Forest
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threats.threat import Threat
 
@@ -62,6 +64,8 @@ def restore(state: State, device: torch.device) -> Classifier:
     kind = state.get("kind", "network")
     if kind == "network":
         return Network.restore(state, device)
+    if kind == "forest":
+        return ForestClassifier(Forest.from_state(state))
     if kind == "scaled":
         fields = to_tensors({name: state[name] for name in Scaling._fields})
         scaling = Scaling(*(values.to(device) for values in fields.values()))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import torch
@@ -23,14 +23,22 @@ class Box:
         return Box(radius, radius, torch.full_like(radius, low), torch.full_like(radius, high))
 
     def restrict(self, columns: Tensor) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[columns] for f in fields(self)})
+        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace(self, **{name: v[columns] for name, v in given.items() if v is not None})
+
+    @property
+    def movable(self) -> Tensor:
+        return (self.down > 0) | (self.up > 0)
 
     def scaled(self, factor: float) -> Self:
         return replace(self, down=self.down * factor, up=self.up * factor)
 
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the least and the greatest allowed values. They always enclose `x`."""
-        low, high = torch.maximum(x - self.down, self.low), torch.minimum(x + self.up, self.high)
+        return self._within_bounds(x, self.down, self.up)
+
+    def _within_bounds(self, x: Tensor, down: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = torch.maximum(x - down, self.low), torch.minimum(x + up, self.high)
         return torch.minimum(low, x), torch.maximum(high, x)
 
     def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,9 +62,22 @@ class CellBox(Box):
     """A box in a table's own units, where `integer` columns move to whole numbers. In float64."""
 
     integer: Tensor
+    shares: Tensor | None = field(default=None, kw_only=True)  # (m, 2) of |x|: down, and up
+
+    @property
+    def movable(self) -> Tensor:
+        return super().movable if self.shares is None else super().movable | self.shares.any(1)
+
+    def scaled(self, factor: float) -> Self:
+        shares = None if self.shares is None else self.shares * factor
+        return replace(super().scaled(factor), shares=shares)
 
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = super().limits(x)
+        down, up = self.down, self.up
+        if self.shares is not None:
+            size = x.abs() * (1 + 1e-12 * self.integer.double())  # 0.29 * 100 falls short of 29
+            down, up = down + self.shares[:, 0] * size, up + self.shares[:, 1] * size
+        low, high = self._within_bounds(x, down, up)
         low = torch.where(self.integer, torch.minimum(low.ceil(), x), low)
         return low, torch.where(self.integer, torch.maximum(high.floor(), x), high)
 

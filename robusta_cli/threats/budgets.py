@@ -1,7 +1,7 @@
 """A threat worked out for one table: what may happen to each feature, in its own units."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.runtime.encoder import Feature
-from robusta_cli.tables.read.cells import level
-from robusta_cli.tables.read.names import Names, quoted, suggest
-from robusta_cli.threats.spec import ColumnRule, ThreatSpec
+from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.threats.naming import attackers_of, relations_of, rules_of, targets_of
+from robusta_cli.threats.relations import Inequality
+from robusta_cli.threats.spec import MOST_EPS, SEEN, Ball, ColumnRule, ThreatSpec
 
-_FOR_ANY_KIND = {"frozen", "deletable"}
+ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,44 +22,71 @@ class ResolvedThreat:
     """Arrays have one entry per feature, but `attackers` has one per class.
 
     A budget that could not move its column is 0, and an integer column's budgets and bounds are
-    whole. A row may already lie outside bounds that the user set.
+    whole. Budgets and flips are cut down to what the ball allows. A row may already lie outside
+    bounds that the user set.
     """
 
     down: np.ndarray
     up: np.ndarray
+    down_share: np.ndarray  # a budget relative to the value
+    up_share: np.ndarray
     low: np.ndarray
     high: np.ndarray
     integer: np.ndarray
     flippable: np.ndarray
+    targets: tuple[tuple[int, ...], ...]  # the levels that a flip can reach; -1 is a blank
     deletable: np.ndarray
-    deleted_value: np.ndarray  # a deleted category has no level instead
+    deleted_value: np.ndarray  # where there can be no blanks. A deleted category has no level
+    cost: np.ndarray  # in the ball: the length of one unit, or of a flip
     flips: int
     deletions: int
     attackers: np.ndarray
-    eps: float
+    eps: float | None  # None: only the ball limits a number without a budget
+    ball: Ball | None
+    relations: tuple[Inequality, ...]
     rules: tuple[ColumnRule, ...]  # what the user said about each feature
 
     @property
     def frozen(self) -> np.ndarray:
-        return (self.down == 0) & (self.up == 0) & ~self.flippable & ~self.deletable
+        moves = self.down + self.up + self.down_share + self.up_share > 0
+        return ~(moves | self.flippable | self.deletable)
 
     def describe(self) -> list[str]:
         """Say in a few words what may happen to each feature."""
         return [self._describe(index) for index in range(len(self.down))]
 
     def _describe(self, index: int) -> str:
-        down, up, low, high = (each[index] for each in (self.down, self.up, self.low, self.high))
+        down = _size(self.down[index], self.down_share[index])
+        up = _size(self.up[index], self.up_share[index])
+        low, high, becomes = self.low[index], self.high[index], self.rules[index].becomes
         words = []
         if down or up:
-            moves = [sign + short(size) for sign, size in (("-", down), ("+", up)) if size]
-            words.append(f"±{short(up)}" if down == up else " to ".join(moves))
+            moves = [sign + size for sign, size in (("-", down), ("+", up)) if size]
+            words.append(f"±{up}" if down == up else " to ".join(moves))
             words[0] += " at most" if len(moves) == 1 else ""
             words += ["whole"] if self.integer[index] else []
             words += [f"≥ {short(low)}"] if down and low > -math.inf else []
             words += [f"≤ {short(high)}"] if up and high < math.inf else []
-        words += ["may flip"] if self.flippable[index] else []
+        if self.flippable[index]:
+            words.append(f"may become {listing(becomes, 4)}" if becomes else "may flip")
         words += ["may be deleted"] if self.deletable[index] else []
         return ", ".join(words) or "frozen"
+
+    def joint_limits(self) -> list[str]:
+        """Say in sentences what ties the columns together."""
+        sentences = []
+        if self.ball:
+            sentences.append(
+                f"A row's changes have an ℓ{self.ball.power} length of at most "
+                f"{short(self.ball.radius)}, each column measured in its range or by its cost."
+            )
+        if texts := dict.fromkeys(relation.text for relation in self.relations):
+            sentences.append(f"These must hold: {'; '.join(texts)}.")
+        return sentences
+
+
+def _size(amount: float, share: float) -> str:
+    return f"{short(100 * share)}%" if share else short(amount) if amount else ""
 
 
 def short(number: float) -> str:
@@ -66,9 +94,16 @@ def short(number: float) -> str:
     return f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number + 0.0:.4g}"
 
 
+def check_eps(eps: float) -> None:
+    if not 0 <= eps <= MOST_EPS:
+        raise RobustaError(f"eps must be a finite number from 0 to {MOST_EPS:g}, not {eps:g}.")
+
+
 class _Limits(NamedTuple):
     down: float = 0.0
     up: float = 0.0
+    down_share: float = 0.0
+    up_share: float = 0.0
     low: float = -math.inf
     high: float = math.inf
     integer: bool = False
@@ -82,96 +117,114 @@ def resolve_threat(
     *,
     eps: float | None = None,
     ignored: Collection[str] = (),
+    constants: Mapping[str, float] | None = None,
+    factor: float = 1.0,
 ) -> ResolvedThreat:
-    """Apply a threat to the features. It may also name the `ignored` columns, to no effect."""
+    """Apply a threat to the features, with every budget multiplied by `factor`.
+
+    It may also name the `ignored` columns, to no effect. A relation can use those among them
+    whose one value is in `constants`.
+    """
     spec = spec or ThreatSpec()
     eps = spec.eps if eps is None else eps
-    if not 0 <= eps < math.inf:
-        raise RobustaError(f"eps must be a finite number, 0 or more, not {eps}.")
-    named = _named_rules(spec, Names([*(feature.name for feature in features), *ignored]))
-    rules = [_rule_for(feature, named.get(feature.name), spec.others) for feature in features]
+    check_eps(eps or 0)
+    columns = Names([*(feature.name for feature in features), *ignored])
+    rules = rules_of(spec, features, columns)
     pairs = list(zip(features, rules, strict=True))
-    limits = [_limits(feature, rule, eps) for feature, rule in pairs]
-    flippable = np.array([len(each.levels) > 1 and not rule.frozen for each, rule in pairs], bool)
+    ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
+    cost = np.array([rule.cost or _unit_cost(feature) for feature, rule in pairs])
+    reach = ball.radius / cost if ball else np.full(len(cost), math.inf)
+    limits = [_limits(*pair, eps, most, factor) for pair, most in zip(pairs, reach, strict=True)]
+    by_field = np.array(limits, float).reshape(-1, len(_Limits._fields)).T.copy()
+    numbers = dict(zip(_Limits._fields, by_field, strict=True))
+
+    targets = tuple(targets_of(*pair) for pair in pairs)
+    flippable = np.array([len(each) > 0 for each in targets], bool)
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
-    # The default of one flip is harmless where nothing can flip.
-    if spec.flips > max(1, flippable.sum()):
-        raise RobustaError(
-            f"The threat has flips: {spec.flips}, but the categories and flags that can flip "
-            f"number {flippable.sum()}. Lower it."
-        )
-    if spec.deletions > deletable.sum():
-        raise RobustaError(
-            f"The threat has deletions: {spec.deletions}, but the columns that can be deleted "
-            f"number {deletable.sum()}. Lower it."
-        )
-    down, up, low, high, integer, deleted_value = np.array(limits, float).reshape(-1, 6).T.copy()
+    _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
+    flippable &= reach * (1 + ROUNDING) >= 1
+    flips = _affordable(cost[flippable], ball)
+    flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))
+    deletions = min(round(spec.deletions * factor), int(deletable.sum()))
     return ResolvedThreat(
-        down=down,
-        up=up,
-        low=low,
-        high=high,
-        integer=integer.astype(bool),
-        flippable=flippable & (spec.flips > 0),
-        deletable=deletable & (spec.deletions > 0),
-        deleted_value=deleted_value,
-        flips=min(spec.flips, int(flippable.sum())),
-        deletions=spec.deletions,
-        attackers=_attackers(spec, labels),
-        eps=float(eps),
+        **numbers | {"integer": numbers["integer"].astype(bool)},
+        flippable=flippable & (flips > 0),
+        targets=targets,
+        deletable=deletable & (deletions > 0),
+        cost=np.where(np.isfinite(cost), cost, 1.0),
+        flips=flips,
+        deletions=deletions,
+        attackers=attackers_of(spec, labels),
+        eps=None if eps is None else float(eps),
+        ball=ball,
+        relations=relations_of(spec, features, columns, constants or {}),
         rules=tuple(rules),
     )
 
 
-def _find(typed: str, known: Names) -> str:
-    name = known.get(typed)
-    if name is None:
+def _unit_cost(feature: Feature) -> float:
+    if feature.kind == "category":
+        return 1.0
+    span = feature.maximum - feature.minimum
+    return 1 / span if span else math.inf
+
+
+def _affordable(costs: np.ndarray, ball: Ball | None) -> int:
+    """Return the most flips that fit in the ball."""
+    if ball is None:
+        return len(costs)
+    lengths = np.cumsum(np.sort(costs) ** ball.power) ** (1 / ball.power)
+    return int((lengths <= ball.radius * (1 + ROUNDING)).sum())
+
+
+def _check_counts(spec: ThreatSpec, flippable: int, deletable: int) -> None:
+    # The default of one flip is harmless where nothing can flip.
+    if (spec.flips or 0) > max(1, flippable):
         raise RobustaError(
-            f"The threat names {quoted(typed)}, which is not a {known.noun} in use. "
-            + suggest(typed, known.names)
+            f"The threat has flips: {spec.flips}, but the categories and flags that can flip "
+            f"number {flippable}. Lower it."
         )
-    return name
-
-
-def _named_rules(spec: ThreatSpec, columns: Names) -> dict[str, ColumnRule]:
-    rules: dict[str, ColumnRule] = {}
-    for typed, rule in spec.columns.items():
-        if (name := _find(typed, columns)) in rules:
-            raise RobustaError(f"The threat has two rules for {quoted(name)}. Keep one.")
-        rules[name] = rule
-    for name in {_find(typed, columns) for typed in spec.frozen}:
-        if rules.get(name, ColumnRule()) not in (ColumnRule(), ColumnRule(frozen=True)):
-            raise RobustaError(f"The threat freezes {quoted(name)} and gives it a rule. Keep one.")
-        rules[name] = ColumnRule(frozen=True)
-    return rules
-
-
-def _rule_for(feature: Feature, own: ColumnRule | None, others: ColumnRule) -> ColumnRule:
-    if feature.kind == "number":
-        return own or others
-    if own is None:
-        return ColumnRule(frozen=others.frozen, deletable=others.deletable)
-    if keys := sorted(own.model_dump(exclude_defaults=True).keys() - _FOR_ANY_KIND):
+    if spec.deletions > deletable:
         raise RobustaError(
-            f"The threat gives {quoted(feature.name)} a {keys[0]}, but a category or flag can only "
-            "flip, be frozen or be deleted. To treat it as a number, list it in numeric=."
+            f"The threat has deletions: {spec.deletions}, but the columns that can be deleted "
+            f"number {deletable}. Lower it."
         )
-    return own
 
 
-def _limits(feature: Feature, rule: ColumnRule, eps: float) -> _Limits:
+def _amount_and_share(
+    budget: float | str | None, default: float, reach: float, factor: float
+) -> tuple[float, float]:
+    if isinstance(budget, str):
+        return 0.0, float(budget[:-1]) / 100 * factor if reach else 0.0
+    budget = default if budget is None else budget
+    return (reach if budget == math.inf else min(budget * factor, reach)), 0.0
+
+
+def _bound(written: float | str | None, seen: float, default: float) -> float:
+    return default if written is None else seen if written == SEEN else float(written)
+
+
+def _limits(
+    feature: Feature, rule: ColumnRule, eps: float | None, reach: float, factor: float
+) -> _Limits:
+    """`reach` is how far the whole ball would move this feature."""
     if feature.kind == "category":
         return _Limits()
     integer = feature.integer if rule.integer is None else rule.integer
-    default = max(eps * feature.scale, 1.0 if integer and eps else 0.0)
-    budget = default if rule.budget is None else rule.budget
-    down = budget if rule.down is None else rule.down
-    up = budget if rule.up is None else rule.up
-    low = (0.0 if feature.minimum >= 0 else -math.inf) if rule.min is None else rule.min
-    high = math.inf if rule.max is None else rule.max
+    default = math.inf if eps is None else max(eps * feature.scale, 1.0 if integer and eps else 0.0)
+    if integer and reach < math.inf:
+        reach *= 1 + ROUNDING / 2  # 1 / (1 / 49) falls short of 49
+    (down, down_share), (up, up_share) = (
+        _amount_and_share(rule.budget if own is None else own, default, reach, factor)
+        for own in (rule.down, rule.up)
+    )
+    low = _bound(rule.min, feature.minimum, 0.0 if feature.minimum >= 0 else -math.inf)
+    high = _bound(rule.max, feature.maximum, math.inf)
     if integer:
         down, up, low, high = np.floor(down), np.floor(up), np.ceil(low), np.floor(high)
-    if low > high or low > feature.maximum + up or high < feature.minimum - down:
+    highest = feature.maximum + up + up_share * abs(feature.maximum)
+    lowest = feature.minimum - down - down_share * abs(feature.minimum)
+    if low > high or (factor == 1 and (low > highest or high < lowest)):
         raise RobustaError(
             f"The threat bounds {quoted(feature.name)} by {short(low)} and {short(high)}, while "
             f"its values run from {short(feature.minimum)} to {short(feature.maximum)}. "
@@ -184,16 +237,8 @@ def _limits(feature: Feature, rule: ColumnRule, eps: float) -> _Limits:
             "valid value of that column. Change it, or min, max or integer."
         )
     still = rule.frozen or low == high
-    down = 0.0 if still or rule.direction == "increase" else down
-    up = 0.0 if still or rule.direction == "decrease" else up
-    return _Limits(down, up, low, high, integer, deleted)
-
-
-def _attackers(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
-    if spec.attackers is None:
-        return np.ones(len(labels), dtype=bool)
-    if not spec.attackers:
-        raise RobustaError("The threat lists no attackers. Name a class, or remove the key.")
-    known = Names(labels, "class")
-    chosen = {known.get(typed) or _find(level(typed), known) for typed in spec.attackers}
-    return np.array([label in chosen for label in labels])
+    if still or rule.direction == "increase":
+        down = down_share = 0.0
+    if still or rule.direction == "decrease":
+        up = up_share = 0.0
+    return _Limits(down, up, down_share, up_share, low, high, integer, deleted)

@@ -6,11 +6,13 @@ from torch import Tensor
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats.box import Box
+from robusta_cli.threats.budgets import check_eps
 from robusta_cli.threats.swaps import Swaps
 from robusta_cli.threats.threat import Threat
 
 
 def linf(eps: float, width: int, bounds: tuple[float, float], device: torch.device) -> Threat:
+    check_eps(eps)
     return Threat(Box.ball(torch.full((width,), float(eps), device=device), *bounds))
 
 

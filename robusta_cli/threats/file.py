@@ -1,6 +1,7 @@
 """Reading and writing threat files."""
 
 import math
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,11 @@ from pydantic import ValidationError
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.runtime.encoder import Feature, numeric_features
+from robusta_cli.settings.base import requirement
 from robusta_cli.tables.read.names import listing, quoted
-from robusta_cli.tables.read.source import find_encoding, open_text
+from robusta_cli.tables.read.source import survey
 from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat, short
-from robusta_cli.threats.spec import VERSION, ColumnRule, ThreatSpec
+from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
@@ -25,24 +27,33 @@ __all__ = [
     "numeric_features",
     "resolve_threat",
     "starting_file",
+    "threat_spec",
 ]
 
+MOST_CHARACTERS = 4_000_000
+MOST_VALUES = 1_000_000
+_NO_BALL = "# ball: {norm: l2, radius: 0.5}  # limits all the changes to a row together"
+_NO_RELATIONS = '# relations: ["a + 3 * b <= c + 1"]'
 _STARTING_FILE = """\
 # What the attacker may do. Edit this file, then pass it as threat=FILE.
 version: {version}
-eps: {eps!r}  # the budget of a column without its own, as a multiple of its robust spread
+{eps}  # the budget of a column without its own, as a multiple of its robust spread
 flips: {flips}  # how many categories or flags may change in one row
 deletions: {deletions}  # how many columns may be deleted from one row
 attackers: [{attackers}]  # the classes that attack
+{ball}
+{relations}
 
-# Under a column, in its own units:
-#   budget: 5             or different ones, as up: 5 and down: 1
+# Under a column or a pattern such as word_*, in its own units:
+#   budget: 5             or 10%; or different ones, as up: 5 and down: 1
 #   direction: increase   or decrease
 #   min: 0                and max: 100
 #   integer: true
 #   frozen: true          also for a category
 #   deletable: false      also for a category
 #   deleted_value: 0
+#   becomes: [a, b]       the levels that a category may flip to
+#   cost: 0.1             the length of one unit, under a ball
 columns:
 """
 
@@ -50,24 +61,52 @@ columns:
 class _TextLoader(yaml.BaseLoader):
     """Leaves every scalar as text, so that `1`, `null` and `no` can name columns."""
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _size(node, {}) > MOST_VALUES:
+            raise RobustaError(
+                f"With its aliases written out, this holds over {MOST_VALUES:,} values. "
+                "Use patterns or `others` to say it in fewer."
+            )
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise RobustaError(f"Line {line}: put quotes around a name that has brackets.")
-            if key.value in seen:
+            content = self.construct_object(value, deep=True)
+            if key.value == "<<" and not key.style and not isinstance(content, str):
+                for source in content if isinstance(content, list) else [content]:
+                    if not isinstance(source, dict):
+                        raise RobustaError(f"Line {line}: << can only merge keys with values.")
+                    merged = source | merged
+            elif key.value in own:
                 raise RobustaError(f"Line {line} repeats the key {quoted(key.value)}. Keep one.")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
+            else:
+                own[key.value] = content
+        return merged | own
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, float]) -> float:
+    """Count the values under a node without expanding its aliases. A cycle is endless."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value) // 100
+    if node not in known:
+        known[node] = math.inf
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[node] = 1.0 + sum(_size(child, known) for child in children)
+    return known[node]
 
 
 def load_threat(path: str | Path) -> ThreatSpec:
     """Read a threat file. Any fault in it raises `RobustaError`."""
     try:
-        file_path = Path(path).expanduser()
-        with open_text(file_path, find_encoding(file_path, None)[0]) as file:
-            text = file.read().replace("\u00a0", " ")  # as pasted from a web page
+        with survey(Path(path).expanduser()).open() as file:
+            text = file.read(MOST_CHARACTERS + 1).replace("\u00a0", " ")  # as pasted from a page
+        if len(text) > MOST_CHARACTERS:
+            raise RobustaError(f"A threat file has at most {MOST_CHARACTERS:,} characters.")
         content = yaml.load(text, _TextLoader)
         if not isinstance(content, dict):
             raise RobustaError("A threat file holds keys such as `eps: 0.25`, and this has none.")
@@ -78,29 +117,45 @@ def load_threat(path: str | Path) -> ThreatSpec:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = (
             f"Line {line} is not valid YAML: {error.problem}. "
-            "Indent with spaces, and put quotes around unusual names."
+            "Indent with spaces, and put quotes around unusual names and patterns."
         )
-    except (OSError, EOFError, RecursionError, ValueError, yaml.YAMLError) as error:
+    except RecursionError:
+        problem = "It is nested too deeply."
+    except (OSError, EOFError, ValueError, yaml.YAMLError) as error:
         problem = getattr(error, "strerror", None) or str(error).partition("\n")[0]
     raise RobustaError(f"{path}: {problem}")
 
 
+def threat_spec(threat: ThreatSpec | dict[str, Any] | str | Path) -> ThreatSpec:
+    """Take a threat as a `ThreatSpec`, as its keys, or as the path of a file."""
+    if isinstance(threat, str | Path):
+        return load_threat(threat)
+    try:
+        return ThreatSpec.model_validate(threat)
+    except ValidationError as error:
+        raise RobustaError(f"threat: {_explain(error)}") from None
+
+
 def _explain(error: ValidationError) -> str:
     fault = error.errors()[0]
-    where = "".join(f"{part}: " for part in fault["loc"])
-    found = f" (found {quoted(fault['input'])})" if isinstance(fault["input"], str) else ""
-    return f"{where}{fault['msg'].removeprefix('Value error, ')}{found}"
+    keys = [str(part) for part in fault["loc"] if not isinstance(part, int)]
+    where = "".join(f"{key if key.isidentifier() else quoted(key)}: " for key in keys)
+    shown = isinstance(fault["input"], str) and keys[:1] != ["relations"]
+    return where + requirement(fault) + (f" (found {quoted(fault['input'])})" if shown else "")
 
 
 def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
     """Write a threat as commented YAML. Default budgets are comments, so `eps` still rules them."""
     attackers = zip(prepared.labels, resolved.attackers, strict=True)
+    ball, relations = resolved.ball, dict.fromkeys(each.text for each in resolved.relations)
     text = _STARTING_FILE.format(
         version=VERSION,
-        eps=resolved.eps,
+        eps=f"# eps: {DEFAULT_EPS}" if resolved.eps is None else f"eps: {resolved.eps!r}",
         flips=resolved.flips,
         deletions=resolved.deletions,
         attackers=", ".join(_scalar(label) for label, attacks in attackers if attacks),
+        ball=f"ball: {{norm: {ball.norm}, radius: {ball.radius!r}}}" if ball else _NO_BALL,
+        relations=f"relations: {_value(tuple(relations))}" if relations else _NO_RELATIONS,
     )
     lines = []
     for index, description in enumerate(resolved.describe()):
@@ -109,10 +164,14 @@ def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
         key = key if len(key) < 1000 else f"? {key}\n  "  # YAML limits the length of a bare key
         lines.append(f"  {key}:  # {description}; {_seen(feature)}")
         settings = rule.model_dump(exclude_defaults=True)
-        lines += [f"    {name}: {str(value).lower()}" for name, value in settings.items()]
+        lines += [f"    {name}: {_value(value)}" for name, value in settings.items()]
         if not settings and feature.kind == "number":
             lines.append(f"    # budget: {short(resolved.up[index])}")
     return text + "\n".join(lines) + "\n"
+
+
+def _value(value: Any) -> str:
+    return f"[{', '.join(map(_scalar, value))}]" if isinstance(value, tuple) else str(value).lower()
 
 
 def _scalar(text: str) -> str:

@@ -1,39 +1,70 @@
 """What a user says about their attacker, in Python or as a threat file's content."""
 
-import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from robusta_cli.settings.base import Numeric, requirement
 from robusta_cli.tables.read.names import fold, quoted, suggest
+from robusta_cli.threats.relations import parse_relation
 
 VERSION = 1
+DEFAULT_EPS, DEFAULT_FLIPS = 0.25, 1
+MOST_EPS, MOST_BUDGET = 1e15, 1e30  # attacks compute in float32
+MOST_RELATIONS = 1000
+SEEN = "seen"  # as a bound: the least or the greatest value in the training rows
 
-
-def _number(value: Any) -> Any:
-    """Accept fractions such as 8/255, and YAML's .inf."""
-    if isinstance(value, bool):
-        raise ValueError("give a number")
-    if isinstance(value, str):
-        top, slash, bottom = value.lower().replace(".inf", "inf").partition("/")
-        try:
-            value = float(top) / float(bottom) if slash else float(top)
-        except (ValueError, ZeroDivisionError):
-            raise ValueError("give a number such as 0.5, 1e-3 or 8/255") from None
-    if isinstance(value, float) and math.isnan(value):
-        raise ValueError("give a number")
-    return value
+Finite = Annotated[float, Field(allow_inf_nan=False), Numeric]
+Amount = Annotated[float, Field(ge=0, le=MOST_BUDGET), Numeric]
+Count = Annotated[int, Field(ge=0), Numeric]
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
+    items = [value] if isinstance(value, str | int | float) else value
+    if isinstance(items, list | tuple):
+        return [str(item) if isinstance(item, bool) else item for item in items]
+    return items
 
 
-Bound = Annotated[float, BeforeValidator(_number)]
-Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
-Budget = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+def _read(adapter: TypeAdapter[float], value: Any) -> float:
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        raise ValueError(requirement(error.errors()[0])) from None
+
+
+_AMOUNT, _NUMBER = TypeAdapter[float](Amount), TypeAdapter[float](Annotated[float, Numeric])
+
+
+def _budget(value: Any) -> float | str:
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        percent = _read(_AMOUNT, value.rstrip()[:-1])
+        return f"{percent:.15g}%" if percent else 0.0
+    return _read(_AMOUNT, value)
+
+
+def _bound(value: Any) -> float | str:
+    return SEEN if isinstance(value, str) and fold(value) == SEEN else _read(_NUMBER, value)
+
+
+def _any_case(value: Any) -> Any:
+    return fold(value) if isinstance(value, str) else value
+
+
+Budget = Annotated[float | str, PlainValidator(_budget, json_schema_input_type=float | str)]
+Bound = Annotated[float | str, PlainValidator(_bound, json_schema_input_type=float | str)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+AnyCase = BeforeValidator(_any_case)
 
 
 class _Strict(BaseModel):
@@ -47,20 +78,27 @@ class _Strict(BaseModel):
                 raise ValueError(f"unknown key {quoted(str(key))}. {hint}")
         return data
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the newer keys."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
 
 class ColumnRule(_Strict):
     """What may happen to one column, in its own units. Anything unset takes its default."""
 
-    budget: Budget | None = None
+    budget: Budget | None = None  # an amount, or a share of the value such as "10%"
     down: Budget | None = None
     up: Budget | None = None
-    direction: Literal["both", "increase", "decrease"] = "both"
+    direction: Annotated[Literal["both", "increase", "decrease"], AnyCase] = "both"
     frozen: bool = False
     min: Bound | None = None
     max: Bound | None = None
     integer: bool | None = None
     deletable: bool | None = None
     deleted_value: Finite | None = None
+    cost: Annotated[float, Field(ge=1 / MOST_EPS, le=MOST_EPS), Numeric] | None = None
+    becomes: Texts | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -75,34 +113,48 @@ class ColumnRule(_Strict):
             return {"frozen": True} if fold(data) == "frozen" else {"direction": data}
         return {"budget": data} if isinstance(data, str | int | float) else cls._check_keys(data)
 
-    @field_validator("direction", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return fold(value) if isinstance(value, str) else value
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.frozen and (self.budget or self.up or self.down or self.deletable):
-            raise ValueError("a frozen column can have no budget and cannot be deleted")
+        if self.frozen and (self.budget or self.up or self.down or self.deletable or self.becomes):
+            raise ValueError("a frozen column can have no budget, and cannot flip or be deleted")
         if {"increase": self.down, "decrease": self.up}.get(self.direction):
             raise ValueError(f"a column that may only {self.direction} has a budget the other way")
         return self
 
 
+class Ball(_Strict):
+    """A limit on the length of all the changes to a row together."""
+
+    norm: Annotated[Literal["l1", "l2"], AnyCase] = "l2"
+    radius: Annotated[float, Field(ge=0, le=MOST_EPS), Numeric]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        return cls._check_keys(data)
+
+    @property
+    def power(self) -> int:
+        return 1 if self.norm == "l1" else 2
+
+
 class ThreatSpec(_Strict):
-    """An attacker's powers.
+    """An attacker's powers. The keys are those of a threat file.
 
     >>> ThreatSpec(columns={"links": {"budget": 3, "direction": "increase"}}, attackers=["spam"])
     """
 
     version: int = VERSION
-    eps: Budget = 0.25  # the default budget, in robust spreads
-    flips: Count = 1
+    # The default budget, in robust spreads. For both, None leaves it to the ball.
+    eps: Annotated[float, Field(ge=0, le=MOST_EPS), Numeric] | None = DEFAULT_EPS
+    flips: Count | None = DEFAULT_FLIPS
     deletions: Count = 0
     attackers: Texts | None = None  # None: every class
     frozen: Texts = ()
     columns: dict[str, ColumnRule] = {}
     others: ColumnRule = ColumnRule()  # for the columns not named
+    ball: Ball | None = None
+    relations: Annotated[Texts, Field(max_length=MOST_RELATIONS)] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -113,11 +165,28 @@ class ThreatSpec(_Strict):
                 f"version {quoted(str(data['version']))} is not one this release reads. "
                 f"Upgrade robusta-fs, or write version: {VERSION}"
             )
+        if isinstance(data, dict) and data.get("ball"):
+            data = {"eps": None, "flips": None} | data
         return cls._check_keys(data)
 
-    @field_validator("columns", "frozen", mode="before")
+    @field_validator("columns", "frozen", "relations", mode="before")
     @classmethod
     def _may_be_empty(cls, value: Any, info: Any) -> Any:
         if value == "":
             return {} if info.field_name == "columns" else ()
         return value
+
+    @field_validator("relations")
+    @classmethod
+    def _readable(cls, relations: tuple[str, ...]) -> tuple[str, ...]:
+        for text in relations:
+            parse_relation(text)
+        return relations
+
+    @model_validator(mode="after")
+    def _has_the_ball_it_needs(self) -> Self:
+        if self.ball is None and None in (self.eps, self.flips):
+            raise ValueError("eps and flips should be numbers, unless there is a ball")
+        if self.ball is None and any(rule.cost for rule in (self.others, *self.columns.values())):
+            raise ValueError("a cost needs a ball to be paid from, such as ball: {radius: 10}")
+        return self

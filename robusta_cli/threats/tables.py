@@ -12,26 +12,33 @@ from torch import Tensor
 from robusta_cli.runtime.encoder import Encoder, numeric_features
 from robusta_cli.threats.box import CellBox, TableBox
 from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
+from robusta_cli.threats.joint import Joint
+from robusta_cli.threats.naming import level_values
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.swaps import Swaps
 from robusta_cli.threats.threat import Threat
 
 
-def cell_threat(resolved: ResolvedThreat, encoder: Encoder, device: torch.device) -> Threat:
+def cell_threat(
+    resolved: ResolvedThreat,
+    encoder: Encoder,
+    device: torch.device,
+    blanks: ArrayLike | None = None,
+) -> Threat:
     """The threat on what `predict` reads: numbers in their own units, and one-hot categories.
 
-    A deleted number is a blank, which `predict` fills with the median, unless the user says what
-    it becomes.
+    A deleted number is a blank, unless the user says what it becomes. `blanks` says what each
+    feature's blank reads as: by default the median, with which `predict` fills it.
     """
-    deleted = [
-        feature.center if rule.deleted_value is None else rule.deleted_value
-        for feature, rule in zip(encoder.features, resolved.rules, strict=True)
-    ]
-    return _on_cells(resolved, encoder, deleted, device)
+    blanks = [feature.center for feature in encoder.features] if blanks is None else blanks
+    given = np.array([rule.deleted_value for rule in resolved.rules], float)
+    threat = _on_cells(resolved, encoder, np.where(np.isnan(given), blanks, given), device)
+    return replace(threat, joint=_joint(resolved, encoder, threat, device))
 
 
 def table_threat(resolved: ResolvedThreat, encoder: Encoder, device: torch.device) -> Threat:
-    """The same threat on the encoder's columns, for training and selection."""
+    """The same threat on the encoder's columns, for training and selection, which take the box
+    around a ball and ignore relations."""
     return _encoded(cell_threat(resolved, encoder, device), encoder, curved=True)
 
 
@@ -54,14 +61,54 @@ def _on_cells(
 ) -> Threat:
     by_column = partial(_by_column, encoder=encoder, device=device)
     limits = (resolved.down, resolved.up, resolved.low, resolved.high, resolved.integer)
-    feature, blank = by_column(np.arange(len(encoder.features))), by_column(deleted).double()
-    flips = Swaps(resolved.flips, feature, by_column(resolved.flippable), 0 * blank, flips=True)
+    shares = np.column_stack([resolved.down_share, resolved.up_share])
+    box = CellBox(*map(by_column, limits), shares=by_column(shares) if shares.any() else None)
+    feature, flippable = by_column(np.arange(len(encoder.features))), by_column(resolved.flippable)
+    pairs = zip(encoder.features, resolved.targets, strict=True)
+    targets = [level in levels for each, levels in pairs for level in range(each.width)]
+    numbers = by_column([each.kind == "number" for each in encoder.features])
+    blank = torch.where(numbers, by_column(deleted).double(), 0)
+    flips = Swaps(
+        resolved.flips,
+        feature,
+        flippable & torch.tensor(targets, dtype=torch.bool, device=device),
+        torch.zeros_like(blank),
+        flips=True,
+        blankable=flippable & by_column([-1 in levels for levels in resolved.targets]),
+    )
     deletions = Swaps(resolved.deletions, feature, by_column(resolved.deletable), blank)
     attackers = (
         None if resolved.attackers.all() else torch.as_tensor(resolved.attackers, device=device)
     )
-    swaps = tuple(kind for kind in (flips, deletions) if kind.count)
-    return Threat(CellBox(*map(by_column, limits)), swaps, attackers)
+    return Threat(box, tuple(kind for kind in (flips, deletions) if kind.count), attackers)
+
+
+def _joint(
+    resolved: ResolvedThreat, encoder: Encoder, threat: Threat, device: torch.device
+) -> Joint | None:
+    if not (resolved.ball or resolved.relations):
+        return None
+    by_column, features = partial(_by_column, encoder=encoder, device=device), encoder.features
+    worth = np.concatenate([level_values(each) or [0.0] * each.width for each in features])
+    weights = np.array(
+        [
+            [relation.weights.get(each.name, 0.0) for each in features]
+            for relation in resolved.relations
+        ]
+    ).reshape(-1, len(features))
+    return Joint(
+        radius=resolved.ball.radius if resolved.ball else torch.inf,
+        power=resolved.ball.power if resolved.ball else 1,
+        cost=by_column(resolved.cost),
+        weights=torch.as_tensor(weights[:, encoder.feature_of_column] * worth, device=device),
+        bounds=threat.box.low.new_tensor([relation.bound for relation in resolved.relations]),
+        feature=by_column(np.arange(len(features))),
+        category=by_column([each.kind == "category" for each in features]),
+        integer=by_column(resolved.integer),
+        deletions=resolved.deletions,
+        deletable=by_column(resolved.deletable),
+        blanked=by_column([rule.deleted_value is None for rule in resolved.rules]),
+    )
 
 
 def scaling_of(encoder: Encoder, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,4 +128,4 @@ def _encoded(threat: Threat, encoder: Encoder, curved: bool) -> Threat:
         replace(kind, blank=kind.blank.float() if kind.flips else box.encode(kind.blank))
         for kind in threat.swaps
     )
-    return replace(threat, box=box, swaps=swaps)
+    return replace(threat, box=box, swaps=swaps, joint=None)

@@ -8,16 +8,21 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.box import Box
+from robusta_cli.threats.joint import Joint
 from robusta_cli.threats.swaps import Swaps
 
 
 @dataclass(frozen=True)
 class Threat:
-    """What an attacker may do to a row: move within `box`, then make each kind of `swaps`."""
+    """What an attacker may do to a row: move within `box`, then make each kind of `swaps`.
+
+    Those two hold all that `joint` allows, so a proof or a training may ignore it.
+    """
 
     box: Box
     swaps: tuple[Swaps, ...] = ()
     attackers: Tensor | None = None  # which classes attack; all by default
+    joint: Joint | None = None
 
     @staticmethod
     def none(columns: Tensor) -> "Threat":
@@ -28,11 +33,17 @@ class Threat:
         """Return the same threat, against a model that sees only `columns`."""
         swaps = (kind.restrict(columns) for kind in self.swaps)
         useful = tuple(kind for kind in swaps if kind.count and kind.legal.any())
-        return replace(self, box=self.box.restrict(columns), swaps=useful)
+        joint = self.joint and self.joint.restrict(columns)
+        return replace(self, box=self.box.restrict(columns), swaps=useful, joint=joint)
 
     def scaled(self, factor: float) -> "Threat":
         swaps = tuple(replace(kind, count=round(kind.count * factor)) for kind in self.swaps)
-        return replace(self, box=self.box.scaled(factor), swaps=swaps)
+        joint = self.joint
+        if joint and joint.radius < torch.inf:
+            joint = replace(joint, radius=joint.radius * factor)
+        if joint:
+            joint = replace(joint, deletions=round(joint.deletions * factor))
+        return replace(self, box=self.box.scaled(factor), swaps=swaps, joint=joint)
 
     def attacks(self, labels: Tensor) -> Tensor:
         """Return which rows the attacker controls."""
@@ -50,7 +61,7 @@ class Threat:
     @cached_property
     def movable(self) -> Tensor:
         """Which columns the box lets move."""
-        return (self.box.down > 0) | (self.box.up > 0)
+        return self.box.movable
 
     @cached_property
     def continuous(self) -> bool:
@@ -89,10 +100,13 @@ class Region:
 
     def repair(self, point: Tensor) -> Tensor:
         """Bring rows that obey the box and the swaps in line with the rest of the threat."""
-        return point
+        joint = self.threat.joint
+        return joint.around(self.x, self.low, self.high).repair(point) if joint else point
 
     def allows(self, point: Tensor) -> Tensor:
         """Return which rows, given that they obey the box and the swaps, obey the rest too."""
+        if joint := self.threat.joint:
+            return joint.around(self.x, self.low, self.high).allows(point)
         return torch.ones_like(self.active)
 
     @cached_property

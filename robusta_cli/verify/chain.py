@@ -12,9 +12,10 @@ from robusta_cli.threats.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION
+from robusta_cli.verify.forests import FEW, LEAVES, PIECES
 from robusta_cli.verify.milp import MILP
 
-VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, MILP]
+VERIFIERS = [INTERVALS, LINEAR, LEAVES, FEW, PIECES, ENUMERATION, TUNED, MILP]
 
 
 def _behind_scaling(verifier: Verifier) -> Verifier:
@@ -41,7 +42,7 @@ def verifiers_for(classifier: Classifier, threat: Threat, exact: bool) -> list[V
     for verifier in (*getattr(inner, "verifiers", ()), *VERIFIERS):
         if verifier.supports(classifier, threat):
             found.append(verifier)
-        elif inner is not classifier and verifier.supports(inner, threat):
+        elif inner is not classifier and verifier.supports(inner, replace(threat, joint=None)):
             found.append(_behind_scaling(verifier))
     return [verifier for verifier in found if exact or not verifier.costly]
 

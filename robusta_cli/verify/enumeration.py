@@ -23,7 +23,7 @@ def count_variants(threat: Threat) -> float:
     """Return a bound on how many rows the threat can make of one."""
     box, movable, count = threat.box, threat.movable, 1.0
     if threat.continuous:
-        if not (isinstance(box, CellBox) and box.integer[movable].all()):
+        if not (isinstance(box, CellBox) and box.integer[movable].all() and box.shares is None):
             return math.inf
         count = float((torch.minimum(box.down + box.up, box.high - box.low) + 1)[movable].prod())
     for kind in threat.swaps:

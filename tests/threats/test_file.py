@@ -69,8 +69,8 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("version: 2\nnovelty: 1", "version '2'.*Upgrade"),
         ("epss: 1", "Did you mean 'eps'"),
         ("eps: 1\neps: 2", "Line 2 repeats"),
-        ("eps: nan", "eps: give a number"),
-        ("eps: 1/0", "eps: give a number"),
+        ("eps: nan", "eps: should be a finite number"),
+        ("eps: 1/0", "eps: should be a number"),
         ("eps: -1", "eps: .*greater than or equal to 0"),
         ("flips: 1.5", "flips: .*integer"),
         ("flips: 2", "flips: 2.*Lower"),
@@ -87,7 +87,27 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("columns: {links: {deleted_value: -1}}", "deleted_value"),
         ("columns: {city: increase}", "category or flag"),
         ("columns:\n\tamount: 1", "Line 2 is not valid YAML"),
-        ("eps: !!python/name:math.pi", "eps: give a number"),
+        ("eps: !!python/name:math.pi", "eps: should be a number"),
+        ("eps: 1e308", "eps: should be at most 1e"),
+        ("columns: [a]", "columns: should be keys with values"),
+        ("columns: {amount: -5%}", "amount: budget: should be greater than or equal to 0"),
+        ("columns: {amount: {cost: 2}}", "a cost needs a ball"),
+        ("columns: {amount: {becomes: Bern}}", "it is a number"),
+        ("columns: {city: {becomes: Berne}}", "Did you mean 'Bern'"),
+        ("columns: {z*: 1}", "'z.', which is not a column"),
+        ("columns: {am*: 1, '*t': 2}", "both match 'amount'"),
+        ("columns: {<<: [1]}", "can only merge keys"),
+        ("columns: &loop {amount: *loop}", "aliases written out"),
+        ("ball: {norm: l3, radius: 1}", "ball: norm: should be 'l1' or 'l2'"),
+        ("ball: {norm: l1}", "radius: lacks a value"),
+        ("relations: [amount < links]", "should use <= or >="),
+        ("relations: [amount * links <= 1]", "not linear"),
+        ("relations: [amount / 0 <= 1]", "divides by zero"),
+        ("relations: [amount + links]", "cannot be read at its end"),
+        ("relations: [amount <= 1e999]", "finite numbers"),
+        ("relations: ['exit(1) <= 2']", "cannot be read at '.'"),
+        ("relations: [amount <= link]", "Did you mean 'links'"),
+        ("relations: [amount <= city]", "holds words"),
     ],
 )
 def test_a_faulty_threat_is_explained(resolve, text, message):
@@ -107,16 +127,69 @@ def test_the_starting_file_loads_back_whatever_the_names(resolve, seed):
     names = ["<script>", "=1+1", "${x}", "null", "a: b # c", 'q"\\', "données\n", "x" * 1100, "<<"]
     features = [Feature(name, "number", scale=rng.random(), maximum=9) for name in names]
     features.append(Feature("1", "category", levels=("a\nb", "#")))
-    rules = [{}, "frozen", "decrease", 1e-7, {"up": 2.5, "min": -np.inf, "integer": True}]
+    rules = [{}, "frozen", "decrease", "7%", 1e-7, {"up": 2.5, "min": -np.inf, "integer": True}]
     spec = ThreatSpec(
         eps=rng.random(),
         deletions=seed % 2,
         attackers=names[: 1 + seed],
         columns={name: rules[rng.integers(len(rules))] for name in names[1:]},
         others={"max": 20},
+        relations=["`=1+1` <= 2 * null"] * (seed % 2),
+        ball={"radius": 3} if seed > 5 else None,
     )
     threat = resolve_threat(spec, features, names)
     prepared = SimpleNamespace(labels=names, encoder=Encoder(features))
     loaded = resolve(starting_file(prepared, threat), features, names)
     for field in fields(threat):
         np.testing.assert_equal(getattr(loaded, field.name), getattr(threat, field.name))
+
+
+def test_merge_keys_share_a_rule(resolve):
+    text = "columns:\n  amount: &a {budget: 2, direction: increase}\n  links: {<<: *a, budget: 5}"
+    assert resolve(text).describe()[:2] == ["+2 at most", "+5 at most, whole"]
+
+
+@pytest.mark.parametrize("form", ["[{}]", "{{<<: [{}]}}"])
+def test_aliases_that_multiply_are_refused(resolve, form):
+    lines = [f" - &a{i} " + form.format(f"*a{i - 1}," * 9) for i in range(1, 30)]
+    with pytest.raises(RobustaError, match="aliases written out"):
+        resolve("\n".join(["version:", " - &a0 {x: y}", *lines]))
+
+
+@pytest.mark.parametrize(("typed", "labels"), [("1", ["0.0", "1.0"]), ("1.0", ["0", "1"])])
+def test_a_class_is_found_however_its_number_is_spelt(resolve, typed, labels):
+    assert resolve(f"attackers: [{typed}]", labels=labels).attackers.tolist() == [False, True]
+
+
+def test_a_name_outranks_a_pattern_and_a_pattern_outranks_others(resolve):
+    threat = resolve("others: 7\ncolumns: {'*I*': 10%, city: {becomes: oslo}}")
+    assert threat.describe() == ["±7", "±10%, whole, ≥ 0", "may become 'oslo'"]
+    assert threat.targets == ((), (), (1,))
+
+
+def test_a_ball_replaces_the_default_budgets_and_prices_flips(resolve):
+    threat = resolve("ball: {radius: 0.5}\nothers: {max: seen}")
+    assert threat.describe() == ["±252.5, ≤ 500", "±4, whole, ≥ 0, ≤ 9", "frozen"]
+    threat = resolve("ball: {radius: 0.5}\neps: 1\ncolumns: {city: {cost: 0.5}, links: {cost: 1}}")
+    assert threat.describe() == ["±40", "frozen", "may flip"]
+
+
+def test_relations_are_brought_to_one_form(resolve):
+    text = "relations: ['2 * (Amount - 1) + id >= `links` / 4', '1 <= links = amount']"
+    found = resolve(text, ignored=["id"], constants={"id": 5}).relations
+    assert [(each.weights, each.bound) for each in found] == [
+        ({"amount": -2, "links": 0.25}, 3),
+        ({"links": -1}, -1),
+        ({"links": 1, "amount": -1}, 0),
+        ({"links": -1, "amount": 1}, 0),
+    ]
+
+
+def test_a_threat_pickled_before_the_ball_existed_has_none():
+    state = ThreatSpec(eps=1).__getstate__()
+    state["__dict__"] = {
+        k: v for k, v in state["__dict__"].items() if k not in ("ball", "relations")
+    }
+    spec = ThreatSpec.__new__(ThreatSpec)
+    spec.__setstate__(state)
+    assert resolve_threat(spec, FEATURES, LABELS).up.tolist() == [40, 2, 0]

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.attacks import bins, blind, fgsm, pgd, random, strong, worst
+from robusta_cli.threats.attacks import bins, blind, fgsm, pgd, random, strong, trees, worst
+from robusta_cli.threats.attacks.moves import retry
 from robusta_cli.threats.threat import Region
 from robusta_cli.threats.victim import Victim
 
@@ -20,6 +21,8 @@ def run_attack(
     """
     module = ATTACKS[settings.name]
     if module is not random and not victim.differentiable:
-        module = bins if victim.steps else blind
+        module = bins if victim.steps else trees if hasattr(victim.model, "forest") else blind
     found = region.repair(module.attack(victim, region, settings, rng))
+    if region.threat.joint and module not in (random, blind):  # the others head for corners
+        found = retry(victim, region, found, lambda part: blind.attack(victim, part, settings, rng))
     return torch.where(region.allows(found)[:, None], found, region.x)

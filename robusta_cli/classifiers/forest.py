@@ -1,0 +1,33 @@
+"""A sum of decision trees as a classifier."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robusta_cli.classifiers.scaled import Scaling
+from robusta_cli.progress import State
+from robusta_cli.runtime.forest import Forest, through_float32
+
+
+@dataclass(frozen=True)
+class ForestClassifier:
+    forest: Forest
+    differentiable = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.from_numpy(self.forest.scores(x.detach().cpu().numpy())).to(x)
+
+    def shifted(self, offsets: Tensor) -> "ForestClassifier":
+        return ForestClassifier(replace(self.forest, base=self.forest.base + offsets.cpu().numpy()))
+
+    def state(self) -> State:
+        return self.forest.state()
+
+    def unscaled(self, scaling: Scaling) -> "ForestClassifier":
+        """Return the same trees, with thresholds on cells in place of float32 encoded columns."""
+        forest, device = self.forest, scaling.center.device
+        edges, columns = through_float32(forest.threshold), np.maximum(forest.column, 0)
+        thresholds = scaling.undo(*(torch.from_numpy(each).to(device) for each in (edges, columns)))
+        return ForestClassifier(replace(forest, threshold=thresholds.cpu().numpy()))

@@ -1,0 +1,143 @@
+"""Finding the columns, levels and classes that a threat names."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from robusta_cli.errors import RobustaError
+from robusta_cli.runtime.encoder import MAX_LEVELS, Feature
+from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
+from robusta_cli.tables.read.names import Names, fold, quoted, suggest
+from robusta_cli.threats.relations import Inequality, parse_relation
+from robusta_cli.threats.spec import ColumnRule, ThreatSpec
+
+_FROZEN = ColumnRule(frozen=True)
+_FOR_CATEGORIES = {"frozen", "deletable", "cost", "becomes"}
+_FLAG_VALUES = {"false": 0.0, "true": 1.0}
+
+
+def _unknown(typed: str, known: Names) -> RobustaError:
+    return RobustaError(
+        f"The threat names {quoted(typed)}, which is not a {known.noun} in use. "
+        + suggest(typed, known.names)
+    )
+
+
+def rules_of(spec: ThreatSpec, features: Sequence[Feature], columns: Names) -> list[ColumnRule]:
+    """Give each feature the rule under its name, or else under a pattern, or else `others`."""
+    named: dict[str, ColumnRule] = {}
+    matched: dict[str, dict[ColumnRule, str]] = defaultdict(dict)
+    entries = [(typed, rule, False) for typed, rule in spec.columns.items()]
+    for typed, rule, listed in [*entries, *((typed, _FROZEN, True) for typed in spec.frozen)]:
+        if (name := columns.get(typed)) is None:
+            for name in _matches(typed, columns):
+                matched[name][rule] = typed
+        elif name in named and not listed:
+            raise RobustaError(f"The threat has two rules for {quoted(name)}. Keep one.")
+        elif named.get(name, rule) not in (ColumnRule(), rule):
+            raise RobustaError(f"The threat freezes {quoted(name)} and gives it a rule. Keep one.")
+        else:
+            named[name] = rule
+    return [
+        _rule_for(feature, named.get(feature.name), matched[feature.name], spec.others)
+        for feature in features
+    ]
+
+
+def _matches(pattern: str, columns: Names) -> list[str]:
+    wildcards = fold(pattern).replace("[", "[[]")  # brackets belong to names, as in [kg]
+    if found := [name for name in columns.names if fnmatchcase(fold(name), wildcards)]:
+        return found
+    raise _unknown(pattern, columns)
+
+
+def _rule_for(
+    feature: Feature, own: ColumnRule | None, patterns: dict[ColumnRule, str], others: ColumnRule
+) -> ColumnRule:
+    if own == ColumnRule() and patterns:  # a starting file lists every column, with no keys
+        own = None
+    if own is None and len(patterns) > 1:
+        first, second, *_ = map(quoted, patterns.values())
+        raise RobustaError(
+            f"The threat's patterns {first} and {second} both match {quoted(feature.name)}. "
+            "Give that column a rule under its own name."
+        )
+    keys = (own or next(iter(patterns), others)).model_dump(exclude_defaults=True)
+    unfit = keys.keys() & {"becomes"} if feature.kind == "number" else keys.keys() - _FOR_CATEGORIES
+    if own and unfit and feature.kind == "number":
+        raise RobustaError(
+            f"The threat says what {quoted(feature.name)} becomes, but it is a number. "
+            "Give it a budget, or list it in categorical=."
+        )
+    if own and unfit:
+        raise RobustaError(
+            f"The threat gives {quoted(feature.name)} a {min(unfit)}, but a category or flag can "
+            "only flip, be frozen or be deleted. To treat it as a number, list it in numeric=."
+        )
+    return own or ColumnRule(**{key: keys[key] for key in keys.keys() - unfit})
+
+
+def targets_of(feature: Feature, rule: ColumnRule) -> tuple[int, ...]:
+    """Return the levels that a flip can reach. -1 stands for blank, rare and unseen ones."""
+    if feature.kind == "number" or rule.frozen:
+        return ()
+    if rule.becomes is None:
+        return (-1, *range(feature.width))
+    known, spellings = (
+        Names(feature.levels, f"level of {quoted(feature.name)}"),
+        feature.spellings(),
+    )
+    found = [spellings.get(known.get(typed) or level(typed), -1) for typed in rule.becomes]
+    for typed, index in zip(rule.becomes, found, strict=True):
+        if typed and index < 0 and feature.width != MAX_LEVELS:
+            raise _unknown(typed, known)
+    return tuple(sorted(set(found)))
+
+
+def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
+    if spec.attackers is None:
+        return np.ones(len(labels), dtype=bool)
+    if not spec.attackers:
+        raise RobustaError("The threat lists no attackers. Name a class, or remove the key.")
+    known, by_level = Names(labels, "class"), {level(label): label for label in labels}
+    chosen = {typed: known.get(typed) or by_level.get(level(typed)) for typed in spec.attackers}
+    for typed, label in chosen.items():
+        if label is None:
+            raise _unknown(typed, known)
+    return np.array([label in chosen.values() for label in labels])
+
+
+def level_values(feature: Feature) -> list[float] | None:
+    """Return what each of a feature's columns is worth in a relation; None for words."""
+    if feature.kind == "number":
+        return [1.0]
+    if all(text in _FLAG_VALUES or PLAIN_NUMBER.fullmatch(text) for text in feature.levels):
+        return [_FLAG_VALUES[t] if t in _FLAG_VALUES else float(t) for t in feature.levels]
+    return None
+
+
+def relations_of(
+    spec: ThreatSpec, features: Sequence[Feature], columns: Names, constants: Mapping[str, float]
+) -> tuple[Inequality, ...]:
+    """Return the relations under the features' own names, with the constants moved aside."""
+    usable = {feature.name for feature in features if level_values(feature)}
+    found = []
+    for written in (part for text in spec.relations for part in parse_relation(text)):
+        weights: dict[str, float] = defaultdict(float)
+        bound = written.bound
+        for typed, weight in written.weights.items():
+            if (name := columns.get(typed)) is None:
+                raise _unknown(typed, columns)
+            if name in usable:
+                weights[name] += weight
+            elif name in constants:
+                bound -= weight * constants[name]
+            else:
+                raise RobustaError(
+                    f"The relation {quoted(written.text)} needs {quoted(name)}, which holds words "
+                    "or is set aside. List it in numeric=, or leave the relation out."
+                )
+        found.append(Inequality(written.text, dict(weights), bound))
+    return tuple(found)

@@ -1,0 +1,120 @@
+"""Proofs for forests, and exact answers for them and for linear and additive models."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.forest import ForestClassifier
+from robusta_cli.classifiers.network import Network
+from robusta_cli.runtime.forest import Forest, Tree
+from robusta_cli.threats.leaves import Leaves
+from robusta_cli.threats.states import Choices, array
+from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.verify.base import Verdicts, Verifier
+from robusta_cli.verify.enumeration import ENUMERATION, count_variants
+from robusta_cli.verify.milp import FAIR_SHARES, INFEASIBLE, LEAST_SECONDS, SOLVER_MARGIN
+from robusta_cli.verify.pieces import PieceProgram
+
+FEW_VARIANTS = 300  # up to here, trying them all is quicker than a solver
+MOST_CUTS = 30
+
+
+def _is_forest(classifier: object, _: Threat) -> bool:
+    return isinstance(classifier, ForestClassifier)
+
+
+def _bound(classifier: ForestClassifier, region: Region, deadline: float) -> Verdicts:
+    """The margin is the solver's, since other libraries add leaves up in float32."""
+    leaves, safe = Leaves(classifier.forest, region.threat), torch.zeros_like(region.active)
+    for rows, choices in leaves.batches(region):
+        bounds = leaves.lead_bounds(choices, leaves.reachable(choices))
+        safe[rows] = torch.from_numpy(bounds.max(1) < -SOLVER_MARGIN)
+    return Verdicts.proved(region, safe)
+
+
+def _pieces(classifier: ForestClassifier | Network, width: int) -> tuple[Forest, np.ndarray | None]:
+    """Return a model as trees and a linear part. An additive model is a stump for each bit."""
+    if isinstance(classifier, ForestClassifier):
+        return classifier.forest, None
+    weight, bias = (array(values).astype(np.float64) for values in classifier.layers[0])
+    no_sets = np.zeros((0, width), bool)
+    if classifier.steps is None:
+        return Forest.join([], bias, no_sets), weight
+    bits = zip(
+        array(classifier.steps.column), array(classifier.steps.threshold), weight.T, strict=True
+    )
+    stumps = [
+        Tree(
+            *map(np.array, ([column, -1, -1], [edge] * 3, [1] * 3, [1] * 3, [2] * 3)),
+            np.outer([0, 0, 1], rise),
+        )
+        for column, edge, rise in bits
+    ]
+    return Forest.join(stumps, bias, no_sets), None
+
+
+def _solve(classifier: ForestClassifier | Network, region: Region, deadline: float) -> Verdicts:
+    """Rows that run out of their share of the time get what the others leave."""
+    forest, slopes = _pieces(classifier, region.x.shape[1])
+    leaves, examples = Leaves(forest, region.threat), region.x.clone()
+    safe, broken = torch.zeros_like(region.active), torch.zeros_like(region.active)
+    rows = list(range(len(safe)))
+    for _ in range(2):
+        late = []
+        for done, row in enumerate(rows):
+            if (left := deadline - (now := time.monotonic())) <= 0:
+                break
+            stop = now + min(left, max(LEAST_SECONDS, FAIR_SHARES * left / (len(rows) - done)))
+            choices = Choices(leaves.states, region[row : row + 1])
+            safe[row], example = _settle(classifier, leaves, choices, slopes, stop)
+            if example is not None:
+                broken[row], examples[row] = True, example
+            elif not safe[row] and time.monotonic() >= stop:
+                late.append(row)
+        rows = late
+    return Verdicts(safe, broken, examples)
+
+
+def _settle(
+    classifier: Classifier, leaves: Leaves, choices: Choices, slopes: np.ndarray | None, stop: float
+) -> tuple[bool, torch.Tensor | None]:
+    """Return whether one row is safe, and a row that breaks it if one is found."""
+    program, region = PieceProgram(leaves, choices, slopes), choices.region
+    bounds, label = leaves.lead_bounds(choices, leaves.reachable(choices))[0], int(region.labels[0])
+    if slopes is not None:
+        bounds[bounds > -np.inf] = np.inf
+    votes = slopes is None and not (leaves.value % 1).any() and not (leaves.forest.base % 1).any()
+    safe = True
+    for rival in np.argsort(-bounds)[: (bounds >= -SOLVER_MARGIN).sum()].tolist():
+        least = 0.5 if votes and rival > label else -SOLVER_MARGIN  # the first class wins a tie
+        for _ in range(MOST_CUTS):
+            result = program.reach(rival, least, max(0.01, stop - time.monotonic()))
+            if result.x is None:
+                break
+            solved = torch.from_numpy(program.rows(result.x)).to(region.x)
+            copies = region[torch.zeros(len(solved), dtype=torch.long)]
+            found = copies.repair(solved)
+            if len(fooling := found[classifier(found).argmax(1) != label]):
+                return False, fooling[0]
+            # The same leaves give the same scores, so a near tie that holds is ruled out.
+            if slopes is None and classifier(solved[:1]).argmax() == label:
+                program.exclude(result.x)
+            elif not program.tighten(result.x):
+                break
+        safe &= result.status == INFEASIBLE
+    return safe, None
+
+
+def _is_in_pieces(classifier: object, threat: Threat) -> bool:
+    linear = isinstance(classifier, Network) and classifier.linear
+    return _is_forest(classifier, threat) or (linear and threat.joint is not None)
+
+
+LEAVES = Verifier(_is_forest, _bound)
+FEW = replace(
+    ENUMERATION, supports=lambda c, t: _is_forest(c, t) and count_variants(t) <= FEW_VARIANTS
+)
+PIECES = Verifier(_is_in_pieces, _solve, costly=True)

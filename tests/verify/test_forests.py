@@ -1,0 +1,113 @@
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from brute_force import THREATS, small_table, stands, variants
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+from robusta_cli.classifiers import boosting
+from robusta_cli.classifiers.base import Task
+from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.scaled import on_cells
+from robusta_cli.classifiers.trainers import restore
+from robusta_cli.evaluation.measure import measure
+from robusta_cli.problem import CPU, Rows
+from robusta_cli.runtime.encoder import Encoder, Feature
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.threats.budgets import resolve_threat
+from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.steps import Steps
+from robusta_cli.threats.tables import cell_threat, table_threat
+
+TABLE, LABELS = small_table(300, 0, blanks=False)
+ENCODER = Encoder.fit(TABLE)
+CELLS = ENCODER.cells(TABLE)
+SOME = slice(20)
+
+
+def boosted(x, labels, classes=3):
+    x, labels = torch.from_numpy(x), torch.from_numpy(labels).long()
+    return boosting.fit(Task(x, labels, torch.ones(len(x)), classes, None, None, None), None)
+
+
+def linear(x, steps=None):
+    fitted = LogisticRegression(max_iter=500).fit(x, LABELS)
+    return Network(((torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)),), steps)
+
+
+@cache
+def model(kind):
+    if kind == "boosting":
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(boosting, "MOST_TREES", 1)
+            patch.setattr(boosting, "LEAST_ROUNDS", 6)
+            return on_cells(boosted(ENCODER.transform(TABLE), LABELS), ENCODER)
+    if kind == "linear":
+        return linear(CELLS)
+    column = torch.tensor([0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8])
+    steps = Steps(column, torch.tensor([2.0, 4.5, 7] * 3 + [0.5] * 6).double())
+    return linear(steps(torch.from_numpy(CELLS)), steps)
+
+
+def threat_of(keys, make=cell_threat):
+    return make(resolve_threat(ThreatSpec(**keys), ENCODER.features, list("012")), ENCODER, CPU)
+
+
+@pytest.mark.parametrize("name", THREATS)
+@pytest.mark.parametrize("kind", ["boosting", "linear", "additive"])
+def test_the_solver_alone_equals_brute_force(kind, name):
+    classifier, rows = model(kind), Rows.of(CELLS, LABELS)[SOME]
+    found = measure(classifier, rows, threat_of(THREATS[name]), None, effort="exact")
+
+    def predict(table):
+        return classifier(torch.from_numpy(ENCODER.cells(table))).argmax(1).numpy()
+
+    expected = stands(predict, TABLE[SOME], LABELS[SOME], THREATS[name])
+    assert 0 < expected.sum() < found.clean.sum()
+    assert found.white_box.tolist() == found.certified.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", THREATS)
+@pytest.mark.parametrize("blind", [False, True])
+def test_the_searches_obey_the_threat_and_come_near_the_exact_answer(name, blind):
+    forest, rows, threat = model("boosting"), Rows.of(CELLS, LABELS)[SOME], threat_of(THREATS[name])
+
+    def scores(x):
+        return forest(x)
+
+    scores.differentiable = False
+    found = measure(scores if blind else forest, rows, threat, AttackSettings(queries=1000))
+    exact = measure(forest, rows, threat, None, effort="exact")
+    assert found.white_box.sum() <= exact.white_box.sum() + 1
+    for row in np.flatnonzero(found.clean & ~found.white_box):
+        allowed = ENCODER.cells(variants(TABLE.loc[row], THREATS[name]))
+        assert (allowed == found.examples[row].numpy()).all(1).any()
+
+
+def test_a_linear_model_in_an_l2_ball_has_its_closed_form():
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(40, 6)), rng.normal(size=6)
+    encoder = Encoder([Feature(name, "number", minimum=-1, maximum=1) for name in "abcdef"])
+    resolved = resolve_threat(ThreatSpec(ball={"radius": 0.3}), encoder.features, "01")
+    network = Network(((torch.tensor(np.outer([0, 1], weight)), torch.zeros(2).double()),))
+    threat = cell_threat(resolved, encoder, CPU)
+    found = measure(network, Rows.of(x, x @ weight > 0), threat, None, effort="exact")
+    expected = abs(x @ weight) > 0.6 * np.linalg.norm(weight)
+    assert found.white_box.tolist() == found.certified.tolist() == expected.tolist()
+
+
+def test_boosting_is_scikit_learns_and_keeps_its_answers_on_cells():
+    x, labels = ENCODER.transform(TABLE), 2 * (LABELS > 0)  # the middle class has no rows
+    classifier = boosted(x, labels)
+    theirs = HistGradientBoostingClassifier(min_samples_leaf=15, l2_regularization=1).fit(x, labels)
+    scores = restore(on_cells(classifier, ENCODER).state(), CPU)(torch.from_numpy(CELLS))
+    np.testing.assert_allclose(scores.softmax(1)[:, [0, 2]], theirs.predict_proba(x), atol=1e-9)
+
+
+def test_a_forest_of_encoded_columns_is_attacked_in_whole_numbers():
+    x, threat = ENCODER.transform(TABLE), threat_of(THREATS["box"], table_threat)
+    found = measure(boosted(x, LABELS > 0, 2), Rows.of(x, LABELS > 0), threat, AttackSettings())
+    assert (threat.box.decode(found.examples) % 1 == 0).all()
+    assert 0 < found.score("certified") <= found.score("white_box") < found.score("clean") - 20
