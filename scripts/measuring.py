@@ -1,35 +1,45 @@
-"""What the benchmarks share."""
+"""What the benchmarks share: timing a command, of this checkout or of the first release."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from robusta_cli.cli.config import experiment_of
-from robusta_cli.paper.workspace import Workspace
-from robusta_cli.problem import Problem
-from robusta_cli.settings.experiment import Experiment
-from robusta_cli.store.store import Store
+if TYPE_CHECKING:
+    from robusta_cli.problem import Problem
+    from robusta_cli.settings.experiment import Experiment
 
 Result = TypeVar("Result")
+CHECKOUT = Path(__file__).resolve().parents[1]
+RELEASE = "eab3fca"
+_SCRATCH = tempfile.TemporaryDirectory(prefix="robusta-bench-")
 # A child's peak memory starts from its parent's, so a small process stands between the two.
 GO_BETWEEN = """
 import resource, subprocess, sys
 code = subprocess.call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(code)
 """
 
 
 class Command(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
-    result: dict
+    output: str
+
+    @property
+    def result(self) -> dict:
+        return json.loads(self.output)
 
 
 def timed(work: Callable[[], Result]) -> tuple[float, Result]:
@@ -38,23 +48,62 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - started, result
 
 
-def command(line: str, store: str | Path | None = None, before: tuple[str, ...] = ()) -> Command:
-    """Run `robusta` in a process of its own, on an empty store unless one is given."""
-    words = [*before, sys.executable, "-m", "robusta_cli.cli", *line.split(), "format=json"]
-    with tempfile.TemporaryDirectory() as empty:
-        environment = os.environ | {"ROBUSTA_CACHE": str(store or empty)}
-        launch = [sys.executable, "-c", GO_BETWEEN, *words]
-        seconds, done = timed(lambda: subprocess.run(launch, env=environment, capture_output=True))
-    if done.returncode:
-        raise SystemExit(done.stderr.decode()[-2000:])
-    result, peak = done.stdout.splitlines()
-    return Command(
-        seconds, int(peak) / (1e6 if sys.platform == "darwin" else 1e3), json.loads(result)
+def new_folder() -> Path:
+    """Return an empty folder, which lasts until the benchmark ends."""
+    return Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+
+
+@cache
+def release() -> Path:
+    """Return the release's source. It runs on this environment's libraries."""
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
+    if archive.returncode:
+        raise SystemExit(f"This row needs commit {RELEASE}, and so a full clone.")
+    folder = new_folder()
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "robusta_cli"], check=True)
+    return folder
+
+
+def command(
+    line: str,
+    *words: object,
+    source: Path = CHECKOUT,
+    store: Path | None = None,
+    folder: Path | None = None,
+    before: tuple[str, ...] = (),
+) -> Command:
+    """Run `robusta` in a process of its own. Unless given, its store and folder are empty."""
+    verb, *keys = *line.split(), *map(str, words)
+    robusta = [*before, sys.executable, "-m", "robusta_cli.cli", verb, "format=json", *keys]
+    variables = {"ROBUSTA_CACHE": str(store or new_folder()), "PYTHONPATH": str(source)}
+    seconds, done = timed(
+        lambda: subprocess.run(
+            [sys.executable, "-c", GO_BETWEEN, *robusta],
+            cwd=folder or new_folder(),
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
     )
+    if done.returncode:
+        raise SystemExit(f"robusta {line} failed in {source}:\n{done.stderr[-2000:]}")
+    output, _, usage = done.stdout.strip().rpartition("\n")
+    cpu_seconds, peak = map(float, usage.split())
+    return Command(seconds, cpu_seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), output)
 
 
-def problem_of(dataset: str, **values: str) -> tuple[Problem, Experiment]:
+def row(*cells: object) -> None:
+    """Print a row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def problem_of(dataset: str, **values: str) -> tuple["Problem", "Experiment"]:
+    from robusta_cli.cli.config import experiment_of
     from robusta_cli.paper.problems import build_problem
+    from robusta_cli.paper.workspace import Workspace
+    from robusta_cli.store.store import Store
 
     experiment = experiment_of({"dataset": dataset, **values})
-    return build_problem(Workspace(Store()), experiment), experiment
+    return build_problem(Workspace(Store(), "cpu"), experiment), experiment

@@ -1,0 +1,92 @@
+"""A second device that computes on the CPU, and refuses the mixtures that CUDA refuses.
+
+It finds tensors left on the wrong device. It says nothing of CUDA's kernels, memory or speed.
+"""
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+GPU = torch.device("cuda", 0)
+MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_parse_to", "__set__", "backward"}
+SHAPE_ONLY = {"view_as", "expand_as", "reshape_as"}
+
+
+class WrongDevice(BaseException):
+    """No `except Exception` of the product's can hide it."""
+
+
+def on_gpu(tensor):
+    """The mark is on the storage, so that views and parameters share it."""
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
+
+
+def tensors_in(*trees):
+    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)]
+
+
+def is_gpu(device):
+    return on_gpu(device) if isinstance(device, Tensor) else torch.device(device).type == "cuda"
+
+
+def placed(tensor, gpu, source=None):
+    if source is not None and tensor.untyped_storage() is source.untyped_storage():
+        tensor = tensor if on_gpu(source) == gpu else tensor.clone()
+    tensor.untyped_storage().on_gpu = gpu
+    return tensor
+
+
+class FakeGpu(TorchFunctionMode):
+    operations = 0  # on the GPU
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, dict(kwargs or {})
+        if name == "__get__" and on_gpu(args[0]):
+            faked = {"device": GPU, "is_cuda": True, "is_cpu": False}
+            if function.__self__.__name__ in faked:
+                return faked[function.__self__.__name__]
+        if name in MAY_MIX:
+            return function(*args, **kwargs)
+        if name in ("cpu", "cuda"):
+            return placed(args[0], name == "cuda", args[0])
+        if name == "grad":  # of torch.autograd: each gradient lies with its input
+            found = function(*args, **kwargs)
+            return tuple(
+                gradient if gradient is None else placed(gradient, on_gpu(tensor))
+                for gradient, tensor in zip(found, tensors_in(args[1]), strict=True)
+            )
+        target = kwargs.get("device")
+        if target is not None:
+            kwargs["device"] = "cpu"
+        elif name in ("to", "type_as") and isinstance([*args, 0][1], str | torch.device | Tensor):
+            target = args[1]
+            args = (args[0], target if isinstance(target, Tensor) else "cpu", *args[2:])
+        inputs = tensors_in(args[:1] if name in SHAPE_ONLY else (args, kwargs))
+        gpu = any(map(on_gpu, inputs)) if target is None else is_gpu(target)
+        if gpu:
+            self.operations += 1
+            if kwargs.get("generator") is not None:
+                raise WrongDevice(f"{name} draws on the GPU with a generator of the CPU")
+            if target is None:
+                check(name, args, inputs)
+        result = function(*args, **kwargs)
+        if target is not None and isinstance(result, Tensor):
+            return placed(result, gpu, inputs[0] if inputs else None)
+        for tensor in tensors_in(result) if gpu else ():
+            if all(tensor.untyped_storage() is not other.untyped_storage() for other in inputs):
+                placed(tensor, True)
+        return result
+
+
+def check(name, args, inputs):
+    if name in ("numpy", "__array__"):
+        raise WrongDevice("a tensor on the GPU is given to NumPy")
+    if name in ("__getitem__", "__setitem__"):
+        if not on_gpu(args[0]) and any(on_gpu(i) and i.dim() for i in tensors_in(args[1])):
+            raise WrongDevice("a tensor on the CPU is indexed from the GPU")
+        parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+        sliced = not any(isinstance(part, list) or getattr(part, "ndim", 0) for part in parts)
+        inputs = [] if sliced else tensors_in(args[0], args[2:])  # filling a slice is a copy
+    if any(map(on_gpu, inputs)) and any(not on_gpu(tensor) and tensor.dim() for tensor in inputs):
+        raise WrongDevice(f"{name} mixes tensors of the CPU and the GPU")
