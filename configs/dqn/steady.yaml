@@ -4,9 +4,10 @@ defaults:
 
 hidden: 32
 rate: 0.001
-gamma: 0.9
+gamma: 0.7
 epsilon_end: 0.2
 target_every: 50
 reward: progress
 clip: error
 dueling: true
+revisit: true

@@ -81,6 +81,7 @@ class DQNSettings(Settings):
     learning_starts: Natural = _DQN["learning_starts"]
     target_every: Count = _DQN["target_every"]
     dueling: bool = _DQN["dueling"]
+    revisit: bool = _DQN["revisit"]
     reward: Literal["shaped", "progress"] = _DQN["reward"]
     clip: Literal["reward", "error"] | None = _DQN["clip"]
 

@@ -31,10 +31,23 @@ class Agent:
         # Each row is a state, the next state, the action, the reward, and 0 at an episode's end.
         self.replay = torch.empty(0, 2 * size + 3)
 
-    def act(self, state: np.ndarray, step: int) -> int:
+    def _explores(self, step: int) -> bool:
         s = self.settings
         epsilon = np.interp(step, [0, s.epsilon_steps], [s.epsilon_start, s.epsilon_end])
-        if s.policy == "random" or self.rng.random() < epsilon:
+        return s.policy == "random" or self.rng.random() < epsilon
+
+    def opening(self, best_actions: list[int], step: int) -> list[int]:
+        """Return the actions that an episode starts with: none, or part of the best episode's.
+
+        The same actions give the same losses, so the agent can return to a good place and explore
+        from there (Ecoffet et al., 2021), past the plateaus where most episodes end.
+        """
+        if not self.settings.revisit or self._explores(step):
+            return []
+        return best_actions[: self.rng.integers(len(best_actions) + 1)]
+
+    def act(self, state: np.ndarray, step: int) -> int:
+        if self._explores(step):
             return int(self.rng.integers(self.actions))
         outputs = self.q.forward(torch.from_numpy(state)[:, None] / self.scale)[1]
         return int((self.head @ outputs).argmax())

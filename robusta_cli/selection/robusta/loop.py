@@ -18,7 +18,7 @@ class History:
     def __init__(self) -> None:
         self.steps: dict[str, list] = defaultdict(list)
         self.episodes: dict[str, list] = defaultdict(list)
-        self.best: State = {"loss": float("inf"), "features": []}
+        self.best: State = {"loss": float("inf"), "features": [], "actions": []}
 
     def __len__(self) -> int:
         return len(self.steps["action"])
@@ -42,6 +42,7 @@ class History:
             self.best = {
                 "loss": episode.best_loss,
                 "features": list(episode.best),
+                "actions": [step.action for step in episode.steps[: episode.kept]],
                 "episode": number,
                 "action_counts": np.bincount(taken, minlength=len(episode.counts)).tolist(),
             }
@@ -79,8 +80,9 @@ def train_agent(
     step = len(history)
     while step < settings.steps and not (step and context.out_of_time):
         episode = Episode(environment)
+        opening = agent.opening(history.best["actions"], step)
         while not episode.over and step < settings.steps:
-            episode.take(agent.act(episode.state, step))
+            episode.take(opening.pop(0) if opening else agent.act(episode.state, step))
             step += 1
             agent.learn(step)
             best = min(history.best["loss"], episode.best_loss)
