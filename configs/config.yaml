@@ -24,12 +24,20 @@ dataset:
   binary: false  # turn every value into present or absent
   scale: native  # or unit: map the data set's range to [0, 1]. Only Isolet's is another.
 
-# How every subset is judged. The data set sets the rate, the epochs and the batch.
+# How every subset is judged. Each built-in data set has its own rate, epochs and batch.
 protocol:
+  rate: 0.01
+  epochs: 30
+  batch: 256
+  cycle: false  # let the rate rise and fall
   hidden: 300
   trainings: 3
   attacked_rows: null  # attack a seeded sample of this many test rows; null for all
   certify: true
+  exact_seconds: 0  # for the exact verifiers, on rows that bounds leave open; varies with load
+  twin_rate: 0.001  # of the network that precomputed examples are made on: Adam's default,
+  twin_batch: 256  # and its batch; null for the protocol's own
+  judged_on: test  # or validation: train on the fitting rows, and leave the test rows alone
 
 threat:
   protect: []  # features that cannot be deleted

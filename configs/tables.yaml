@@ -3,15 +3,41 @@ datasets: [spambase, isolet, mnist, cifar10]
 baselines: [stability, mutual_info, lasso, lasso_classes, concrete]
 seeds: [0, 1, 2]
 
+# What is run after the paper's comparison of the methods. robusta_cli/paper/plan has each.
+studies:
+  [seeds, agents, readings, backbones, pictures, sizes, training, proofs, defences, deletion, ablation]
+
+# The readings of the paper that are compared. Each changes one thing in the default.
+readings:
+  The default: {}
+  Twin with the large batch: {protocol.twin_batch: "null"}
+  Twin with the large batch and Table 7's rate:
+    {protocol.twin_batch: "null", protocol.twin_rate: "null"}
+  Isolet left in [-1, 1]: {dataset.scale: native}
+  Batch 256: {protocol.batch: "256"}
+  Batch 1,024: {protocol.batch: "1024"}
+  Batch 4,096: {protocol.batch: "4096"}
+  Batch 10,000: {protocol.batch: "10000"}
+
 # eps: the budgets, of which the first is the one selected for.
-# k: Robusta+'s ceiling, which is the size of the paper's subset. defended_k: its ceiling under
-# adversarial training. minutes: a rough time on two cores, from an empty store.
+# k: the size of the paper's subset (Table 6), which is Robusta+'s ceiling and each baseline's size,
+#   unless `sizes` has another.
+# precomputed_rows, white_box_rows: attack a sample of this many test rows.
+# without: the studies that this data set does not have.
+# defended_k: Robusta+'s ceiling under adversarial training.
+# proofs: models that are trained for their proof, on Robusta+'s subset of at most k features, or
+#   with `k: null` on all. With `curve`, also on the other subsets of its trade-off.
+# deletion: each task's `eps` is the budget at which K and C are chosen.
+# minutes: a rough time on two cores, from an empty store.
 plans:
   spambase:
     eps: [8/255]
     k: 4
+    sizes: {stability: 22}
     defended_k: 20
-    minutes: 7
+    minutes: 5
+    proofs:
+      additive: {settings: {model: additive}, k: 20, curve: true}
     deletion:
       data: {dataset.binary: "true"}
       eps: 3
@@ -22,13 +48,17 @@ plans:
   isolet:
     eps: ["0.1"]
     k: 40
+    sizes: {stability: 61, lasso: 45, lasso_classes: 45, concrete: 50}
     defended_k: 40
-    minutes: 12
+    minutes: 10
   mnist:
     eps: ["0.1", "0.2", "0.3"]
     k: 71
+    sizes: {concrete: 66}
+    white_box_rows: 2000
+    without: [ablation]
     defended_k: 71
-    minutes: 30
+    minutes: 25
     pictures: true
     deletion:
       data: {}
@@ -46,9 +76,21 @@ plans:
   digits:
     eps: ["0.1"]
     k: 20
+    without: [readings]
     defended_k: 20
     minutes: 5
   cifar10:
     eps: [8/255]
     k: 30
+    sizes: {lasso: 25, lasso_classes: 25}
+    precomputed_rows: 500
+    white_box_rows: 500
+    without: [readings, ablation]
     minutes: 90
+
+# For datasets=FILE. The command line's k= and eps= replace these.
+own:
+  eps: ["0.25"]
+  k: 10
+  without: [readings, training, ablation]
+  minutes: 5

@@ -35,15 +35,11 @@ def attempt(work: Callable[[], Result]) -> Result | Failure:
 class Cell:
     stage: str
     overrides: dict[str, str] = field(default_factory=dict)  # as on the command line
-    features: Sequence[int] = ()
+    features: Sequence[int] = ()  # none for all
+    paired: bool = False  # its record keeps each row's outcome, to be compared with others
 
     def build(self, workspace: Workspace, experiment: Experiment) -> Stage:
-        if self.stage == "selection":
-            return stages.selection(workspace, experiment)
-        if self.stage in stages.BACKBONES:
-            return stages.backbone_check(workspace, experiment, self.stage)
-        builder = getattr(stages, self.stage, None) or stages.study(self.stage)
-        return builder(workspace, experiment, self.features)
+        return stages.BY_NAME[self.stage](workspace, experiment, self.features)
 
 
 def run_cell(root: Path, device: str, job: tuple[Cell, Experiment]) -> Entry | Failure:

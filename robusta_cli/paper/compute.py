@@ -1,25 +1,38 @@
 """What the stages of `train` and `evaluate` do when the store lacks their result."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
-from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.trainers import fit_classifiers
-from robusta_cli.evaluation.accuracy import measure
-from robusta_cli.paper import stages
+import numpy as np
+import torch
+from torch import Tensor
+
+from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.catalog import trainer_of
+from robusta_cli.classifiers.trainers import fit_classifier, fit_classifiers, restore
+from robusta_cli.evaluation.measure import Effort, measure_subset
+from robusta_cli.paper.keys import config_of
 from robusta_cli.paper.problems import build_problem
+from robusta_cli.paper.scores import Judgement, Score
 from robusta_cli.paper.workspace import Workspace
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, Context, State
 from robusta_cli.selection.base import run_method
+from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Stage
+from robusta_cli.tables.splits import sample_by_class
+
+TWIN_SEED = 2**31  # that of no training which the twin's examples judge
 
 
 def context_of(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> Context:
     method = experiment.method
-    problem_parts = [part for part in method.uses if part in ("threat", "protocol")]
+    parts = ["data", "method", *{"threat", "protocol", "model"}.intersection(method.uses)]
 
     def remember(name: str, config: State, make: Callable[[], State]) -> State:
-        config = config | stages.config_of(workspace, experiment, "data", *problem_parts)
+        config = {"own": config, **config_of(workspace, experiment, parts)}
         return workspace.get(Stage(name, method.version, config, lambda _: make())).value
 
     return Context(workspace.progress, checkpoint, remember=remember)
@@ -32,20 +45,137 @@ def select(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint)
     return {"features": selection.features, "names": names, **selection.details}
 
 
+def judged(workspace: Workspace, experiment: Experiment) -> tuple[Problem, Rows]:
+    """Return the problem, with the rows to train on as its own, and the rows to judge on."""
+    problem = build_problem(workspace, experiment)
+    if experiment.protocol.judged_on == "validation":
+        return replace(problem, train=problem.part("fit")), problem.part("validation")
+    assert problem.test is not None
+    return problem, problem.test
+
+
+def subset_of(problem: Problem, features: list[int]) -> list[int]:
+    subset = features or list(range(len(problem.names)))
+    problem.check_subset(subset)
+    return subset
+
+
+def restored(workspace: Workspace, networks: Stage) -> list[Classifier]:
+    return [restore(state, workspace.device) for state in workspace.get(networks).value["networks"]]
+
+
+def right(classifier: Classifier, x: Tensor, labels: Tensor) -> Tensor:
+    return classifier(x).argmax(1) == labels
+
+
+def attacked_rows(rows: Rows, experiment: Experiment) -> np.ndarray:
+    return sample_by_class(rows.labels.cpu().numpy(), experiment.protocol.attacked_rows)
+
+
+def score(trainings: list[Tensor]) -> Score:
+    return Score.of(torch.stack(trainings).cpu().numpy())
+
+
 def train(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+    workspace: Workspace, experiment: Experiment, features: list[int], checkpoint: Checkpoint
 ) -> State:
-    problem = build_problem(workspace, experiment.defended())
-    problem.check_subset(features)
-    networks = fit_classifiers(problem, features, experiment.model, workspace.progress)
+    problem = judged(workspace, experiment)[0]
+    subset = subset_of(problem, features)
+    networks = fit_classifiers(problem, subset, experiment.model, workspace.progress)
     return {"networks": [network.state() for network in networks]}
 
 
-def evaluate(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+def train_twin(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> State:
+    problem = judged(workspace, experiment)[0]
+    workspace.progress.step("Training the twin", 0, 1)
+    twin = fit_classifier(
+        problem, problem.train, subset_of(problem, []), ModelSettings(), TWIN_SEED
+    )
+    workspace.progress.step("Training the twin", 1, 1)
+    return {"networks": [twin.state()]}
+
+
+def examples(
+    workspace: Workspace, experiment: Experiment, twin: Stage, checkpoint: Checkpoint
 ) -> State:
-    problem = build_problem(workspace, experiment)
-    assert problem.test is not None
-    states = workspace.get(stages.networks(workspace, experiment, features)).value["networks"]
-    networks = [Network.restore(state, workspace.device) for state in states]
-    return measure(problem, features, networks, problem.test, experiment.attack, workspace.progress)
+    problem, rows = judged(workspace, experiment)
+    (network,), sample = restored(workspace, twin), attacked_rows(rows, experiment)
+    workspace.progress.step("Attacking the twin", 0, 1)
+    everything = subset_of(problem, [])
+    found = measure_subset(problem, everything, network, rows[sample], experiment.attack)
+    workspace.progress.step("Attacking the twin", 1, 1)
+    return {"rows": sample, "columns": found.examples.cpu().numpy()}
+
+
+@torch.no_grad()
+def on_examples(
+    problem: Problem, rows: Rows, subset: list[int], classifiers: list[Classifier], examples: State
+) -> Judgement:
+    """A row withstands an attack only if it is also right when left alone."""
+    columns, sample = problem.columns_of(subset), examples["rows"]
+    attacked = torch.tensor(examples["columns"], device=problem.device)[:, columns]
+    clean = [right(each, rows.columns[:, columns], rows.labels) for each in classifiers]
+    standing = [
+        hits[sample] & right(each, attacked, rows.labels[sample])
+        for each, hits in zip(classifiers, clean, strict=True)
+    ]
+    scores = {"clean": score(clean), "precomputed": score(standing)}
+    return Judgement(scores, len(subset), len(rows), len(sample))
+
+
+def precomputed(
+    workspace: Workspace,
+    experiment: Experiment,
+    features: list[int],
+    networks: Stage,
+    examples: Stage,
+    checkpoint: Checkpoint,
+) -> State:
+    problem, rows = judged(workspace, experiment)
+    subset, classifiers = subset_of(problem, features), restored(workspace, networks)
+    return on_examples(problem, rows, subset, classifiers, workspace.get(examples).value).state()
+
+
+@torch.no_grad()
+def evaluate(
+    workspace: Workspace,
+    experiment: Experiment,
+    features: list[int],
+    networks: Stage,
+    checkpoint: Checkpoint,
+) -> State:
+    """Attack each training. Its examples are then transferred to the next."""
+    problem, rows = judged(workspace, experiment)
+    subset, classifiers = subset_of(problem, features), restored(workspace, networks)
+    columns, sample = problem.columns_of(subset), rows[attacked_rows(rows, experiment)]
+    # A model that comes out the same each time is its own twin.
+    has_twin = len(classifiers) > 1 or trainer_of(networks.config["model"]["name"]).deterministic
+    hits: dict[str, list] = {"clean": [], "transfer": [], "white_box": [], "certified": []}
+    warnings: set[str] = set()
+    protocol = experiment.protocol
+    effort: Effort = "exact" if protocol.exact_seconds else "bounds"
+    for i, classifier in enumerate(classifiers):
+        workspace.progress.step("Attacking", i, len(classifiers))
+        twin = classifiers[(i + 1) % len(classifiers)]
+        found = measure_subset(
+            *(problem, subset, classifier, sample, experiment.attack),
+            effort=effort if protocol.certify else "none",
+            seconds=protocol.exact_seconds or math.inf,
+            seed=i,
+            twin=twin,
+        )
+        hits["clean"].append(right(classifier, rows.columns[:, columns], rows.labels))
+        hits["white_box"].append(found.white_box)
+        if has_twin:
+            hits["transfer"].append(found.transferred(twin, sample.columns[:, columns]))
+        if found.certified is not None:
+            hits["certified"].append(found.certified)
+        warnings |= found.warnings
+    workspace.progress.step("Attacking", len(classifiers), len(classifiers))
+    scores = {kind: score(trainings) for kind, trainings in hits.items() if trainings}
+    commonest = problem.train.labels.bincount().argmax()
+    return Judgement(
+        *(scores, len(subset), len(rows), len(sample)),
+        majority=problem.score(rows.labels == commonest, rows.labels),
+        warnings=sorted(warnings),
+    ).state()

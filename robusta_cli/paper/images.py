@@ -2,25 +2,30 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.tensors import generator, seeded, to_arrays, to_tensors
-from robusta_cli.paper import stages
-from robusta_cli.paper.backbones.files import checkpoint_weights, load_weights, pretrained_weights
-from robusta_cli.paper.backbones.resnet import FEATURES, Backbone
+from robusta_cli.classifiers.tensors import generator, seeded, to_arrays
+from robusta_cli.paper import keys
+from robusta_cli.paper.backbones.files import (
+    load_backbone,
+    load_weights,
+    pretrained_weights,
+    restore_backbone,
+)
+from robusta_cli.paper.backbones.resnet import FEATURES, MULTIPLY_ADDS, Backbone
 from robusta_cli.paper.backbones.training import train_backbone
-from robusta_cli.paper.problems import dataset_and_parts
+from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Rows
 from robusta_cli.progress import Checkpoint, State
 from robusta_cli.selection.robusta.loss import NOISE_SCALES
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.settings.experiment import DatasetSettings, Experiment
-from robusta_cli.tables.splits import sample_by_class, sample_rows
+from robusta_cli.settings.experiment import Experiment
+from robusta_cli.tables.splits import sample_rows
+from robusta_cli.threads import threads_for
 from robusta_cli.threats import build
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.box import Box
@@ -31,50 +36,35 @@ BATCH = 50
 NOISE_FACTOR = 4  # pixel noise has σ = 4·c·ε, so c = 0.5 gives 16/255
 RECORDED_ROWS = {"validation": 1000, "holdout": 500}
 RECORDED_ATTACK = AttackSettings(steps=10)
-CHECKS = {"pgd_20": AttackSettings(), "pgd_50_restarts": AttackSettings(steps=50, restarts=3)}
 _COLUMNS: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}  # the last ones read
 
 
-def weights(
+def backbone(
     workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
 ) -> State:
-    settings = experiment.backbone
+    settings, progress, device = experiment.backbone, workspace.progress, workspace.device
     assert settings
-    source = getattr(settings, role)
-    if isinstance(source, str):
-        stem, tensors = checkpoint_weights(Path(source).expanduser())
-        size = settings.size or 32
-        model = Backbone(stem, size, settings.mean, settings.std)
-        load_weights(model, tensors, source)
-    else:
-        stem, size = source.stem, source.size
-        data, parts = dataset_and_parts(
-            DatasetSettings(name=experiment.dataset.name), workspace.progress
-        )
-        with seeded(0):
-            model = Backbone(stem, size, settings.mean, settings.std)
-        if source.weights:
-            head = {f"fc.{name}": values for name, values in model.net.fc.state_dict().items()}
-            load_weights(model, pretrained_weights(source.weights) | head, source.weights)
-        images, labels = (
-            torch.from_numpy(values[parts["fit"]]).to(workspace.device)
-            for values in (data.train_x, data.train_y)
-        )
-        task = f"Training the {role} backbone"
-        train_backbone(
-            model.to(workspace.device), images, labels, source, task, workspace.progress, checkpoint
-        )
-    return {"stem": stem, "size": size, "weights": to_arrays(model.net.state_dict())}
+    recipe, data = getattr(settings, role), dataset_of(experiment.dataset, progress)
+    if isinstance(recipe, str):
+        return load_backbone(settings, role, data.train_x, data.train_y, device, progress)
+    with seeded(0):
+        model = Backbone(recipe.stem, recipe.size, *settings.scaling(role))
+    if recipe.weights:
+        head = {f"fc.{name}": values for name, values in model.net.fc.state_dict().items()}
+        load_weights(model, pretrained_weights(recipe.weights) | head, recipe.weights)
+    images, labels = (
+        torch.from_numpy(values[data.parts.fit]).to(device)
+        for values in (data.train_x, data.train_y)
+    )
+    task = f"Training the {role} backbone"
+    train_backbone(model.to(device), images, labels, recipe, task, progress, checkpoint)
+    return {"stem": recipe.stem, "size": recipe.size, "weights": to_arrays(model.net.state_dict())}
 
 
 def trained_backbone(workspace: Workspace, experiment: Experiment, role: str) -> Backbone:
     assert experiment.backbone
-    saved = workspace.get(stages.backbone(workspace, experiment, role)).value
-    model = Backbone(
-        saved["stem"], saved["size"], experiment.backbone.mean, experiment.backbone.std
-    )
-    model.net.load_state_dict(to_tensors(saved["weights"]))
-    return model.to(workspace.device).frozen()
+    saved = workspace.get(keys.backbone(workspace, experiment, role)).value
+    return restore_backbone(saved, experiment.backbone, role).to(workspace.device).frozen()
 
 
 def _extract(
@@ -86,17 +76,20 @@ def _extract(
 ) -> np.ndarray:
     """Return the activations of byte images, each batch of which `change` may alter first."""
     found = np.empty((len(images), FEATURES), np.float32)
-    for start in range(0, len(images), BATCH):
-        rows = slice(start, start + BATCH)
-        x = change(torch.from_numpy(images[rows]).to(workspace.device).flatten(1) / 255, rows)
-        found[rows] = model.features(x).cpu().numpy()
-        workspace.progress.step(task, min(rows.stop, len(images)), len(images))
+    with threads_for(BATCH * MULTIPLY_ADDS):
+        for start in range(0, len(images), BATCH):
+            rows = slice(start, start + BATCH)
+            x = change(torch.from_numpy(images[rows]).to(workspace.device).flatten(1) / 255, rows)
+            found[rows] = model.features(x).cpu().numpy()
+            workspace.progress.step(task, min(rows.stop, len(images)), len(images))
     return found
 
 
-def activations(workspace: Workspace, experiment: Experiment, role: str, _: Checkpoint) -> State:
+def activations(
+    workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
+) -> State:
     model = trained_backbone(workspace, experiment, role)
-    data = dataset_and_parts(experiment.dataset, workspace.progress)[0]
+    data = dataset_of(experiment.dataset, workspace.progress)
     return {
         split: _extract(
             workspace, model, images, f"Extracting {role} features of the {split} images"
@@ -105,10 +98,12 @@ def activations(workspace: Workspace, experiment: Experiment, role: str, _: Chec
     }
 
 
-def recording(workspace: Workspace, experiment: Experiment, role: str, _: Checkpoint) -> State:
+def recording(
+    workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
+) -> State:
     """Record held-out activations under pixel noise, and under PGD against the network's head."""
     model, eps = trained_backbone(workspace, experiment, role), experiment.eps or 0.0
-    data, parts = dataset_and_parts(experiment.dataset, workspace.progress)
+    data = dataset_of(experiment.dataset, workspace.progress)
     threat = build.linf(eps, data.train_x[0].size, data.bounds, workspace.device)
 
     def noisy(c: float) -> np.ndarray:
@@ -116,13 +111,14 @@ def recording(workspace: Workspace, experiment: Experiment, role: str, _: Checkp
             noise = torch.randn(x.shape, generator=generator(rows.start)).to(x.device)
             return (x + NOISE_FACTOR * c * eps * noise).clamp(*data.bounds)
 
-        images = data.train_x[parts["validation"]]
+        images = data.train_x[data.parts.validation]
         return _extract(
             workspace, model, images, f"Recording {role} features under noise", add_noise
         )
 
     def attacked(part: str, most: int) -> State:
-        chosen = parts[part][sample_rows(len(parts[part]), most)]
+        held_out = getattr(data.parts, part)
+        chosen = held_out[sample_rows(len(held_out), most)]
         labels = torch.from_numpy(data.train_y[chosen]).to(workspace.device)
 
         def attack(x: Tensor, rows: slice) -> Tensor:
@@ -145,15 +141,15 @@ def image_columns(
     workspace: Workspace, experiment: Experiment
 ) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """Return the features' names, and their values on the training and the test images."""
-    both = [stages.activations(workspace, experiment, role) for role in stages.BACKBONES]
-    keys = tuple(stage.key for stage in both)
-    if keys not in _COLUMNS:
+    both = [keys.activations(workspace, experiment, role) for role in keys.BACKBONES]
+    key = tuple(stage.key for stage in both)
+    if key not in _COLUMNS:
         values = [workspace.get(stage).value for stage in both]
         train, test = (np.hstack([value[split] for value in values]) for split in ("train", "test"))
         _COLUMNS.clear()
-        _COLUMNS[keys] = train, test
-    names = tuple(f"{role}_{i}" for role in stages.BACKBONES for i in range(FEATURES))
-    return names, *_COLUMNS[keys]
+        _COLUMNS[key] = train, test
+    names = tuple(f"{role}_{i}" for role in keys.BACKBONES for i in range(FEATURES))
+    return names, *_COLUMNS[key]
 
 
 class ImageExtractor:
@@ -170,15 +166,13 @@ class ImageExtractor:
 
     def front(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
         used, network_of_column = (columns // FEATURES).unique(return_inverse=True)
-        networks = [self._network(stages.BACKBONES[i]) for i in used.tolist()]
+        networks = [self._network(keys.BACKBONES[i]) for i in used.tolist()]
         places = network_of_column * FEATURES + columns % FEATURES
         return lambda x: torch.cat([network.features(x) for network in networks], 1)[:, places]
 
     @cached_property
     def _recordings(self) -> list[State]:
-        both = (
-            stages.recording(self.workspace, self.experiment, role) for role in stages.BACKBONES
-        )
+        both = (keys.recording(self.workspace, self.experiment, role) for role in keys.BACKBONES)
         return [self.workspace.get(stage).value for stage in both]
 
     def _joined(self, pick: Callable[[State], np.ndarray]) -> Tensor:
@@ -196,37 +190,5 @@ class ImageExtractor:
     @cached_property
     def stand_in(self) -> Threat:
         rows, attacked = self.attacked("validation")
-        return Threat(Box.ball((attacked - rows.columns).square().mean(0).sqrt(), low=0))
-
-
-def backbone_check(workspace: Workspace, experiment: Experiment, role: str, _: Checkpoint) -> State:
-    """A backbone's own accuracy on the test images: clean, and under a weak and a long PGD.
-
-    One-step adversarial training can collapse so that only the long attack shows it.
-    """
-    workspace.get(
-        stages.recording(workspace, experiment, role)
-    )  # here, both backbones record side by side
-    model = trained_backbone(workspace, experiment, role)
-    data = dataset_and_parts(experiment.dataset, workspace.progress)[0]
-    columns = torch.from_numpy(
-        workspace.get(stages.activations(workspace, experiment, role)).value["test"]
-    )
-    right = model.net.fc(columns.to(workspace.device)).argmax(1).cpu().numpy() == data.test_y
-    sample = sample_by_class(data.test_y, experiment.protocol.attacked_rows)
-    threat = build.linf(experiment.eps or 0.0, data.train_x[0].size, data.bounds, workspace.device)
-    victim = Victim(model.net.fc, model.features, twin=model.net.fc)
-    found = {"clean": 100 * right.mean(), "attacked_rows": len(sample)}
-    standing = sample[right[sample]]
-    for name, attack in CHECKS.items():  # each attack goes on where the one before has failed
-        survivors = [standing[:0]]
-        for start in range(0, len(standing), BATCH):
-            rows = standing[start : start + BATCH]
-            x = torch.from_numpy(data.test_x[rows]).to(workspace.device).flatten(1) / 255
-            labels = torch.from_numpy(data.test_y[rows]).to(workspace.device)
-            attacked = run_attack(victim, threat.around(x, labels), attack, generator(start))
-            survivors.append(rows[~victim.fooled(attacked, labels).cpu().numpy()])
-        standing = np.concatenate(survivors)
-        found[name] = 100 * len(standing) / len(sample)
-    seconds = workspace.get(stages.backbone(workspace, experiment, role)).manifest["seconds"]
-    return found | {"training_seconds": seconds}
+        low = 0 if self.train.columns.min() >= 0 else -torch.inf  # most networks end in a ReLU
+        return Threat(Box.ball((attacked - rows.columns).square().mean(0).sqrt(), low=low))

@@ -1,62 +1,48 @@
-"""Assembling the problem of a built-in data set."""
+"""Assembling an experiment's problem, from a built-in data set or from a user's table."""
 
 from functools import lru_cache
 from pathlib import Path
-
-import numpy as np
-import torch
+from typing import TYPE_CHECKING
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.data.catalog import load_dataset, narrow
+from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.data.dataset import Dataset
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.problem import PARTS, Problem, Rows
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Progress
 from robusta_cli.settings.experiment import DatasetSettings, Experiment
-from robusta_cli.tables.splits import search_parts
 from robusta_cli.threats import build
 from robusta_cli.threats.threat import Threat
 
-_load = lru_cache(1)(load_dataset)
-
-
-@lru_cache(1)
-def dataset_and_parts(
-    settings: DatasetSettings, progress: Progress
-) -> tuple[Dataset, dict[str, np.ndarray]]:
-    data = narrow(_load(settings.name, progress), settings)
-    return data, dict(zip(PARTS, search_parts(data.train_y, data.groups), strict=True))
+if TYPE_CHECKING:
+    from robusta_cli.tables.prepare.table import PreparedTable
 
 
 def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
-    data, parts = dataset_and_parts(experiment.dataset, workspace.progress)
+    if experiment.eps is None and not experiment.threat.file:
+        raise RobustaError(f"threat={experiment.threat.name} needs a budget. Add eps=NUMBER.")
+    if experiment.dataset.file:
+        return _table_problem(workspace, experiment)
+    data, device = dataset_of(experiment.dataset, workspace.progress), workspace.device
     extractor, names = None, data.names
-
-    def tensors(*arrays: np.ndarray) -> list[torch.Tensor]:
-        return [torch.from_numpy(array).to(workspace.device) for array in arrays]
-
     if experiment.backbone:
-        from robusta_cli.paper.images import ImageExtractor, image_columns
+        from robusta_cli.paper.images import ImageExtractor, image_columns  # brings torchvision
 
         names, train_x, test_x = image_columns(workspace, experiment)
-        train = Rows(*tensors(train_x, data.train_y, data.train_x))
-        test = Rows(*tensors(test_x, data.test_y, data.test_x))
+        train = Rows.of(train_x, data.train_y, device, data.train_x)
+        test = Rows.of(test_x, data.test_y, device, data.test_x)
+        if experiment.attacks_pixels:
+            extractor = ImageExtractor(workspace, experiment, train)
     else:
-        train, test = (
-            Rows(*tensors(data.train_x, data.train_y)),
-            Rows(*tensors(data.test_x, data.test_y)),
-        )
-    if experiment.attacks_pixels:
-        extractor = ImageExtractor(workspace, experiment, train)
-    threat = _threat(experiment, data, train, names)
-    return Problem(
-        names,
-        np.arange(len(names)),
+        train = Rows.of(data.train_x, data.train_y, device)
+        test = Rows.of(data.test_x, data.test_y, device)
+    return Problem.build(
         train,
-        parts,
-        threat,
-        experiment.protocol,
-        test,
+        _threat(experiment, data, train, names),
+        names=names,
+        parts=data.parts,
+        protocol=experiment.protocol,
+        test=test,
         extractor=extractor,
     )
 
@@ -64,14 +50,49 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
 def _threat(experiment: Experiment, data: Dataset, train: Rows, names: tuple[str, ...]) -> Threat:
     threat, eps, device = experiment.threat, experiment.eps, train.columns.device
     if threat.file:
-        from robusta_cli.threats.file import load_threat
+        from robusta_cli.threats.file import load_threat  # these bring pandas
         from robusta_cli.threats.tables import numeric_threat
 
         spec = load_threat(Path(threat.file).expanduser())
         labels = [str(label) for label in range(int(train.labels.max()) + 1)]
         return numeric_threat(spec, train.columns, names, labels, eps)
-    if eps is None:
-        raise RobustaError(f"threat={threat.name} needs a budget. Add eps=NUMBER.")
+    assert eps is not None
     if threat.name == "deletion":
         return build.deletion(eps, threat, len(names), device)
     return build.linf(eps, data.train_x[0].size, data.bounds, device)
+
+
+@lru_cache(1)
+def _table(settings: DatasetSettings, content: str, progress: Progress) -> "PreparedTable":
+    from robusta_cli.tables.prepare.table import prepare
+    from robusta_cli.tables.read.options import TableOptions
+
+    table = prepare(str(settings.file), TableOptions.model_validate(dict(settings.reading)))
+    for note in table.notes:
+        progress.note(note)
+    return table
+
+
+def _table_problem(workspace: Workspace, experiment: Experiment) -> Problem:
+    """Threats mean here what they do in `select`: they act on the table's own cells."""
+    from robusta_cli.threats.of_table import threat_of
+    from robusta_cli.threats.tables import table_threat
+
+    settings, device = experiment.dataset, workspace.device
+    table = _table(settings, workspace.content_of(settings), workspace.progress)
+    encoder, threat = table.encoder, experiment.threat
+    train, test = (
+        Rows.of(encoder.transform(table.frame.iloc[rows]), table.y[rows], device)
+        for rows in (table.train, table.test)
+    )
+    resolved = threat_of(table, threat.file or threat.name, experiment.eps)
+    return Problem.build(
+        train,
+        table_threat(resolved, encoder, device),
+        names=[feature.name for feature in encoder.features],
+        feature_of_column=encoder.feature_of_column,
+        parts=table.parts,
+        protocol=experiment.protocol,
+        test=test,
+        keep=tuple(table.keep),
+    )

@@ -1,8 +1,10 @@
 """Records: the small results behind `results/`, one JSON file for each data set."""
 
+import base64
 import json
 import math
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,8 @@ from robusta_cli.store.atomic import write_atomically
 from robusta_cli.store.bundle import FORMAT, check_format
 from robusta_cli.store.store import Entry
 
-TOO_LONG = ("steps", "names", "stability")
+TOO_LONG = ("steps", "names", "stability", "counts")
+MOST_ROWS = 10**7
 MACHINE = ("versions", "hardware", "device", "threads")
 
 
@@ -30,8 +33,20 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def packed(counts: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(counts.astype("<u2").tobytes(), 9)).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    inflated = zlib.decompressobj().decompress(base64.b64decode(text), 2 * MOST_ROWS)
+    return np.frombuffer(inflated, "<u2")
+
+
 def cell_record(cell: Cell, entry: Entry) -> State:
     manifest = entry.manifest
+    value = plain({key: item for key, item in entry.value.items() if key not in TOO_LONG})
+    if cell.paired:
+        value["counts"] = {kind: packed(counts) for kind, counts in entry.value["counts"].items()}
     return {
         "key": manifest["key"],
         "stage": cell.stage,
@@ -39,8 +54,12 @@ def cell_record(cell: Cell, entry: Entry) -> State:
         "features": list(cell.features),
         "seconds": manifest["seconds"],
         "machine": {name: manifest[name] for name in MACHINE},
-        "value": plain({key: item for key, item in entry.value.items() if key not in TOO_LONG}),
+        "value": value,
     }
+
+
+def finished(record: State) -> dict[str, State]:
+    return {name: cell for name, cell in record["cells"].items() if "value" in cell}
 
 
 def record_path(folder: Path, dataset: str) -> Path:

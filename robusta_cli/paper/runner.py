@@ -1,8 +1,9 @@
 """Running one data set's named cells, and keeping their record."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from robusta_cli.paper.cells import Cell, Compose, Failure, Map, attempt, run_cell
 from robusta_cli.paper.records import cell_record
@@ -10,14 +11,16 @@ from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import Experiment
 
+Overrides = dict[str, str]  # as on the command line
+
 
 @dataclass
 class Runner:
     workspace: Workspace
     compose: Compose
     map: Map
-    overrides: dict[str, str]  # for every cell: the data set, and whatever the user set
-    reusable: Mapping[str, State] = field(default_factory=dict)  # recorded cells, by key
+    overrides: Overrides  # for every cell: the data set, and whatever the user set
+    reusable: Sequence[State] = ()  # recorded cells
     cells: dict[str, State] = field(default_factory=dict)
 
     def run(self, task: str, cells: Mapping[str, Cell]) -> dict[str, State]:
@@ -29,9 +32,9 @@ class Runner:
             experiment = self.compose(cell.overrides)
             stage = cell.build(self.workspace, experiment)
             planned[name] = cell, stage
-            if stage.key not in self.reusable and not self.workspace.store.has(stage):
+            if not self._recorded(cell, stage.key) and not self.workspace.store.has(stage):
                 missing[stage.key] = cell, experiment
-        task = f"{self.overrides['dataset']}: {task}"
+        task = f"{Path(self.overrides['dataset']).name}: {task}"
         work = partial(run_cell, self.workspace.store.root, self.workspace.device_name)
         outcomes = {}
         if missing:
@@ -40,8 +43,8 @@ class Runner:
             outcomes[key] = outcome
             self.workspace.progress.step(task, len(outcomes), len(missing))
         for name, (cell, stage) in planned.items():
-            if stage.key in self.reusable:
-                self.cells[name] = self.reusable[stage.key] | {"overrides": cell.overrides}
+            if recorded := self._recorded(cell, stage.key):
+                self.cells[name] = recorded | {"overrides": cell.overrides}
                 continue
             entry = outcomes.get(stage.key) or attempt(partial(self.workspace.get, stage))
             if isinstance(entry, Failure):
@@ -49,6 +52,10 @@ class Runner:
             else:
                 self.cells[name] = cell_record(cell, entry)
         return {name: self.cells[name]["value"] for name in cells if "value" in self.cells[name]}
+
+    def _recorded(self, cell: Cell, key: str) -> State | None:
+        found = (old for old in self.reusable if old["key"] == key)
+        return next((old for old in found if ("counts" in old["value"]) == cell.paired), None)
 
     def choose(self, name: str, among: Mapping[str, State]) -> str | None:
         """Return, and record under `name`, the validated cell of the best mean accuracy."""
@@ -58,7 +65,12 @@ class Runner:
         self.cells[name] = {"chosen": best}
         return best
 
-    def validated(self, task: str, selections: Mapping[str, dict[str, str]]) -> dict[str, State]:
+    def selected(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, list[int]]:
+        cells = {f"select/{name}": Cell("selection", values) for name, values in selections.items()}
+        found = self.run(f"selecting, {task}", cells)
+        return {name.removeprefix("select/"): value["features"] for name, value in found.items()}
+
+    def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
         """Make each selection, and return its features with their validation accuracies."""
         subsets = self.selected(task, selections)
         cells = {f"validate/{name}": Cell("validation", {}, subsets[name]) for name in subsets}
@@ -69,19 +81,8 @@ class Runner:
             if f"validate/{name}" in scores
         }
 
-    def tested(
-        self, prefix: str, selections: Mapping[str, dict[str, str]], judging: dict[str, str]
-    ) -> dict[str, list[int]]:
-        """Make each selection, judge it on the test rows as `prefix/name`, and return them."""
-        subsets = self.selected(prefix, selections, f"{prefix}/")
-        cells = {f"{prefix}/{name}": Cell("evaluation", judging, subsets[name]) for name in subsets}
-        self.run(f"testing, {prefix}", cells)
-        return subsets
-
-    def selected(
-        self, task: str, selections: Mapping[str, dict[str, str]], prefix: str = ""
-    ) -> dict[str, list[int]]:
-        start = f"select/{prefix}"
-        cells = {start + name: Cell("selection", values) for name, values in selections.items()}
-        found = self.run(f"selecting, {task}", cells)
-        return {name.removeprefix(start): value["features"] for name, value in found.items()}
+    def is_fresh(self, recorded: State) -> bool:
+        """Whether today's code and configs give a recorded cell the key that it has."""
+        cell = Cell(recorded["stage"], recorded["overrides"], recorded["features"])
+        key = attempt(lambda: cell.build(self.workspace, self.compose(cell.overrides)).key)
+        return key == recorded["key"]

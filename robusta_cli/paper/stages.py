@@ -1,165 +1,115 @@
-"""The stages of an experiment. Building one, key included, imports no torch: only running does."""
+"""The stages of an experiment, and what each reads. No features means all of them."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any
+from functools import partial
 
-from robusta_cli.errors import RobustaError
+from robusta_cli.paper import keys
+from robusta_cli.paper.keys import stage
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.progress import Checkpoint, State
-from robusta_cli.settings.backbone import BackboneRecipe
-from robusta_cli.settings.base import Settings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Stage
 
-BACKBONES = ("standard", "robust")
-MODEL_SETTINGS = {
-    "standard": (),
-    "adversarial": ("steps", "attack_steps", "rate", "weight_decay", "clean_weight"),
-    "svm": ("C", "rows"),
-    "fdrop": ("C", "rows"),
-}
-DEFENCES = ("adversarial", "fdrop")
-
-
-def _later(function: str, *arguments: Any) -> Callable[[Checkpoint], State]:
-    """Name the function in this package that does a stage's work, without importing it yet."""
-    module, name = function.split(".")
-
-    def compute(checkpoint: Checkpoint) -> State:
-        return getattr(import_module(f"{__package__}.{module}"), name)(*arguments, checkpoint)
-
-    return compute
-
-
-def _data(workspace: Workspace, experiment: Experiment) -> State:
-    config = experiment.dataset.model_dump(mode="json")
-    config["content"] = workspace.data_digest(experiment.dataset.name)
-    if experiment.backbone:
-        config["features"] = [activations(workspace, experiment, role).key for role in BACKBONES]
-    return config
-
-
-def _threat(workspace: Workspace, experiment: Experiment) -> State:
-    threat = experiment.threat
-    config = {"eps": experiment.eps, **threat.model_dump(mode="json")}
-    if threat.file:
-        config["file"] = workspace.file_digest(threat.file)
-    return config
-
-
-def _threat_and_stand_in(workspace: Workspace, experiment: Experiment) -> State:
-    config = _threat(workspace, experiment)
-    if experiment.attacks_pixels:
-        config["recorded"] = [recording(workspace, experiment, role).key for role in BACKBONES]
-    return config
-
-
-def _protocol(workspace: Workspace, experiment: Experiment) -> State:
-    return experiment.protocol.model_dump(include={"rate", "epochs", "batch", "hidden"})
-
-
-def _model(workspace: Workspace, experiment: Experiment) -> State:
-    model = experiment.model
-    config = model.model_dump(include={"name", *MODEL_SETTINGS[model.name]})
-    if model.name in DEFENCES:
-        config["against"] = _threat_and_stand_in(workspace, experiment.defended())
-    return config
-
-
-_PARTS = {"data": _data, "threat": _threat_and_stand_in, "protocol": _protocol, "model": _model}
-
-
-def config_of(workspace: Workspace, experiment: Experiment, *parts: str) -> State:
-    """Return the named parts of an experiment, each cut down to what affects a result."""
-
-    def part(name: str) -> Any:
-        if name in _PARTS:
-            return _PARTS[name](workspace, experiment)
-        value = getattr(experiment, name)
-        return value.model_dump(mode="json") if isinstance(value, Settings) else value
-
-    return {name: part(name) for name in parts}
+Features = Sequence[int]
+ROWS = ("data", "protocol.judged_on")
+ATTACK = (*ROWS, "threat", "attack", "protocol.attacked_rows")
 
 
 def selection(workspace: Workspace, experiment: Experiment) -> Stage:
     method = experiment.method
-    config = {"method": method.module, **config_of(workspace, experiment, "data", *method.uses)}
-    return Stage(
-        "selection", method.version, config, _later("compute.select", workspace, experiment)
-    )
+    parts = ("data", "method", "k", *method.uses)
+    return stage("selection", method.version, "compute.select", workspace, experiment, parts)
 
 
-def networks(workspace: Workspace, experiment: Experiment, features: Sequence[int]) -> Stage:
-    config = config_of(workspace, experiment, "data", "protocol", "model")
-    config |= {"features": sorted(features), "trainings": experiment.protocol.trainings}
-    return Stage(
-        "networks", 1, config, _later("compute.train", workspace, experiment, sorted(features))
-    )
+def networks(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    parts, subset = (*ROWS, "protocol", "protocol.trainings", "model"), sorted(features)
+    defended = experiment.defended()
+    return stage("networks", 2, "compute.train", workspace, defended, parts, features=subset)
 
 
-def evaluation(workspace: Workspace, experiment: Experiment, features: Sequence[int]) -> Stage:
-    config = {
-        "networks": networks(workspace, experiment, features).key,
-        "threat": _threat(workspace, experiment),
-        "attack": experiment.attack.model_dump(exclude={"threats"}),
-        **experiment.protocol.model_dump(include={"attacked_rows", "certify"}),
+def twin(workspace: Workspace, experiment: Experiment) -> Stage:
+    """The network on all features that precomputed examples are made on."""
+    own = experiment.updated(protocol=experiment.protocol.for_twin())
+    return stage("twin", 1, "compute.train_twin", workspace, own, (*ROWS, "protocol"))
+
+
+def examples(workspace: Workspace, experiment: Experiment) -> Stage:
+    """The attack on the twin, made once for every subset and model."""
+    inputs = {"twin": twin(workspace, experiment)}
+    return stage("examples", 1, "compute.examples", workspace, experiment, ATTACK, **inputs)
+
+
+def precomputed(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    inputs = _trained(workspace, experiment, features)
+    inputs["examples"] = examples(workspace, experiment)
+    return stage("precomputed", 1, "compute.precomputed", workspace, experiment, ROWS, **inputs)
+
+
+def evaluation(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    parts = (*ATTACK, "protocol.certify", "protocol.exact_seconds")
+    inputs = _trained(workspace, experiment, features)
+    return stage("evaluation", 2, "compute.evaluate", workspace, experiment, parts, **inputs)
+
+
+def _trained(workspace: Workspace, experiment: Experiment, features: Features) -> dict:
+    return {"features": sorted(features), "networks": networks(workspace, experiment, features)}
+
+
+def validation(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    protocol = experiment.protocol.updated(judged_on="validation", trainings=1)
+    inputs = _trained(workspace, experiment.updated(protocol=protocol), features)
+    parts = ("data", "threat")
+    return stage("validation", 2, "studies.validation", workspace, experiment, parts, **inputs)
+
+
+def learning_curve(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    parts, work = ("data", "protocol", "seed"), "studies.learning_curve"
+    return stage("learning_curve", 2, work, workspace, experiment, parts, features=sorted(features))
+
+
+def rankings(workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+    parts = ("data", "threat", "protocol", "seed", "search", "method")
+    return stage("rankings", 2, "studies.rankings", workspace, experiment, parts)
+
+
+def attributions(workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+    inputs = {"twin": twin(workspace, experiment), "networks": networks(workspace, experiment, ())}
+    parts = (*ROWS, "threat", "seed")
+    return stage("attributions", 2, "studies.attributions", workspace, experiment, parts, **inputs)
+
+
+def weight_map(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    inputs = {"networks": networks(workspace, experiment, features)}
+    return stage("weight_map", 2, "studies.weight_map", workspace, experiment, (), **inputs)
+
+
+def robust_ranking(workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+    parts = ("data", "k")
+    return stage("robust_ranking", 1, "studies.robust_ranking", workspace, experiment, parts)
+
+
+def prepared(role: str, workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+    inputs = {
+        "backbone": keys.backbone(workspace, experiment, role),
+        "recording": keys.recording(workspace, experiment, role),
     }
-    return Stage(
-        "evaluation", 1, config, _later("compute.evaluate", workspace, experiment, sorted(features))
-    )
+    return stage("prepared", 1, "studies.prepared", workspace, experiment, (), **inputs)
 
 
-def study(name: str) -> Callable[..., Stage]:
-    """A stage of the tables and figures, done by the function `name` of `studies`."""
-
-    def build(workspace: Workspace, experiment: Experiment, features: Sequence[int] = ()) -> Stage:
-        config = config_of(workspace, experiment, "data", "threat", "protocol", "model", "seed")
-        config["features"] = sorted(features)
-        return Stage(
-            name, 1, config, _later(f"studies.{name}", workspace, experiment, sorted(features))
-        )
-
-    return build
+def head(role: str, workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+    inputs = {"role": role, "examples": examples(workspace, experiment)}
+    return stage("head", 1, "studies.head", workspace, experiment, ATTACK, **inputs)
 
 
-def backbone(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
-    assert experiment.backbone
-    source = getattr(experiment.backbone, role)
-    config = experiment.backbone.model_dump(mode="json", include={"mean", "std", "size"})
-    if isinstance(source, BackboneRecipe):
-        config |= {
-            "recipe": source.model_dump(),
-            "data": workspace.data_digest(experiment.dataset.name),
-        }
-    elif source:
-        config["file"] = workspace.file_digest(source)
-    else:
-        raise RobustaError("backbone=files needs backbone.standard=FILE and backbone.robust=FILE.")
-    return Stage("backbone", 1, config, _later("images.weights", workspace, experiment, role))
-
-
-def activations(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
-    config = {
-        "backbone": backbone(workspace, experiment, role).key,
-        "data": workspace.data_digest(experiment.dataset.name),
-        **experiment.dataset.model_dump(mode="json", exclude={"scale"}),
-    }
-    return Stage(
-        "activations", 1, config, _later("images.activations", workspace, experiment, role)
-    )
-
-
-def recording(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
-    config = {"activations": activations(workspace, experiment, role).key, "eps": experiment.eps}
-    return Stage("recording", 1, config, _later("images.recording", workspace, experiment, role))
-
-
-def backbone_check(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
-    config = {
-        **recording(workspace, experiment, role).config,
-        "rows": experiment.protocol.attacked_rows,
-    }
-    return Stage(
-        "backbone_check", 1, config, _later("images.backbone_check", workspace, experiment, role)
-    )
+BY_NAME: dict[str, Callable[[Workspace, Experiment, Features], Stage]] = {
+    "selection": lambda workspace, experiment, _: selection(workspace, experiment),
+    "precomputed": precomputed,
+    "evaluation": evaluation,
+    "validation": validation,
+    "learning_curve": learning_curve,
+    "rankings": rankings,
+    "attributions": attributions,
+    "weight_map": weight_map,
+    "robust_ranking": robust_ranking,
+    **{f"{role}_prepared": partial(prepared, role) for role in keys.BACKBONES},
+    **{f"{role}_head": partial(head, role) for role in keys.BACKBONES},
+}

@@ -7,63 +7,74 @@ import torch
 from torch import Tensor
 
 from robusta_cli.classifiers import standard
+from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.trainers import fit_classifier, task_of
-from robusta_cli.evaluation.accuracy import attack_rows, clean_accuracy
+from robusta_cli.classifiers.trainers import task_of
+from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.evaluation.validation import Validator
-from robusta_cli.paper import stages
-from robusta_cli.paper.compute import context_of
+from robusta_cli.paper import keys
+from robusta_cli.paper.compute import (
+    context_of,
+    judged,
+    on_examples,
+    restored,
+    right,
+    score,
+    subset_of,
+)
 from robusta_cli.paper.problems import build_problem
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.problem import Rows
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State
-from robusta_cli.selection.base import best_first
+from robusta_cli.selection.base import best_first, exact_size, training_arrays
 from robusta_cli.selection.robusta.search import remembered_scores
-from robusta_cli.selection.scores import integrated_gradients
+from robusta_cli.selection.scores import f_score, integrated_gradients
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
+from robusta_cli.store.store import Stage
 
 READ_EVERY = 10  # epochs
-SAMPLE = 2000
-REMOVED = (0, 5, 10, 20, 40, 60, 80, 120, 160, 240, 320, 480, 640, 784)
+SAMPLE = 1000
+RESTORED_PIXELS = (0, 10, 20, 40, 80, 120, 160, 240, 314, 392, 480, 560, 640, 720, 784)
+LONG_PGD = AttackSettings(steps=50, restarts=3)
+
+
+def _clean(problem: Problem, subset: list[int], classifier: Classifier, rows: Rows) -> float:
+    return measure_subset(problem, subset, classifier, rows, None).score("clean")
 
 
 def validation(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+    workspace: Workspace,
+    experiment: Experiment,
+    features: list[int],
+    networks: Stage,
+    checkpoint: Checkpoint,
 ) -> State:
     """One training on the fitting rows, scored on them and on the validation rows."""
-    problem, defended = (
-        build_problem(workspace, experiment),
-        build_problem(workspace, experiment.defended()),
-    )
-    rows = problem.part("fit")
-    network = fit_classifier(defended, rows, features, experiment.model, experiment.seed)
-    clean, attacked = Validator(problem)(features, network)
-    fit = clean_accuracy(problem, features, network, rows)
-    return {"size": len(features), "fit": fit, "clean": clean, "attacked": attacked}
+    problem, (classifier,) = build_problem(workspace, experiment), restored(workspace, networks)
+    subset = subset_of(problem, features)
+    clean, attacked = Validator(problem)(subset, classifier)
+    fit = _clean(problem, subset, classifier, problem.part("fit"))
+    return {"size": len(subset), "fit": fit, "clean": clean, "attacked": attacked}
 
 
 def learning_curve(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+    workspace: Workspace, experiment: Experiment, features: list[int], checkpoint: Checkpoint
 ) -> State:
     """Table 7: one fit at the protocol's rate, read off every ten epochs."""
     problem = build_problem(workspace, experiment)
-    fit, held_out = problem.part("fit"), problem.part("validation")
-    epochs = enumerate(standard.epochs(task_of(problem, fit, features, experiment.seed, False)), 1)
+    parts = {name: problem.part(name) for name in ("fit", "validation")}
+    task = task_of(problem, parts["fit"], features, experiment.seed, with_threat=False)
+    epochs = islice(enumerate(standard.epochs(task), 1), READ_EVERY - 1, None, READ_EVERY)
     readings = [
-        {
-            "epochs": epoch,
-            "fit": clean_accuracy(problem, features, network, fit),
-            "validation": clean_accuracy(problem, features, network, held_out),
-        }
-        for epoch, network in islice(epochs, READ_EVERY - 1, None, READ_EVERY)
+        {"epochs": epoch}
+        | {name: _clean(problem, features, network, rows) for name, rows in parts.items()}
+        for epoch, network in epochs
     ]
     return {"rate": experiment.protocol.rate, "readings": readings}
 
 
-def rankings(
-    workspace: Workspace, experiment: Experiment, _: list[int], checkpoint: Checkpoint
-) -> State:
+def rankings(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> State:
     """Figure 4: the features in the order of each existing score."""
     context = context_of(workspace, experiment, checkpoint)
     scores = remembered_scores(build_problem(workspace, experiment), experiment, context)
@@ -71,44 +82,48 @@ def rankings(
 
 
 def attributions(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+    workspace: Workspace,
+    experiment: Experiment,
+    twin: Stage,
+    networks: Stage,
+    checkpoint: Checkpoint,
 ) -> State:
-    """Figures 2 and 6: where attacks on the full model get their effect, by IG."""
-    problem = build_problem(workspace, experiment)
-    assert problem.test is not None
-    states = workspace.get(stages.networks(workspace, experiment, features)).value["networks"]
-    target, twin = (Network.restore(state, workspace.device) for state in states[:2])
-    rows = problem.test[:SAMPLE]
-
-    def attacked(network: Network, attack: str) -> Tensor:
-        return attack_rows(problem, features, network, rows, AttackSettings(name=attack)).columns
-
-    def heat(network: Network, changed: Tensor) -> np.ndarray:
-        attribution = integrated_gradients(network, rows.columns, changed, rows.labels)
-        return attribution.abs().mean(0).cpu().numpy()
-
-    transferred = attacked(twin, "pgd")
-    ranking = best_first(heat(target, transferred))
-    lots = np.random.default_rng(experiment.seed).permutation(ranking)
-    orders = {"highest": ranking, "random": lots, "lowest": ranking[::-1].copy()}
-    maps = {
-        f"network {number}, {attack.upper()}": heat(network, attacked(network, attack)).tolist()
-        for number, network in enumerate((target, twin), 1)
-        for attack in ("fgsm", "pgd")
+    """Figures 2 and 6: where attacks on a network with all features get their effect, by IG."""
+    problem, rows = judged(workspace, experiment)
+    rows, everything = rows[:SAMPLE], subset_of(problem, [])
+    both = [restored(workspace, stage)[0] for stage in (twin, networks)]
+    harms, attacks = {}, {}
+    for number, network in enumerate(both, 1):
+        for attack in ("pgd", "fgsm"):
+            name, settings = f"network {number}, {attack.upper()}", AttackSettings(name=attack)
+            attacks[name] = measure_subset(problem, everything, network, rows, settings).examples
+            # What the true class's logit loses.
+            harms[name] = -integrated_gradients(network, rows.columns, attacks[name], rows.labels)
+    harm, attacked = harms["network 1, PGD"], attacks["network 1, PGD"]
+    lots = np.random.default_rng(experiment.seed).random(harm.shape[1])
+    mean = harm.mean(0).expand_as(harm)
+    priorities = {
+        "highest": mean,
+        "random": torch.from_numpy(lots).to(harm).expand_as(harm),
+        "lowest": -mean,
+        "highest by row": harm,
+        "lowest by row": -harm,
     }
-    removal = {name: _removal(target, rows, transferred, order) for name, order in orders.items()}
-    return {"maps": maps, "removed": list(REMOVED), "removal": removal}
+    return {
+        "maps": {name: harm.abs().mean(0).tolist() for name, harm in harms.items()},
+        "removed": list(RESTORED_PIXELS),
+        "removal": {name: _removal(both[0], rows, attacked, p) for name, p in priorities.items()},
+    }
 
 
-def _removal(network: Network, rows: Rows, attacked: Tensor, order: np.ndarray) -> State:
-    """Follow the adversarial examples as the perturbation is taken off the features of `order`."""
+def _removal(network: Classifier, rows: Rows, attacked: Tensor, priority: Tensor) -> State:
+    """Follow the adversarial examples as the perturbation is taken off, by falling priority."""
     wrong = network(attacked).argmax(1)
-    fooled = (network(rows.columns).argmax(1) == rows.labels) & (wrong != rows.labels)
+    fooled = right(network, rows.columns, rows.labels) & (wrong != rows.labels)
+    places = priority.argsort(dim=1, descending=True, stable=True).argsort(1)
     outcomes: State = {"benign": [], "same": [], "new": []}
-    for count in REMOVED:
-        x = attacked.clone()
-        x[:, order[:count]] = rows.columns[:, order[:count]]
-        answers = network(x).argmax(1)
+    for count in RESTORED_PIXELS:
+        answers = network(torch.where(places < count, rows.columns, attacked)).argmax(1)
         benign, same = answers == rows.labels, answers == wrong
         for name, hits in zip(outcomes, (benign, same, ~benign & ~same), strict=True):
             outcomes[name].append(100 * float(hits[fooled].float().mean()))
@@ -116,9 +131,54 @@ def _removal(network: Network, rows: Rows, attacked: Tensor, order: np.ndarray) 
 
 
 def weight_map(
-    workspace: Workspace, experiment: Experiment, features: list[int], _: Checkpoint
+    workspace: Workspace, _: Experiment, networks: Stage, checkpoint: Checkpoint
 ) -> State:
     """The weights of a linear model for two classes."""
-    state = workspace.get(stages.networks(workspace, experiment, features)).value["networks"][0]
-    weight = Network.restore(state, torch.device("cpu")).layers[0][0]
+    weight = workspace.get(networks).value["networks"][0]["layers"][0]["weight"]
     return {"weights": (weight[1] - weight[0]).tolist()}
+
+
+def _of_backbone(problem: Problem, role: str) -> list[int]:
+    return [feature for feature, name in enumerate(problem.names) if name.startswith(role)]
+
+
+def robust_ranking(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> State:
+    """The k features of the robust backbone with the best F scores."""
+    problem = build_problem(workspace, experiment)
+    robust, (x, labels) = np.array(_of_backbone(problem, "robust")), training_arrays(problem)
+    best = best_first(f_score(x[:, robust], labels))[: exact_size(experiment)]
+    return {"features": robust[best].tolist()}
+
+
+def prepared(
+    workspace: Workspace, _: Experiment, backbone: Stage, recording: Stage, checkpoint: Checkpoint
+) -> State:
+    """All the slow work on one backbone, as a cell, so that the two run side by side."""
+    workspace.get(recording)
+    return {"training_seconds": workspace.get(backbone).manifest["seconds"]}
+
+
+def head(
+    workspace: Workspace, experiment: Experiment, role: str, examples: Stage, checkpoint: Checkpoint
+) -> State:
+    """A backbone's own last layer, judged like a subset, and then under a long PGD.
+
+    One-step adversarial training can collapse so that only the long attack shows it.
+    """
+    problem, rows = judged(workspace, experiment)
+    weights = workspace.get(keys.backbone(workspace, experiment, role)).value["weights"]
+    layer = {name: weights[f"fc.{name}"] for name in ("weight", "bias")}
+    network, subset = (
+        Network.restore({"layers": [layer]}, problem.device),
+        _of_backbone(problem, role),
+    )
+    made = workspace.get(examples).value
+    judgement, sample = on_examples(problem, rows, subset, [network], made), rows[made["rows"]]
+
+    def stands(rows: Rows, attack: AttackSettings) -> Tensor:
+        return measure_subset(problem, subset, network, rows, attack, twin=network).white_box
+
+    standing = stands(sample, experiment.attack)
+    judgement.scores["white_box"] = score([standing])
+    lasting = int(stands(sample[standing], LONG_PGD).sum()) if standing.any() else 0
+    return judgement.state() | {"long_pgd": 100 * lasting / len(sample)}

@@ -1,7 +1,7 @@
 """Where stages run: a store, a device, and someone to tell."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.data.catalog import files_of
 from robusta_cli.paper.data.files import DataFile
-from robusta_cli.progress import Progress, State
+from robusta_cli.progress import Checkpoint, Progress, State
+from robusta_cli.settings.experiment import DatasetSettings
 from robusta_cli.store.bundle import digest
 from robusta_cli.store.store import Entry, Stage, Store
+from robusta_cli.threads import allowed_threads, choose_device, computing
 
 if TYPE_CHECKING:
     import torch
+
+TABLE_VERSION = 1  # raise it when the same file is read, split or encoded otherwise
 
 
 @dataclass
@@ -28,21 +32,23 @@ class Workspace:
 
     @cached_property
     def device(self) -> "torch.device":
-        import torch
-
-        if self.device_name == "cuda" and not torch.cuda.is_available():
-            raise RobustaError("device=cuda: torch finds no GPU here. Use device=cpu.")
-        torch.set_flush_denormal(True)  # decayed weights would slow a CPU down by a third
-        on_gpu = self.device_name != "cpu" and torch.cuda.is_available()
-        return torch.device("cuda" if on_gpu else "cpu")
+        return choose_device(self.device_name)
 
     def get(self, stage: Stage) -> Entry:
-        return self.store.get(stage, self._machine)
+        def compute(checkpoint: Checkpoint) -> State:
+            with computing(self.device_name):
+                return stage.compute(checkpoint)
+
+        return self.store.get(replace(stage, compute=compute), self._machine)
 
     def _machine(self) -> State:
-        import torch
+        return {"device": self.device.type, "threads": allowed_threads()}
 
-        return {"device": self.device.type, "threads": torch.get_num_threads()}
+    def content_of(self, dataset: DatasetSettings) -> str:
+        if not dataset.file:
+            return self.data_digest(dataset.name)
+        files = filter(None, [dataset.file, dict(dataset.reading).get("test")])
+        return digest([TABLE_VERSION, *map(self.file_digest, files)])[:16]
 
     def data_digest(self, dataset: str) -> str:
         """Identify a data set by its content. A file that is there but wrong stops the run."""

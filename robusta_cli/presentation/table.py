@@ -26,9 +26,22 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 class Figure(NamedTuple):
+    """CSV and LaTeX get the text alone. Markdown adds the interval, and the published figure."""
+
     text: str
     bold: bool = False
     published: float | None = None
+    value: float | None = None  # of the text, for its gap to the published figure
+    interval: Sequence[float] | None = None
+
+    def markdown(self) -> str:
+        text = f"**{markdown_text(self.text)}**" if self.bold else markdown_text(self.text)
+        if self.interval:
+            text += " \\[{:.1f}, {:.1f}\\]".format(*self.interval)
+        if self.published is None:
+            return text
+        gap = "" if self.value is None else f", gap {round(self.value - self.published, 2):+g}"
+        return f"{text}<br>*{self.published:g}{gap}*"
 
 
 Cell = str | Figure
@@ -68,15 +81,10 @@ class Table:
         rows = [self.header, *self.rows]
         return [[Figure(c) if isinstance(c, str) else c for c in row] for row in rows]
 
-    def markdown(self, with_published: bool = False) -> str:
-        def text(figure: Figure) -> str:
-            ours = (
-                f"**{markdown_text(figure.text)}**" if figure.bold else markdown_text(figure.text)
-            )
-            shown = with_published and figure.published is not None
-            return f"{ours} *({figure.published:g})*" if shown else ours
-
-        header, *rows = ("| " + " | ".join(map(text, row)) + " |" for row in self._figures())
+    def markdown(self) -> str:
+        header, *rows = (
+            "| " + " | ".join(map(Figure.markdown, row)) + " |" for row in self._figures()
+        )
         lines = [
             f"### {markdown_text(self.title)}",
             "",

@@ -1,5 +1,6 @@
 """The settings of an experiment: its data, its protocol and its threat."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,11 +16,12 @@ from robusta_cli.settings.base import (
     defaults,
 )
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.settings.selection import MethodSettings, SelectionSettings
 
 _DATASET = defaults("config")["dataset"]
 _PROTOCOL = defaults("config")["protocol"]
 _THREAT = defaults("config")["threat"]
+MOST_EPS = 1_000_000  # far beyond any feature's range, and far within float32's
 
 
 class DatasetSettings(Settings):
@@ -28,19 +30,25 @@ class DatasetSettings(Settings):
     rows: Count | None = _DATASET["rows"]
     binary: bool = _DATASET["binary"]
     scale: Literal["unit", "native"] = _DATASET["scale"]
+    file: str | None = None  # a table of the user's,
+    reading: tuple[tuple[str, str], ...] = ()  # and how to read it, as `select` is told
 
 
 class ProtocolSettings(Settings):
     """How the classifier that judges a subset is trained and measured."""
 
-    rate: Positive = 0.01
-    epochs: Count = 30
-    batch: Count = 256
+    rate: Positive = _PROTOCOL["rate"]
+    epochs: Count = _PROTOCOL["epochs"]
+    batch: Count = _PROTOCOL["batch"]
     hidden: Count = _PROTOCOL["hidden"]
-    trainings: Annotated[int, Field(ge=2)] = _PROTOCOL["trainings"]
+    trainings: Count = _PROTOCOL["trainings"]
     attacked_rows: Count | None = _PROTOCOL["attacked_rows"]
     certify: bool = _PROTOCOL["certify"]
-    cycle: bool = False  # let the rate rise and fall; never for the built-in data sets
+    exact_seconds: Amount = _PROTOCOL["exact_seconds"]
+    cycle: bool = _PROTOCOL["cycle"]
+    twin_rate: Positive | None = _PROTOCOL["twin_rate"]
+    twin_batch: Count | None = _PROTOCOL["twin_batch"]
+    judged_on: Literal["test", "validation"] = _PROTOCOL["judged_on"]
 
     @staticmethod
     def for_rows(rows: int) -> "ProtocolSettings":
@@ -48,8 +56,12 @@ class ProtocolSettings(Settings):
         batch = min(256, max(32, rows // 16))
         epochs = min(60, max(2, round(800 * batch / rows)))
         return ProtocolSettings(
-            rate=0.01, epochs=epochs, batch=batch, hidden=100, attacked_rows=5000, cycle=True
+            epochs=epochs, batch=batch, hidden=100, attacked_rows=5000, cycle=True
         )
+
+    def for_twin(self) -> "ProtocolSettings":
+        """The protocol of the network that precomputed examples are made on."""
+        return self.updated(rate=self.twin_rate or self.rate, batch=self.twin_batch or self.batch)
 
 
 class ThreatSettings(Settings):
@@ -60,13 +72,13 @@ class ThreatSettings(Settings):
 
 
 class Experiment(SelectionSettings):
-    """A selection on one of the built-in data sets, and how to judge it."""
+    """A selection on a data set, and how to judge it."""
 
     dataset: DatasetSettings
     backbone: BackboneSettings | None = None
     protocol: ProtocolSettings
     threat: ThreatSettings
-    eps: Amount | None
+    eps: Annotated[Amount, Field(le=MOST_EPS)] | None
     attack: AttackSettings
 
     @property
@@ -76,4 +88,26 @@ class Experiment(SelectionSettings):
 
     def defended(self) -> "Experiment":
         """Return this experiment with the budget that the classifier prepares for."""
-        return self if self.model.eps is None else self.updated(eps=self.model.eps)
+        if self.model.eps is None:
+            return self
+        return self.updated(eps=self.model.eps, model=self.model.updated(eps=None))
+
+    def keeping(self, names: Iterable[str]) -> "Experiment":
+        """Return the named settings, such as `protocol.rate`, and constants for the rest."""
+        kept = dict(
+            Experiment(
+                method=MethodSettings(name="all", module="all"),
+                dataset=DatasetSettings(name=""),
+                protocol=ProtocolSettings(),
+                threat=ThreatSettings(),
+                eps=0,
+                attack=AttackSettings(),
+            )
+        )
+        for name in names:
+            section, _, field = name.partition(".")
+            value = getattr(self, section)
+            if field:
+                value = kept[section].model_copy(update={field: getattr(value, field)})
+            kept[section] = value
+        return Experiment.model_construct(**kept)

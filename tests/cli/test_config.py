@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from robusta_cli import settings
 from robusta_cli.cli.config import experiment_of, groups
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.settings.selection import SelectionSettings
 
 
 @pytest.mark.parametrize(
@@ -17,11 +18,11 @@ def test_every_config_composes(group, option):
 
 
 def test_the_librarys_defaults_are_the_configs():
-    composed = experiment_of({})
-    defaults = settings.SelectionSettings(method=composed.method)
+    composed = experiment_of({"dataset": "digits"})
+    defaults = SelectionSettings(method=composed.method)
     assert {name: getattr(composed, name) for name in dict(defaults)} == dict(defaults)
-    assert composed.attack == settings.AttackSettings()
-    assert composed.eps == 8 / 255
+    assert composed.attack == AttackSettings()
+    assert experiment_of({}).eps == 8 / 255
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,16 @@ def test_the_librarys_defaults_are_the_configs():
         ("train threat=missing.yaml", "no file"),
         ("train device=tpu", "'cpu'"),
         ("evaluate eps=big", "eps=big"),
+        ("evaluate features=3,17 eps=1e308", "eps=1e308"),
+        ("evaluate features=3,17 model=adversarial model.eps=1e308", "eps=1e+308"),
+        ("train target=label", "Unknown key 'target'"),
+        ("train dataset=absent.csv target=label", "no file"),
+        ("train dataset=absent.csv dataset.rows=9", "Unknown key"),
+        ("train dataset=absent.csv header=perhaps", "header=perhaps"),
+        ("train method=no_such.module", "unknown"),
+        ("tables studies=agent", "Did you mean agents?"),
+        ("tables baselines=robusta", "no baseline"),
+        ("tables datasets=absent.csv target=label", "no file"),
         ("evaluate attack=worst", "does not search"),
         ("evaluate features=3,54", "0 to 53"),
         ("evaluate features=3,3", "different"),

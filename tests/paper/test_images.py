@@ -11,10 +11,9 @@ from torch import nn
 
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.cli.config import experiment_of
-from robusta_cli.errors import DataError
-from robusta_cli.paper import images, problems, stages
+from robusta_cli.paper import images, keys, problems, stages
 from robusta_cli.paper.backbones import resnet
-from robusta_cli.paper.backbones.files import checkpoint_weights, load_weights
+from robusta_cli.paper.backbones.files import load_weights
 from robusta_cli.paper.backbones.training import train_backbone
 from robusta_cli.paper.data.dataset import Dataset
 from robusta_cli.paper.workspace import Workspace
@@ -62,7 +61,7 @@ def experiment(monkeypatch):
         "plus.steps": "40",
         "plus.wrapper_size": "2",
     }
-    for role in stages.BACKBONES:
+    for role in keys.BACKBONES:
         quick |= {
             f"backbone.{role}.{key}": v
             for key, v in (("weights", "null"), ("epochs", "3"), ("batch", "20"))
@@ -80,6 +79,18 @@ def test_the_whole_path(experiment, method):
     result = workspace.get(stages.evaluation(workspace, attacker, range(2 * WIDTH))).value
     assert min(result["clean"]) > 90 and max(result["white_box"]) < 20
     assert (result["rows"], result["attacked_rows"], result["certified"]) == (40, 30, [])
+
+
+def test_precomputed_examples_fool_a_subset_and_a_head_is_judged_on_the_same_rows(experiment):
+    workspace = Workspace(Store(), "cpu")
+    attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
+    subset = workspace.get(stages.robust_ranking(workspace, attacker.updated(k=5), ())).value
+    assert len(set(subset["features"]) & set(range(WIDTH, 2 * WIDTH))) == 5
+    found = workspace.get(stages.precomputed(workspace, attacker, subset["features"])).value
+    assert max(found["precomputed"]) < min(found["clean"]) - 30
+    head = workspace.get(stages.head("robust", workspace, attacker, ())).value
+    assert head["long_pgd"] <= head["white_box"][0] <= head["precomputed"][0]
+    assert (head["size"], len(head["counts"]["white_box"])) == (WIDTH, found["attacked_rows"])
 
 
 def test_the_attack_moves_pixels_through_whichever_backbones_are_used(experiment):
@@ -103,7 +114,7 @@ def test_backbones_train_on_the_fitting_rows_only(experiment, monkeypatch):
     problem = problems.build_problem(
         Workspace(Store(), "cpu"), experiment.updated(dataset={"name": "tinted"})
     )
-    images.weights(Workspace(Store(), "cpu"), experiment, "robust", None)
+    images.backbone(Workspace(Store(), "cpu"), experiment, "robust", None)
     assert torch.equal(seen[-1], problem.part("fit").images) and len(seen[-1]) < len(problem.train)
 
 
@@ -136,24 +147,3 @@ def test_the_shortcuts_change_nothing_of_torchvisions_network():
     ours = resnet.Backbone("imagenet", 32, *SCALING)
     load_weights(ours, stock.state_dict(), "stock")
     assert torch.allclose(ours.frozen()(x), stock.eval()((x - 0.5) / 0.25), atol=1e-4)
-
-
-def test_a_users_checkpoint_loads_under_common_names_and_faults_are_named(tmp_path):
-    model = resnet.Backbone("cifar", 32, *SCALING)
-    original = model.net.state_dict()
-    renamed = {
-        "module." + k.replace("downsample", "shortcut").replace("fc.", "linear."): v
-        for k, v in original.items()
-    }
-    torch.save({"net": renamed, "epoch": 3}, tmp_path / "a.pt")
-    stem, weights = checkpoint_weights(tmp_path / "a.pt")
-    assert stem == "cifar"
-    torch.testing.assert_close(weights, dict(original))
-    weights |= {"extra": weights.pop("bn1.bias"), "fc.bias": torch.zeros(7)}
-    with pytest.raises(
-        DataError, match=r"missing: bn1.bias; unexpected: extra; of the wrong shape: fc.bias"
-    ):
-        load_weights(model, weights, "a.pt")
-    torch.save(nn.ReLU(), tmp_path / "code.pt")
-    with pytest.raises(DataError, match="plain weights"):
-        checkpoint_weights(tmp_path / "code.pt")

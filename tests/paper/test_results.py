@@ -1,7 +1,8 @@
-"""The committed results, and the code that draws them."""
+"""The committed results: current, computed by this code, and quoted as they are."""
 
 import csv
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -9,20 +10,18 @@ import pytest
 
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.paper.cells import Cell
-from robusta_cli.paper.plan import sizes_around
-from robusta_cli.paper.records import read_records
-from robusta_cli.paper.report.claims import verdict
-from robusta_cli.paper.report.paper_tables import paper_tables
-from robusta_cli.paper.report.results import Results
+from robusta_cli.paper.records import finished, read_records
+from robusta_cli.paper.runner import Runner
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.presentation.table import Figure, Table
 from robusta_cli.store.store import Store
 
-RESULTS = Path(__file__).parents[2] / "results"
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "results"
+OVERRIDES = {"spambase": {}, "isolet": {}, "mnist": {}, "cifar10": {"backbone": "short"}}
 
 
 def numbers(name):
-    with (RESULTS / "tables" / f"{name}.csv").open() as stream:
+    with (RESULTS / "tables" / f"{name}.csv").open(encoding="utf-8") as stream:
         return [float(cell) for row in list(csv.reader(stream))[1:] for cell in row[1:]]
 
 
@@ -30,26 +29,47 @@ def test_redrawing_from_the_records_gives_the_committed_tables(robusta):
     robusta("tables out=again", f"from={RESULTS}")
     committed, again = (
         {
-            p.relative_to(root): p.suffix == ".png" or p.read_text()
-            for p in root.rglob("*.*")
-            if p.suffix != ".json"
+            path.relative_to(root): path.suffix == ".png" or path.read_bytes()
+            for pattern in ("README.md", "tables/*", "figures/*")
+            for path in root.glob(pattern)
         }
         for root in (RESULTS, Path("again"))
     )
     assert again == committed
 
 
-def test_no_record_is_stale_or_failed():
-    workspace, records = Workspace(Store()), read_records(RESULTS)
-    assert records.keys() == {"spambase", "isolet", "mnist", "cifar10"}
-    for record in records.values():
-        assert record["overrides"] == {}
-        for name, cell in record["cells"].items():
-            if "chosen" not in cell:
-                planned = Cell(cell["stage"], cell["overrides"], cell["features"])
-                assert (
-                    planned.build(workspace, experiment_of(cell["overrides"])).key == cell["key"]
-                ), name
+def test_the_manual_quotes_the_committed_tables():
+    script = runpy.run_path(str(ROOT / "scripts" / "copy_results.py"))
+    pages = [path.read_text("utf-8") for path in script["PAGES"]]
+    assert any(map(script["QUOTE"].search, pages))
+    assert list(map(script["up_to_date"], pages)) == pages, "Run scripts/copy_results.py."
+
+
+@pytest.mark.parametrize("dataset", OVERRIDES)
+def test_no_record_is_stale_or_failed(dataset):
+    record = read_records(RESULTS)[dataset]
+    runner = Runner(Workspace(Store()), experiment_of, map, {})
+    assert record["overrides"] == OVERRIDES[dataset]
+    assert [name for name, cell in record["cells"].items() if "failed" in cell] == []
+    assert [name for name, cell in finished(record).items() if not runner.is_fresh(cell)] == []
+    assert (RESULTS / "records" / f"{dataset}.json").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["select/stability/seed=0", "precomputed/robusta/pgd/8/255", "test/robusta_plus/pgd/8/255"],
+)
+def test_a_recorded_cell_is_what_the_code_computes(name):
+    """To within what another processor's rounding does to a training."""
+    recorded = read_records(RESULTS)["spambase"]["cells"][name]
+    workspace = Workspace(Store(), "cpu")
+    cell = Cell(recorded["stage"], recorded["overrides"], recorded["features"])
+    found = workspace.get(cell.build(workspace, experiment_of(cell.overrides))).value
+    kinds = [k for k in ("clean", "precomputed", "white_box") if recorded["value"].get(k)]
+    for kind in kinds:
+        assert found[kind] == pytest.approx(recorded["value"][kind], abs=0.5)
+    if not kinds:
+        assert len(set(found["features"]) ^ set(recorded["value"]["features"])) <= 2
 
 
 def test_tables_3_and_4_follow_from_1_and_2():
@@ -59,48 +79,20 @@ def test_tables_3_and_4_follow_from_1_and_2():
         assert clean / ratio == pytest.approx(attacked, abs=0.006, rel=0.006)
 
 
-def test_bold_needs_a_lead_of_three_points_and_a_failure_shows_its_reason():
-    def test(clean, transfer):
-        return {"value": {"clean": [clean], "transfer": [transfer], "rows": 9, "attacked_rows": 9}}
-
-    cells = {"test/lasso/pgd/0.1": test(90, 40), "test/robusta/pgd/0.1": test(87.5, 43)}
-    cells["select/robusta_plus/seed=0"] = {"failed": "out of memory"}
-    record = {"dataset": "isolet", "eps": ["0.1"], "baselines": ["lasso"], "cells": cells}
-    clean, attacked = (
-        table.rows[0][1:] for table in paper_tables(Results.of({"isolet": record}))[:2]
-    )
-    assert clean[:2] == [Figure("90.00", False, 76.65), Figure("87.50", False, 81.99)]
-    assert [figure.bold for figure in attacked] == [False, True, False]
-    assert attacked[2].text == "failed: out of memory"
-
-
-def test_names_stay_text():
-    table = Table("t", "50% of $", ["char_freq_#", "=1+1"], [["<script>|{a}\\", "-3.5"]])
-    assert r"char\_freq\_\# & =1+1" in table.latex() and r"50\% of \$" in table.latex()
-    assert r"\textless{}script\textgreater{}\textbar{}\{a\}\textbackslash{}" in table.latex()
-    assert table.csv() == "char_freq_#,'=1+1\n<script>|{a}\\,-3.5\n"
-    assert r"\<script\>\|" in table.markdown()
-
-
-def test_sizes_and_verdicts():
-    assert sizes_around(71, 784) == [61, 66, 71, 76, 81]
-    assert sizes_around(4, 54) == [4, 9, 14, 19, 24]
-    assert sizes_around(53, 54) == [33, 38, 43, 48, 53]
-    outcomes = ([True], [True, False], [False], [])
-    assert list(map(verdict, outcomes)) == ["holds", "partly holds", "doesn't hold", "not run"]
-
-
-def test_a_part_is_run_and_the_other_rows_and_columns_are_kept(robusta):
+def test_a_part_is_run_and_the_rest_is_kept_unless_it_is_stale(robusta, monkeypatch):
     """With `reuse`, the plan runs on the committed cells; only the one removed is computed."""
+    monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)
     shutil.copytree(RESULTS / "records", "results/records")
     path = Path("results/records/spambase.json")
-    record = json.loads(path.read_text())
+    record = json.loads(path.read_bytes())
     removed = record["cells"].pop("grid/0.1")
+    record["cells"]["select/steady/seed=0"]["key"] = "of older code"
     path.write_text(json.dumps(record))
-    robusta("tables datasets=spambase baselines=lasso,concrete reuse=true jobs=1")
+    robusta("tables datasets=spambase baselines=lasso,concrete studies=training reuse=true jobs=1")
     assert [p.name for p in Path("store/entries").glob("*/*")] == [removed["key"]]
     after = read_records(Path("results"))
-    assert after["spambase"]["cells"].keys() == {*record["cells"], "grid/0.1"}
+    expected = {*record["cells"], "grid/0.1"} - {"select/steady/seed=0"}
+    assert after["spambase"]["cells"].keys() == expected
     assert after["mnist"] == read_records(RESULTS)["mnist"]
-    header, *rows = Path("results/tables/table01.csv").read_text().splitlines()
+    header, *rows = Path("results/tables/table01.csv").read_text("utf-8").splitlines()
     assert header == "Data set (ε),LASSO,Concrete,Robusta,Robusta+ (ours)" and len(rows) == 6

@@ -5,16 +5,17 @@ usage: robusta evaluate [-m] [key=value ...]
 Which selection: the latest `train` that matches these keys, or a new one if none does.
   dataset, method, k, seed ...   as in `robusta train`
   run       the id that `train` printed
-  features  your own subset, as numbers from 0
+  features  your own subset, as names or as numbers from 0
 
 The attacker. These default to the selection's, and never repeat the selection.
   threat    linf, deletion, or a YAML file
   eps       the budget, such as 0.2 or 8/255; a list gives a curve, drawn to out=FILE
   attack    pgd (default), fgsm, strong; under deletion worst (default), random
 
-  model     standard (default), adversarial, svm, fdrop
-  model.eps the budget that adversarial and fdrop prepare for; the selection's by default
+  model     standard (default), adversarial, certified, additive, boosting, svm, fdrop, a plug-in
+  model.eps the budget that a defence prepares for; the selection's by default
   reference false to leave out the row for all features
+  precomputed  false to leave out the paper's measure, which attacks a twin with all features
   device    auto (default), cpu, cuda
   format    text (default), json
 
@@ -22,7 +23,7 @@ examples:
   robusta evaluate attack=pgd eps=0.2
   robusta evaluate dataset=isolet model=adversarial attack=strong
   robusta evaluate dataset=mnist eps=0,0.05,0.1,0.2 out=curve.png
-  robusta evaluate dataset=spambase features=20,26 threat=deletion eps=1 model=fdrop
+  robusta evaluate dataset=spambase features=word_freq_your,26 threat=deletion eps=1 model=fdrop
 """
 
 from pathlib import Path
@@ -30,26 +31,29 @@ from typing import Annotated
 
 from pydantic import Field
 
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.choosing import choose_run, judging
-from robusta_cli.cli.config import experiment_of, known_keys
+from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import aligned, open_workspace, show
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import stages
+from robusta_cli.paper.scores import KINDS, Judgement
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.presentation.numbers import ACCURACIES, budget, plus_minus, summary
+from robusta_cli.presentation.numbers import budget, plus_minus, spread
 from robusta_cli.progress import State
-from robusta_cli.settings.base import Listed, Natural, Settings, split_list
+from robusta_cli.settings.base import Listed, Settings, split_list
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.bundle import digest
 
-HEADINGS = ("clean", "transfer", "white-box", "certified")
+HEADINGS = ("clean", "precomputed", "transfer", "white-box", "certified")
 
 
 class Options(Settings):
     run: str | None = None
-    features: Annotated[tuple[Natural, ...], Field(min_length=1), Listed] | None = None
+    features: Annotated[tuple[str, ...], Field(min_length=1), Listed] | None = None
     reference: bool = True
+    precomputed: bool = True
     out: Path | None = None
 
 
@@ -82,7 +86,7 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
         workspace.progress.note(
             f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
         )
-    curve = [_point(workspace, each, chosen.features, options.reference) for each in experiments]
+    curve = [_point(workspace, each, chosen.features, options) for each in experiments]
     result = {
         "run": chosen.id or None,
         "dataset": last.dataset.name,
@@ -91,7 +95,8 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
         "threat": last.threat.file or last.threat.name,
         "attack": last.attack.name,
         "model": last.model.name,
-        "model_eps": last.defended().eps if last.model.name in stages.DEFENCES else None,
+        "judged_on": last.protocol.judged_on,
+        "model_eps": last.defended().eps if trainer_of(last.model.name).reads_threat else None,
         **curve[-1],
     }
     if curve[1:]:
@@ -105,44 +110,57 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
     return result
 
 
+def _judge(
+    workspace: Workspace, experiment: Experiment, features: list[int], precomputed: bool
+) -> Judgement:
+    found = Judgement.read(workspace.get(stages.evaluation(workspace, experiment, features)).value)
+    if precomputed:
+        value = workspace.get(stages.precomputed(workspace, experiment, features)).value
+        found.scores["precomputed"] = Judgement.read(value).scores["precomputed"]
+    return found
+
+
+def _figures(found: Judgement) -> State:
+    scores = found.scores
+    figures = {kind: spread(scores[kind].trainings) if kind in scores else None for kind in KINDS}
+    return figures | {"intervals": {kind: score.interval for kind, score in scores.items()}}
+
+
 def _point(
-    workspace: Workspace, experiment: Experiment, features: list[int], reference: bool
+    workspace: Workspace, experiment: Experiment, features: list[int], options: Options
 ) -> State:
-    evaluation = workspace.get(stages.evaluation(workspace, experiment, features)).value
-    for warning in evaluation["warnings"]:
+    found = _judge(workspace, experiment, features, options.precomputed)
+    for warning in found.warnings:
         workspace.progress.note(f"Warning: {warning}")
-    facts = {
-        key: evaluation[key] for key in ("majority", "rows", "attacked_rows", "exact", "warnings")
-    }
-    point = {"eps": experiment.eps, **summary(evaluation), **facts}
-    if reference:
-        keep_all = experiment.updated(method=experiment_of({"method": "all"}).method, k=None)
-        everything = workspace.get(stages.selection(workspace, keep_all)).value["features"]
-        if len(everything) > len(features):  # certifying them all would take longer than the rest
-            experiment = experiment.updated(protocol=experiment.protocol.updated(certify=False))
-        figures = summary(workspace.get(stages.evaluation(workspace, experiment, everything)).value)
-        point["all_features"] = {"count": len(everything), **figures}
+    facts = ("majority", "rows", "attacked_rows", "exact", "warnings")
+    point = {"eps": experiment.eps, **_figures(found), **{f: getattr(found, f) for f in facts}}
+    if options.reference:
+        # Bounds on all features take longer than the rest, and only a model made for them gains.
+        certify = experiment.protocol.certify and trainer_of(experiment.model.name).provable
+        quick = experiment.updated(protocol=experiment.protocol.updated(certify=certify))
+        everything = _judge(workspace, quick, [], options.precomputed)
+        point["all_features"] = {"count": everything.size, **_figures(everything)}
     return point
 
 
 def _row(result: State) -> list[object]:
-    return [len(result["features"]), *(plus_minus(result[name]) for name in ACCURACIES)]
+    return [len(result["features"]), *(plus_minus(result[name]) for name in KINDS)]
 
 
 def _text(result: State) -> str:
     rows: list[list[object]] = [["", "features", "eps", *HEADINGS]]
     curve = result.get("curve", [result])
     for point in curve:
-        figures = (plus_minus(point[name]) for name in ACCURACIES)
+        figures = (plus_minus(point[name]) for name in KINDS)
         rows.append([result["method"], len(result["features"]), budget(point["eps"]), *figures])
     for point in curve:
         if everything := point.get("all_features"):
-            figures = (plus_minus(everything[name]) for name in ACCURACIES)
+            figures = (plus_minus(everything[name]) for name in KINDS)
             rows.append(["all features", everything["count"], budget(point["eps"]), *figures])
     rows.append(["majority class", 0, "", *[f"{result['majority']:.1f}"] * len(HEADINGS)])
     prepared = "" if result["model_eps"] is None else f" (for eps {budget(result['model_eps'])})"
     lines = [
-        f"{result['dataset']}: accuracy in % on {result['rows']:,} test rows; "
+        f"{result['dataset']}: accuracy in % on {result['rows']:,} {result['judged_on']} rows; "
         f"model={result['model']}{prepared}, threat={result['threat']}, attack={result['attack']}",
         "",
         aligned(rows),
@@ -153,9 +171,13 @@ def _text(result: State) -> str:
             f"The attack ran on a seeded sample of {result['attacked_rows']:,} of the rows."
         )
     if result["exact"]:
-        lines.append("The white-box figure is exact: this model is linear.")
+        lines.append("The white-box figure is exact: every row that stood is proved safe.")
     else:
         lines.append("The white-box figure is an upper bound: a better attack may lower it.")
+    if result["precomputed"]:
+        lines.append(
+            "Precomputed is the paper's measure, and the weakest: it attacks another model."
+        )
     if "picture" in result:
         lines.append(f"The curve is drawn in {result['picture']}")
     return "\n".join(lines)

@@ -3,13 +3,18 @@
 usage: robusta tables [key=value ...]      `robusta figures` draws only the figures
 
   datasets   which rows to run; the other rows are kept (default: all four)
-  baselines  which columns (default: stability,mutual_info,lasso,lasso_classes,concrete)
+             One may be a FILE of yours, with target= and, if you like, k= and eps=.
+  baselines  which columns; plug-ins too
+             (default: stability,mutual_info,lasso,lasso_classes,concrete)
+  studies    what to run besides the paper's comparison; [] for nothing (default: all of
+             seeds, agents, readings, backbones, pictures, sizes, training, proofs, defences,
+             deletion, ablation)
   seeds      default: 0,1,2
   out        the folder to write (default: results)
   from       redraw from the records in this folder, with no data and no training
   reuse      true to take a cell from out's records when its key is unchanged
   jobs       how many cells run at once (default: one a core)
-  launcher   joblib (default) or slurm; with partition, minutes, cpus, gpus, memory_gb
+  launcher   joblib (default) or slurm; with partition, minutes, cpus, gpus, memory_gb, requeues
   device     auto (default), cpu, cuda
 
 Keys of `robusta train`, such as dqn.steps=1000, apply to every cell. Only cells that the store
@@ -17,30 +22,41 @@ lacks are run, so the same command goes on after an interruption. If any fails, 
 
 examples:
   robusta tables datasets=spambase
-  robusta tables baselines=lasso,concrete
+  robusta tables baselines=lasso,my_package.my_module studies=[] out=mine
+  robusta tables datasets=mail.csv target=label k=10 out=mine
   robusta tables from=results
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
 from robusta_cli.cli.arguments import Arguments, Common, did_you_mean
-from robusta_cli.cli.config import composed, experiment_of, groups, known_keys
+from robusta_cli.cli.config import (
+    composed,
+    experiment_of,
+    has_photographs,
+    is_file,
+    known_keys,
+)
 from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.cli.launch import Launch, map_of
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.paper.data.catalog import megabytes_to_fetch
-from robusta_cli.paper.plan import TablesPlan, fill
-from robusta_cli.paper.records import read_records, write_record
+from robusta_cli.paper.plan import STUDIES, fill
+from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
+from robusta_cli.paper.records import finished, read_records, write_record
 from robusta_cli.paper.report.folder import write_figures, write_tables
 from robusta_cli.paper.report.results import Record, Results
-from robusta_cli.paper.runner import Runner
+from robusta_cli.paper.runner import Overrides, Runner
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.store.bundle import INDEX
+from robusta_cli.tables.read.options import TableOptions
 
-PLAN_KEYS = ("datasets", "baselines", "seeds")
+PLAN_KEYS = ("datasets", "baselines", "seeds", "studies")
+OWN_KEYS = ("k", "eps", "threat", *TableOptions.model_fields)  # for a table of the user's
 SET_BY_THE_PLAN = ("dataset", "method", "k", "seed", "eps", "attack", "threat", "model")
 NO_BASELINES = ("robusta", "robusta_plus", "all")
 
@@ -51,12 +67,27 @@ class Options(Common):
     reuse: bool = False
 
 
+@dataclass(frozen=True)
+class Row:
+    """A data set to run."""
+
+    name: str
+    source: str  # the value of dataset=
+    plan: DatasetPlan
+    overrides: Overrides
+
+
 def run(arguments: Arguments, tables: bool = True) -> int:
     arguments.files()
-    options, launch = arguments.take(Options), arguments.take(Launch)
-    given = {key: arguments.values.pop(key) for key in PLAN_KEYS if key in arguments.values}
-    known = [key for key in known_keys(arguments.values) if key not in SET_BY_THE_PLAN]
-    overrides, plan = arguments.only([*PLAN_KEYS, *known]), _plan(given)
+    options, launch, values = arguments.take(Options), arguments.take(Launch), arguments.values
+    if "dataset" in values and "datasets" not in values:
+        values["datasets"] = values.pop("dataset")
+    given = {key: values.pop(key) for key in PLAN_KEYS if key in values}
+    plan = _plan(given)
+    has_file = any(dataset not in plan.plans for dataset in plan.datasets)
+    own = {key: values.pop(key) for key in OWN_KEYS if key in values and has_file}
+    known = [key for key in known_keys(values) if key not in SET_BY_THE_PLAN]
+    overrides = arguments.only([*PLAN_KEYS, *known])
     out = options.out or options.source or Path("results")
     records = read_records(options.source or out)
     columns = list(plan.baselines) if "baselines" in given else None
@@ -65,17 +96,17 @@ def run(arguments: Arguments, tables: bool = True) -> int:
     failures: dict[str, str] = {}
     if not options.source:
         workspace = open_workspace(options.device)
-        _announce(workspace, plan, records)
-        for dataset in plan.datasets:
-            record = _run_dataset(
-                workspace, launch, plan, dataset, overrides, records.get(dataset), options.reuse
-            )
-            failures |= {f"{dataset}/{name}": why for name, why in Record(record).failures.items()}
-            if dataset in records and not Record(record).under(""):
+        rows = [_row(workspace, plan, dataset, overrides, own) for dataset in plan.datasets]
+        rows.sort(key=lambda row: row.plan.minutes)
+        _announce(workspace, plan, rows, records)
+        for row in rows:
+            old = records.get(row.name)
+            record = _run_row(workspace, launch, plan, row, old, options.reuse)
+            failures |= {f"{row.name}/{name}": why for name, why in Record(record).failures.items()}
+            if old and not finished(record):
                 # Never trade figures for nothing: keep the earlier ones, and mark them as such.
-                reason = Record(record).why_not("all")
-                record = records[dataset] | {"not_renewed": reason}
-            records[dataset] = record
+                record = old | {"not_renewed": Record(record).why_not("all")}
+            records[row.name] = record
             write_record(out, record)
             if tables:
                 write_tables(out, Results.of(records, columns))
@@ -84,72 +115,98 @@ def run(arguments: Arguments, tables: bool = True) -> int:
         write_tables(out, Results.of(records, columns))
     for name, reason in failures.items():
         note(f"{name} failed: {reason}")
-    show(
-        {"out": str(out), "failures": failures},
-        f"Wrote {out / ('README.md' if tables else 'figures')}",
-        options.format,
-    )
+    written = out / ("README.md" if tables else "figures")
+    show({"out": str(out), "failures": failures}, f"Wrote {written}", options.format)
     return 1 if failures else 0
 
 
-def _plan(given: dict[str, str]) -> TablesPlan:
+def _plan(given: Overrides) -> TablesPlan:
     plan = TablesPlan.read(composed("tables") | given)
-    baselines = [method for method in groups()["method"] if method not in NO_BASELINES]
-    for key, known in {"datasets": list(plan.plans), "baselines": baselines}.items():
-        for name in set(getattr(plan, key)) - set(known):
+    built_in = [name for name in plan.datasets if not is_file("dataset", name)]
+    for key, names, known in (
+        ("datasets", built_in, plan.plans),
+        ("studies", plan.studies, STUDIES),
+    ):
+        for name in set(names) - set(known):
             raise RobustaError(f"{key}={name} is unknown. {did_you_mean(name, known)}")
+    for name in (given.get("baselines") and plan.baselines) or ():
+        if experiment_of({"method": name}).method.name in NO_BASELINES:
+            raise RobustaError(f"baselines={name}: it is no baseline, and always has its column.")
     if not plan.seeds or not plan.datasets:
         raise RobustaError("seeds= and datasets= each need at least one value.")
-    return plan.updated(
-        datasets=sorted(set(plan.datasets), key=lambda name: plan.plans[name].minutes)
-    )
+    return plan.updated(datasets=list(dict.fromkeys(plan.datasets)))
 
 
-def _announce(workspace: Workspace, plan: TablesPlan, records: dict[str, State]) -> None:
+def _row(
+    workspace: Workspace, plan: TablesPlan, dataset: str, overrides: Overrides, own: Overrides
+) -> Row:
+    if not has_photographs(dataset):
+        overrides = {key: v for key, v in overrides.items() if not key.startswith("backbone")}
+    if dataset in plan.plans:
+        return Row(dataset, dataset, plan.plans[dataset], overrides)
+    own_plan = plan.own.updated(**{key: own[key] for key in ("k", "eps") if key in own})
+    overrides = overrides | {key: value for key, value in own.items() if key not in ("k", "eps")}
+    if "threat" in own and "eps" not in own:
+        own_plan = own_plan.updated(eps=["null"])  # the file has its own
+    if not own_plan.eps:
+        raise RobustaError("eps=[] has no budget in it.")
+    for eps in reversed(
+        own_plan.eps
+    ):  # name a bad value before any work; the first is selected for
+        overrides |= {"eps": eps}
+        settings = experiment_of({"dataset": dataset, **overrides, "attack": "pgd"}).dataset
+    workspace.content_of(settings)
+    return Row(settings.name, dataset, own_plan, overrides)
+
+
+def _announce(
+    workspace: Workspace, plan: TablesPlan, rows: list[Row], records: dict[str, State]
+) -> None:
     """Estimate from the last run's record: its cells that are still in the store cost nothing."""
     stored = {path.parent.name for path in workspace.store.root.glob(f"entries/*/*/{INDEX}")}
-    rows = [["data set", "about", "to download"]]
-    for dataset in plan.datasets:
-        cells = Record(records[dataset]).under("").values() if dataset in records else []
+    lines = [["data set", "up to", "to download"]]
+    for row in rows:
+        cells = finished(records[row.name]).values() if row.name in records else []
         total = sum(cell["seconds"] for cell in cells)
-        left = (
-            sum(cell["seconds"] for cell in cells if cell["key"] not in stored) / total
-            if total
-            else 1
-        )
-        minutes = plan.plans[dataset].minutes * left
-        rows.append([dataset, f"{minutes:.0f} min", f"{megabytes_to_fetch(dataset):.0f} MB"])
-    note(f"Plan, on two cores, with baselines {', '.join(plan.baselines)}:\n{aligned(rows)}")
+        left = sum(cell["seconds"] for cell in cells if cell["key"] not in stored)
+        minutes = row.plan.minutes * (left / total if total else 1)
+        megabytes = megabytes_to_fetch(row.name) if row.name in plan.plans else 0
+        lines.append([row.name, f"{minutes:.0f} min", f"{megabytes:.0f} MB"])
+    note(f"Plan, on two cores, with baselines {', '.join(plan.baselines)}:\n{aligned(lines)}")
 
 
-def _run_dataset(
-    workspace: Workspace,
-    launch: Launch,
-    plan: TablesPlan,
-    dataset: str,
-    overrides: dict[str, str],
-    old: State | None,
-    reuse: bool,
+def _run_row(
+    workspace: Workspace, launch: Launch, plan: TablesPlan, row: Row, old: State | None, reuse: bool
 ) -> State:
-    photographs = bool(composed("config", f"dataset={dataset}").get("backbone"))
-    own = {key: v for key, v in overrides.items() if photographs or not key.startswith("backbone")}
-    record: State = {"dataset": dataset, "overrides": own, "eps": list(plan.plans[dataset].eps)}
-    record |= {"seeds": list(plan.seeds)}
-    old_cells = Record(old).under("") if old else {}
-    reusable = {cell["key"]: cell for cell in old_cells.values()} if reuse else {}
-    runner = Runner(workspace, experiment_of, map_of(launch), {"dataset": dataset, **own}, reusable)
+    record: State = {"dataset": row.name, "overrides": row.overrides}
+    record |= {"eps": list(row.plan.eps), "seeds": list(plan.seeds)}
+    reusable = list(finished(old).values()) if old and reuse else []
+    overrides = {"dataset": row.source, **row.overrides}
+    runner = Runner(workspace, experiment_of, map_of(launch), overrides, reusable)
     try:
-        fill(runner, plan)
+        fill(runner, plan, row.plan)
     except DataError as error:
         runner.cells["data"] = {"failed": str(error)}
-    baselines, cells = list(plan.baselines), runner.cells
-    if (
-        old
-        and Record({"cells": cells}).under("")
-        and all(old[key] == record[key] for key in record)
-    ):
-        # The columns that this run left out stay in the record.
-        others = [baseline for baseline in old["baselines"] if baseline not in baselines]
-        kept = {name: cell for name, cell in old["cells"].items() if {*others} & {*name.split("/")}}
-        baselines, cells = list(dict.fromkeys([*old["baselines"], *baselines])), kept | cells
-    return record | {"baselines": baselines, "cells": cells}
+    record["baselines"] = list(plan.baselines)
+    if old and all(old[key] == record[key] for key in record.keys() - {"baselines"}):
+        return _with_the_rest(record, old, runner, partial=set(plan.studies) != set(STUDIES))
+    return record | {"cells": runner.cells}
+
+
+def _with_the_rest(record: State, old: State, runner: Runner, partial: bool) -> State:
+    """Keep the columns and the studies that this run left out, as long as they are current."""
+    others = set(old["baselines"]) - set(record["baselines"])
+    left_out = {
+        name: cell
+        for name, cell in old["cells"].items()
+        if name not in runner.cells and "failed" not in cell
+        if partial or others.intersection(name.split("/"))
+    }
+    before, now = finished(old), finished({"cells": runner.cells})
+    # What was left out builds on what was run again, so any change there outdates all of it.
+    unchanged = all(before[name]["key"] == now[name]["key"] for name in before.keys() & now.keys())
+    if not (now and unchanged):
+        return record | {"cells": runner.cells}
+    kept = {n: cell for n, cell in left_out.items() if "chosen" in cell or runner.is_fresh(cell)}
+    baselines = list(dict.fromkeys([*old["baselines"], *record["baselines"]]))
+    return record | {"baselines": baselines, "cells": kept | runner.cells}

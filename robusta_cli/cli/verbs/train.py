@@ -1,16 +1,19 @@
-"""Select features on a built-in data set.
+"""Select features on one of the paper's data sets, or on a table of your own.
 
 usage: robusta train [-m] [key=value ...]
 
-  dataset   spambase (default), isolet, mnist, cifar10, digits
+  dataset   spambase (default), isolet, mnist, cifar10, digits; or a FILE, with target= and the
+            other keys that `robusta select` reads a table by
   method    robusta (default), robusta_plus, lasso, lasso_classes, stability, concrete,
-            mutual_info, random, all
+            mutual_info, random, all; or a plug-in of yours, such as my_package.my_module
   k         the most features for the Robusta methods; the exact number for a baseline
   threat    what to select for: linf (default), deletion, or a YAML file
   eps       its budget, such as 0.1 or 8/255; under deletion, how many features go
-  model     the classifier that robusta_plus selects for: standard, adversarial, svm, fdrop
+  model     the classifier that robusta_plus selects for: standard, adversarial, certified,
+            additive, boosting, svm, fdrop, or a plug-in
+  dqn       robusta's agent: default (the paper's), steady (ours)
   seed      0 by default
-  backbone  for cifar10: cpu (default), paper, files
+  backbone  for cifar10: cpu (default), short, paper, files
   device    auto (default), cpu, cuda
   format    text (default), json
 
@@ -21,6 +24,7 @@ Results are stored: the same command answers at once, or resumes if it was inter
 examples:
   robusta train dataset=mnist
   robusta train dataset=isolet method=robusta_plus k=40
+  robusta train dataset=mail.csv target=label method=lasso k=10
   robusta train threat=deletion eps=3
   robusta train -m dataset=isolet,mnist seed=0,1,2
 """
@@ -62,6 +66,8 @@ def train(workspace: Workspace, values: dict[str, str]) -> State:
         "seconds": round(time.monotonic() - started, 2),
         **{key: entry.value[key] for key in ("c", "best", "trade_off") if key in entry.value},
     }
+    if "episodes" in entry.value:
+        result["episode_losses"] = [float(loss) for loss in entry.value["episodes"]["loss"]]
     if experiment.backbone:
         result["networks"] = dict(Counter(name.split("_")[0] for name in result["names"]))
     return result

@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import replace
+from functools import lru_cache
 from types import ModuleType
 
 import numpy as np
@@ -34,6 +35,14 @@ def load_dataset(name: str, progress: Progress = SILENT) -> Dataset:
     files = files_of(name)
     paths = fetch(files, progress)
     return _module(name).parse(*map(DataFile.content, files, paths))
+
+
+_loaded = lru_cache(1)(load_dataset)
+
+
+@lru_cache(1)
+def dataset_of(settings: DatasetSettings, progress: Progress = SILENT) -> Dataset:
+    return narrow(_loaded(settings.name, progress), settings)
 
 
 def narrow(data: Dataset, settings: DatasetSettings) -> Dataset:

@@ -1,6 +1,8 @@
 """A built-in data set, in the units in which it is attacked."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +10,17 @@ from robusta_cli.tables.splits import (
     SPLIT_SEED,
     TRAIN_TEST,
     duplicate_groups,
+    search_parts,
     stratified_split,
 )
+
+
+class Parts(NamedTuple):
+    """Numbers of training rows: the paper's RL training, validation and test sets."""
+
+    fit: np.ndarray
+    validation: np.ndarray
+    holdout: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,10 @@ class Dataset:
     names: tuple[str, ...]
     bounds: tuple[float, float] = (0.0, 1.0)
     groups: np.ndarray | None = None  # training rows that must stay on one side of any split
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(*search_parts(self.train_y, self.groups))
 
 
 def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...]) -> Dataset:

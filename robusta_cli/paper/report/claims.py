@@ -1,71 +1,125 @@
 """The paper's claims, each with a verdict worked out from the records."""
 
-from collections.abc import Callable, Iterator
-from statistics import correlation, fmean, pstdev
+from collections.abc import Callable, Iterator, Sequence
+from statistics import correlation, fmean
+from typing import Literal, NamedTuple
 
-from robusta_cli.paper.report.extra_tables import LAST_EPISODES, policy_losses
-from robusta_cli.paper.report.paper_tables import Measure, average, clean, ratio, transfer
-from robusta_cli.paper.report.results import QUEUES, Results
+from robusta_cli.evaluation.intervals import Interval, paired
+from robusta_cli.paper.published import PAPER_BASELINES
+from robusta_cli.paper.report.agents import Search, searches
+from robusta_cli.paper.report.results import QUEUES, Pair, Results
+from robusta_cli.paper.scores import Score
 from robusta_cli.presentation.table import Table
 from robusta_cli.progress import State
 
-PAPER_BASELINES = ("stability", "mutual_info", "lasso", "concrete")
 COMPETITIVE = 5  # points of clean accuracy
 LARGEST_GAIN = 22
+LEAST_IMPROVEMENT = 5
 ALIKE = 0.8  # correlation between two heat maps
-Findings = Iterator[tuple[bool, str]]  # for each case: whether the claim holds, and the figure
+FIGURE_2 = {"highest": 90, "random": 50, "lowest": 0}  # percent that turn benign, as published
+NEAR = 10  # points, for figures that the paper reads off a plot
+Outcome = Literal["yes", "level", "no"]
 
 
-def verdict(outcomes: list[bool]) -> str:
+class Finding(NamedTuple):
+    outcome: Outcome
+    evidence: str
+
+
+Findings = Iterator[Finding]
+Lead = Callable[[Pair, Pair], Interval]
+
+
+def verdict(outcomes: Sequence[Outcome]) -> str:
+    """One case against a claim is enough to refute it."""
     if not outcomes:
         return "not run"
-    return "holds" if all(outcomes) else "partly holds" if any(outcomes) else "doesn't hold"
+    word = "doesn't hold" if "no" in outcomes else "level" if "level" in outcomes else "holds"
+    level = f", level in {outcomes.count('level')}" if "level" in outcomes else ""
+    return f"{word}: {outcomes.count('yes')} of {len(outcomes)}{level}"
 
 
-def _leads(results: Results, measure: Measure, attack: str = "pgd") -> Iterator[tuple[str, float]]:
-    """Yield by how much Robusta leads the best of the paper's baselines in each row."""
+def _found(holds: bool, evidence: str) -> Finding:
+    return Finding("yes" if holds else "no", evidence)
+
+
+def above(lead: Interval, bar: float = 0) -> Outcome:
+    return "yes" if lead.low > bar else "no" if lead.high < bar else "level"
+
+
+def lead_text(lead: Interval) -> str:
+    ends = f" [{lead.low:+.1f}, {lead.high:+.1f}]" if lead.high > lead.low else ""
+    return f"{lead.mean:+.1f}{ends}"
+
+
+def lead_of(ours: Score, theirs: Score, scales: Sequence[float] = (1, 1)) -> Interval:
+    """Paired on the same rows. A record of release 0.1 has no rows, and so gets no interval."""
+    if ours.shares is None or theirs.shares is None:
+        return Interval(*[ours.mean * scales[0] - theirs.mean * scales[1]] * 3)
+    return paired(ours.shares * scales[0], theirs.shares * scales[1])
+
+
+def _clean(ours: Pair, theirs: Pair) -> Interval:
+    return lead_of(ours.clean, theirs.clean)
+
+
+def _attacked(ours: Pair, theirs: Pair) -> Interval:
+    return lead_of(ours.attacked, theirs.attacked)
+
+
+def _average(ours: Pair, theirs: Pair) -> Interval:
+    return Interval(*map(fmean, zip(_clean(ours, theirs), _attacked(ours, theirs), strict=True)))
+
+
+def _share_kept(ours: Pair, theirs: Pair) -> Interval:
+    """Table 4's ratio upside down, which stays finite."""
+    scales = [100 / (pair.clean.mean or 100) for pair in (ours, theirs)]
+    return lead_of(ours.attacked, theirs.attacked, scales)
+
+
+def _leads(results: Results, lead: Lead, attack: str) -> Iterator[tuple[str, list[Interval]]]:
+    """Yield, for each row, Robusta's leads over the paper's baselines, the least first."""
     for record, eps in results.rows():
-        rivals = [record.test(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines]
-        if (ours := record.test("robusta", attack, eps)) and any(rivals):
-            best = max(measure(test) for test in rivals if test)
-            row = record.title + (f" ({eps})" if record.data["eps"][1:] else "")
-            yield row, measure(ours) - best
+        rivals = [record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines]
+        if (ours := record.scores("robusta", attack, eps)) and any(rivals):
+            row = record.row(eps) if record.data["eps"][1:] else record.title
+            yield row, sorted(lead(ours, rival) for rival in rivals if rival)
 
 
-def _beats(measure: Measure, attack: str = "pgd", by: float = 0) -> Callable[[Results], Findings]:
+def _beats(lead: Lead, attack: str = "pgd", by: float = 0) -> Callable[[Results], Findings]:
     def findings(results: Results) -> Findings:
-        for row, lead in _leads(results, measure, attack):
-            yield lead > by, f"{row} {lead:+.1f}"
+        for row, leads in _leads(results, lead, attack):
+            outcome = min((above(each, by) for each in leads), key=("no", "level", "yes").index)
+            yield Finding(outcome, f"{row} {lead_text(leads[0])}")
 
     return findings
 
 
-def _lower_ratio(test: State) -> float:
-    return -min(ratio(test), 1000)
-
-
 def _largest_gain(results: Results) -> Findings:
-    if leads := list(_leads(results, transfer)):
-        row, lead = max(leads, key=lambda pair: pair[1])
-        yield lead >= LARGEST_GAIN, f"at most {lead:+.1f}, on {row}"
+    if rows := [(leads[0], row) for row, leads in _leads(results, _attacked, "pgd")]:
+        lead, row = max(rows)
+        yield Finding(above(lead, LARGEST_GAIN), f"at most {lead_text(lead)}, on {row}")
+
+
+def _over_seeds(name: str, gains: list[float], bar: float) -> Finding:
+    span = Interval(fmean(gains), min(gains), max(gains))
+    return Finding(above(span, bar), f"{name} {lead_text(span)}")
 
 
 def _improves(results: Results) -> Findings:
+    def gain(search: Search) -> float:
+        return fmean(search.last(kind) - search.first(kind) for kind in ("clean", "attacked"))
+
     for record in results.records:
-        if episodes := record.selection("robusta").get("episodes"):
-            both = [
-                (c + a) / 2 for c, a in zip(episodes["clean"], episodes["attacked"], strict=True)
-            ]
-            gain = fmean(both[-LAST_EPISODES - 1 : -1] or both) - fmean(both[:LAST_EPISODES])
-            yield gain >= 5, f"{record.title} {gain:+.1f}"
+        if runs := searches(record, "robusta"):
+            yield _over_seeds(record.title, list(map(gain, runs.values())), LEAST_IMPROVEMENT)
 
 
 def _beats_chance(results: Results) -> Findings:
     for record in results.records:
-        dqn, control = (policy_losses(record, policy)[0] for policy in ("robusta", "control"))
-        if dqn and control:
-            gain = fmean(control) - fmean(dqn)
-            yield gain > max(pstdev(dqn), pstdev(control)), f"{record.title} {gain:+.2f}"
+        agent, control = searches(record, "robusta"), searches(record, "control")
+        if gains := [100 * (control[s].best - agent[s].best) for s in agent if s in control]:
+            yield _over_seeds(record.title, gains, 0)
 
 
 def _different_queues(results: Results) -> Findings:
@@ -73,71 +127,79 @@ def _different_queues(results: Results) -> Findings:
     counts = {name: run["action_counts"] for name, run in runs.items() if run}
     favourites = {name: list(QUEUES.values())[c.index(max(c))] for name, c in counts.items()}
     if len(favourites) > 1:
-        yield (
-            len(set(favourites.values())) > 1,
-            ", ".join(f"{n} {q}" for n, q in favourites.items()),
-        )
+        listed = ", ".join(f"{name} {queue}" for name, queue in favourites.items())
+        yield _found(len(set(favourites.values())) > 1, listed)
 
 
 def _attributions(results: Results) -> Iterator[State]:
     return (value for record in results.records if (value := record.value("attributions")))
 
 
-def _ig_finds_fragile(results: Results) -> Findings:
-    for study in _attributions(results):
-        place = study["removed"].index(40)
-        high, lot, low = (
-            study["removal"][o]["benign"][place] for o in ("highest", "random", "lowest")
-        )
-        yield (
-            high > lot > low,
-            f"highest {high:.0f}%, random {lot:.0f}%, lowest {low:.0f}% turn benign",
-        )
-        yield high >= 85, "the paper has about 90% for the highest"
+def _disarms(pixels: int) -> Callable[[Results], Findings]:
+    def findings(results: Results) -> Findings:
+        for study in _attributions(results):
+            for order, theirs in FIGURE_2.items() if pixels in study["removed"] else ():
+                ours = study["removal"][order]["benign"][study["removed"].index(pixels)]
+                yield _found(abs(ours - theirs) <= NEAR, f"{order} {ours:.0f}% (paper: {theirs}%)")
+
+    return findings
 
 
 def _maps_alike(results: Results) -> Findings:
     for study in _attributions(results):
-        first, *others = study["maps"].items()
+        (first, reference), *others = study["maps"].items()
         for name, values in others:
-            alike = correlation(first[1], values)
-            yield alike >= ALIKE, f"{first[0]} with {name}: r = {alike:.2f}"
+            alike = correlation(reference, values)
+            yield _found(alike >= ALIKE, f"{first} with {name}: r = {alike:.2f}")
 
 
 def _metrics_fail(results: Results) -> Findings:
     for record in results.records:
-        for metric in ("mi", "tree", "f"):
-            points = [cell["value"] for cell in record.under(f"metric/{metric}/").values()]
-            if points:
-                largest = max(points, key=lambda point: point["size"])
-                fall = max(point["attacked"] for point in points) - largest["attacked"]
-                text = f"{QUEUES[metric]} at {largest['size']} pixels is {fall:.1f} below its peak"
-                yield fall > 0, text
+        for metric in ("mi", "tree", "f", "ig"):
+            prefix = f"metric precomputed/{metric}/"
+            found = filter(None, (record.judgement(prefix + size) for size in record.under(prefix)))
+            if curve := [j.scores["precomputed"] for j in sorted(found, key=lambda j: j.size)]:
+                peak, last = max(curve, key=lambda score: score.mean), curve[-1]
+                assert peak.interval and last.interval
+                apart = peak.interval[0] > last.interval[1]
+                outcome: Outcome = "no" if peak is last else "yes" if apart else "level"
+                name = QUEUES.get(metric, "IG")
+                yield Finding(outcome, f"{name} ends {peak.mean - last.mean:.1f} below its peak")
 
 
 CLAIMS: dict[str, Callable[[Results], Findings]] = {
-    "Robusta is always the most robust under PGD (Table 2)": _beats(transfer),
-    "It is also under FGSM (Table 10)": _beats(transfer, "fgsm"),
+    "Robusta is always the most robust under PGD (Table 2)": _beats(_attacked),
+    "It is also under FGSM (Table 10)": _beats(_attacked, "fgsm"),
     f"It gains up to {LARGEST_GAIN} points of robustness": _largest_gain,
     f"Its clean accuracy is competitive: within {COMPETITIVE} points": _beats(
-        clean, by=-COMPETITIVE
+        _clean, by=-COMPETITIVE
     ),
-    "It has the best mean accuracy (Table 3)": _beats(average),
-    "It has the best trade-off ratio (Table 4)": _beats(_lower_ratio),
-    "Training improves the subsets by 5 points or more (Figure 3)": _improves,
-    "Learning finds a lower loss than a random policy, beyond the spread (implied)": _beats_chance,
+    "It always has the best mean accuracy (Table 3)": _beats(_average),
+    "It always has the best trade-off ratio (Table 4)": _beats(_share_kept),
+    f"Training improves the subsets by {LEAST_IMPROVEMENT} points or more (Figure 3)": _improves,
+    "Learning finds a lower loss than a random policy (implied)": _beats_chance,
     "The agent favours different queues on different data (Table 5)": _different_queues,
-    "Undoing the attack on the 40 pixels of highest IG disarms it (Figure 2)": _ig_finds_fragile,
+    "Figure 2, if its “top 40” are 40 pixels": _disarms(40),
+    "Figure 2, if they are 40% of the pixels": _disarms(314),
     "Existing metrics lose robustness as features are added (Figure 4)": _metrics_fail,
     f"IG maps are alike across networks and attacks: r of {ALIKE} or more (Figure 6)": _maps_alike,
 }
 
 
-def claims_table(results: Results) -> Table:
+def claims_tables(results: Results) -> list[Table]:
     rows = []
     for claim, find in CLAIMS.items():
         findings = list(find(results))
-        outcomes = [holds for holds, _ in findings]
-        rows.append([claim, verdict(outcomes), "; ".join(figure for _, figure in findings)])
-    note = "A signed figure is Robusta's lead over the best of the paper's baselines, or its gain."
-    return Table("claims", "The paper's claims", ["Claim", "Verdict", "Evidence"], rows, note)
+        evidence = "; ".join(finding.evidence for finding in findings)
+        rows.append([claim, verdict([finding.outcome for finding in findings]), evidence])
+    note = (
+        "A signed figure is Robusta's lead in points over the best of the paper's baselines, with "
+        "its 95% interval on the same rows; for Table 4, in the share of clean accuracy that is "
+        "kept. For the two claims about learning it is the gain, with its range over the seeds. "
+        f"Level: the interval covers the bar. Figure 2 holds within {NEAR} points."
+    )
+    short = "Counts are of the rows of its tables, or of the cases. Level: within the interval."
+    return [
+        Table("verdicts", "The paper's claims", ["Claim", "Verdict"], [r[:2] for r in rows], short),
+        Table("claims", "The paper's claims", ["Claim", "Verdict", "Evidence"], rows, note),
+    ]

@@ -1,12 +1,9 @@
 """The study of feature deletion."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from robusta_cli.paper.report.extra_tables import over_runs
-from robusta_cli.paper.report.results import Record, Results, title
-from robusta_cli.presentation.table import Table
-from robusta_cli.progress import State
+from robusta_cli.paper.report.results import Record, Results, figure, figures, title
+from robusta_cli.presentation.table import Cell, Table
 
 MODELS = {"svm": "SVM", "fdrop": "FDROP"}
 
@@ -23,12 +20,12 @@ def curve(record: Record, task: str, model: str, attack: str) -> dict[int, float
 
 
 def _curves(results: Results) -> Table:
-    rows = []
+    rows: list[list[Cell]] = []
     for record, task in tasks(results):
-        curves = [curve(record, task, m, attack) for attack in ("worst", "random") for m in MODELS]
-        for count in curves[0]:
-            figures = (f"{c[count]:.1f}" if count in c else record.why_not("fdrop") for c in curves)
-            rows.append([f"{record.title}, {task}", str(count), *figures])
+        for count in curve(record, task, "svm", "worst"):
+            names = (f"fdrop/{task}/{m}/{a}/{count}" for a in ("worst", "random") for m in MODELS)
+            found = (figure(record.judgement(name), "white_box") for name in names)
+            rows.append([f"{record.title}, {task}", str(count), *found])
     chosen = (
         f"{task}: "
         + ", ".join(
@@ -43,30 +40,17 @@ def _curves(results: Results) -> Table:
 
 
 def _selections(results: Results) -> Table:
-    rows = []
+    rows: list[list[Cell]] = []
     for record in results.records:
-        by_method: dict[str, dict[str, State]] = defaultdict(dict)
-        for name, cell in record.under("deletion/").items():
-            method, run = name.split("/")
-            by_method[method][run] = cell
-        for method in ("robusta", "robusta_plus"):
-            if not (own := list(by_method[method].values())):
-                continue
-            sizes = [f"k={len(cell['features'])}" for cell in own]
-            compared = {f"{title(method)}, for deletion": own}
-            for rival in ("lasso", "lasso_classes", "linf"):
-                name = "Robusta+, for ℓ∞" if rival == "linf" else title(rival)
-                compared[f"{name}, same sizes"] = [
-                    by_method[rival][k] for k in sizes if k in by_method[rival]
-                ]
-            deleted = own[0]["overrides"]["eps"]
-            rows += [
-                [record.title, deleted, name, *over_runs(cells, ("clean", "white_box"))]
-                for name, cells in compared.items()
-                if cells
-            ]
+        cells = record.under("deletion/")
+        for name in sorted(cells, key=lambda name: len(cells[name]["features"])):
+            method, _, run = name.partition("/")
+            label = "Robusta+ (ours), for ℓ∞" if method == "linf" else title(method)
+            label += ", for deletion" if run.startswith("seed") else ""
+            found = figures(record.judgement(f"deletion/{name}"), "clean", "white_box")
+            rows.append([record.title, cells[name]["overrides"]["eps"], label, *found])
     header = ["Data set", "Deleted", "Selection", "Features", "Clean", "Worst case"]
-    note = "All judged with FDROP; spread over seeds. SpamBase's words are present or absent."
+    note = "One seed; all judged with FDROP. SpamBase's words are present or absent."
     return Table("deletion_selection", "Selecting for deletion", header, rows, note)
 
 

@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
+from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from robusta_cli.paper.report.agents import AGENTS, searches
+from robusta_cli.paper.report.claims import FIGURE_2
 from robusta_cli.paper.report.deletion_tables import MODELS, curve, tasks
+from robusta_cli.paper.report.proof_tables import proofs, smaller
 from robusta_cli.paper.report.results import Results, title
-from robusta_cli.presentation.plotting import Lines, draw, panels
+from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.progress import State
 
-SMOOTHING = 10  # episodes, as in the paper
+ORDERS = {"highest": "Highest mean IG first", "random": "At random", "lowest": "Lowest first"}
+EPISODES = {"clean": "Clean (%)", "attacked": "Attacked (%)", "loss": "Robust loss"}
 METRICS = {"mi": "Mutual information", "tree": "Tree score", "f": "F score", "ig": "IG score"}
 
 
@@ -54,48 +60,73 @@ def _images(
 
 
 def removal(results: Results) -> Figure | None:
-    study = _mnist(results, "attributions")
+    if not (study := _mnist(results, "attributions")):
+        return None
     outcomes = {"benign": "becomes benign", "same": "same wrong label", "new": "new wrong label"}
-    plots = {
-        f"{order.capitalize()} IG first": {
-            name: (study["removed"], shares[kind]) for kind, name in outcomes.items()
-        }
-        for order, shares in study.get("removal", {}).items()
-    }
-    heading = "Figure 2: taking the perturbation off MNIST's pixels"
-    return _grid(heading, "Pixels restored", "Adversarial examples (%)", plots)
+    figure, all_axes = panels(len(ORDERS), "Figure 2: taking the perturbation off MNIST's pixels")
+    for axes, (order, heading) in zip(all_axes, ORDERS.items(), strict=True):
+        shares = {name: study["removal"][order][kind] for kind, name in outcomes.items()}
+        if by_row := study["removal"].get(f"{order} by row"):
+            shares["benign, ranked row by row"] = by_row["benign"]
+        lines = {name: (study["removed"], values) for name, values in shares.items()}
+        draw(axes, lines, "Pixels restored (K)", "Adversarial examples (%)", heading)
+        for pixels, reading in ((40, "40 pixels"), (314, "40%")):
+            axes.axvline(pixels, color="grey", linewidth=0.8)
+            axes.annotate(reading, (pixels + 6, 104), fontsize=8, color="dimgrey")
+            axes.plot(pixels, FIGURE_2[order], "*", color="#cc79a7", markersize=11)
+        axes.set_ylim(-4, 112)
+    all_axes[0].annotate("★ published", (330, 76), fontsize=8, color="#cc79a7")
+    return figure
 
 
 def training(results: Results) -> Figure | None:
-    def smoothed(values: list[float]) -> tuple[list[int], list[float]]:
-        values = values[:-1] or values  # the step limit cuts the last episode short
-        width = min(SMOOTHING, len(values))
-        means = np.convolve(values, np.ones(width) / width, "valid")
-        return list(range(width, len(values) + 1)), means.tolist()
-
-    plots = {}
-    for record in results.records:
-        if episodes := record.selection("robusta").get("episodes"):
-            control = next(iter(record.under("select/control/").values()), None)
-            runs = {"DQN": episodes} | ({"random": control["value"]["episodes"]} if control else {})
-            plots[record.title] = {
-                f"{policy}, {kind}": smoothed(run[kind])
-                for policy, run in runs.items()
-                for kind in ("clean", "attacked")
-            }
-    heading = f"Figure 3: each episode's subset on the RL test rows (mean of {SMOOTHING})"
-    return _grid(heading, "Episode", "Accuracy (%)", plots)
+    """A column for each data set. Lines are means over the seeds, and bands their range."""
+    records = [record for record in results.records if searches(record, "robusta")]
+    if not records:
+        return None
+    heading = "Figure 3: each episode's subset, in tenths of the search (bands: range over seeds)"
+    figure, all_axes = panels(len(EPISODES) * len(records), heading, (3.6, 2.5), len(records))
+    progress = np.arange(5, 100, 10)
+    for axes, (kind, record) in zip(all_axes, product(EPISODES, records), strict=True):
+        for (agent, name), style in zip(AGENTS.items(), STYLES, strict=False):
+            if runs := [run.means(kind, 10) for run in searches(record, agent).values()]:
+                axes.plot(progress, np.mean(runs, 0), label=name, markersize=3, **style)
+                ends = np.min(runs, 0), np.max(runs, 0)
+                axes.fill_between(progress, *ends, color=style["color"], alpha=0.15, linewidth=0)
+        axes.set(xlabel="Episodes played (%)", ylabel=EPISODES[kind])
+        axes.set_title(record.title, fontsize=10)
+        axes.grid(alpha=0.3)
+    lines, names = all_axes[0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    return figure
 
 
 def existing_metrics(results: Results) -> Figure | None:
     names = {"fit": "training rows", "clean": "validation rows", "attacked": "white-box PGD"}
-    record = results.get("mnist")
-    plots = {
-        name: _by_size((cell["value"] for cell in cells.values()), names)
-        for metric, name in METRICS.items()
-        if record and (cells := record.under(f"metric/{metric}/"))
-    }
+    record, plots = results.get("mnist"), {}
+    for metric, name in METRICS.items():
+        if record and (cells := record.under(f"metric/{metric}/")):
+            plots[name] = dict(_by_size((cell["value"] for cell in cells.values()), names))
+            values = [c["value"] for c in record.under(f"metric precomputed/{metric}/").values()]
+            points = [value | {"precomputed": fmean(value["precomputed"])} for value in values]
+            plots[name] |= _by_size(points, {"precomputed": "precomputed PGD"}) if points else {}
     return _grid("Figure 4: existing metrics on MNIST", "Features", "Accuracy (%)", plots)
+
+
+def proofs_by_size(results: Results) -> Figure | None:
+    names = {"clean": "clean", "white_box": "attacked", "certified": "certified"}
+    plots = {
+        f"{record.title}, {task}": _by_size(
+            (
+                {"size": j.size} | {kind: j.scores[kind].mean for kind in names}
+                for j in (found, *rest)
+            ),
+            names,
+        )
+        for record, task, found in proofs(results)
+        if (rest := smaller(record, task))
+    }
+    return _grid("What can be proved, by number of features", "Features", "Accuracy (%)", plots)
 
 
 def sizes(results: Results) -> Figure | None:
@@ -167,6 +198,7 @@ FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "figure4": existing_metrics,
     "figure5": sizes,
     "figure6": heat_maps,
+    "proofs": proofs_by_size,
     "chosen_pixels": chosen_pixels,
     "deletion_curves": deletion_curves,
     "deletion_weights": deletion_weights,

@@ -1,23 +1,33 @@
 """Writing the results folder: tables, figures, and the page that gathers them."""
 
+from itertools import chain
 from pathlib import Path
 
-from robusta_cli.paper.report.claims import claims_table
+from robusta_cli.paper.report.claims import claims_tables
 from robusta_cli.paper.report.deletion_tables import deletion_tables
-from robusta_cli.paper.report.extra_tables import extra_tables
+from robusta_cli.paper.report.extra_tables import extra_tables, measurements
+from robusta_cli.paper.report.image_tables import image_tables
 from robusta_cli.paper.report.paper_tables import paper_tables
+from robusta_cli.paper.report.proof_tables import proof_tables
+from robusta_cli.paper.report.reproduction import summary_tables
 from robusta_cli.paper.report.results import Results
-from robusta_cli.presentation.table import Table
+from robusta_cli.presentation.table import Table, csv_text
 from robusta_cli.store.atomic import write_atomically
 
 INTRODUCTION = """# Results
 
 `make tables` writes this page, and `robusta tables from=results` redraws it from `records/`.
-Accuracies are percentages on the test rows unless a note says otherwise. Each method runs with
-three seeds, and the run that is best on validation rows is tested with three trainings.
-Every table is in `tables/` as Markdown, CSV and LaTeX.
+Every table is in `tables/` as Markdown, CSV and LaTeX; `tables/measurements.csv` has the
+comparison's figures as numbers, with their intervals.
+
+- Accuracies are percentages on the test rows, unless a note says otherwise. Each method runs with
+  every seed, and the subset that is best on validation rows is tested with several trainings.
+- Brackets hold the 95% interval over the draw of the test rows. ± is the deviation over trainings,
+  which that interval leaves out.
+- *Italics* are the published figure, and our gap to it.
+- **Precomputed** examples are made once, on a twin with all features. That is the paper's measure,
+  and the weakest. **Transfer** attacks a twin on the same subset, **white-box** the model itself.
 """
-BESIDE = "Our figure comes first. The paper's, where it has one, follows *(in italics)*.\n"
 
 
 def _runs(results: Results) -> Table:
@@ -45,29 +55,35 @@ def _runs(results: Results) -> Table:
 
 
 def write_tables(folder: Path, results: Results) -> None:
-    claims, paper = claims_table(results), paper_tables(results)
-    extra = [table for table in extra_tables(results) if table.rows]
-    deletion = [table for table in deletion_tables(results) if table.rows]
-    for table in (claims, *paper, *extra, *deletion):
+    verdicts, claims = claims_tables(results)
+    headline, *summary = summary_tables(results)
+    sections = {
+        "What reproduces": [headline, claims, *summary],
+        "The paper's tables": paper_tables(results),
+        "Beyond the paper": [*extra_tables(results), *image_tables(results)],
+        "Defences and proofs": proof_tables(results),
+        "Feature deletion": deletion_tables(results),
+    }
+    sections = {heading: [t for t in tables if t.rows] for heading, tables in sections.items()}
+    for table in (verdicts, *chain(*sections.values())):
         for suffix, text in {
             "md": table.markdown(),
             "csv": table.csv(),
             "tex": table.latex(),
         }.items():
             write_atomically(folder / "tables" / f"{table.name}.{suffix}", text)
+    write_atomically(folder / "tables" / "measurements.csv", csv_text(measurements(results)))
     pictures = sorted(
         folder.glob("figures/*.png"), key=lambda path: (path.stem[:6] != "figure", path)
     )
-    parts = [
-        INTRODUCTION,
-        claims.markdown(),
-        "## The paper's tables\n",
-        BESIDE,
-        *(table.markdown(with_published=True) for table in paper),
-        "## Beyond the paper\n",
-        *(table.markdown() for table in (*extra, *deletion, _runs(results))),
+    parts = [INTRODUCTION]
+    for heading, tables in sections.items():
+        parts += [f"## {heading}\n", *(table.markdown() for table in tables)] if tables else []
+    parts += [
         "## Figures\n",
         *(f"![{path.stem.replace('_', ' ')}](figures/{path.name})\n" for path in pictures),
+        "## Provenance\n",
+        _runs(results).markdown(),
     ]
     write_atomically(folder / "README.md", "\n".join(parts))
 

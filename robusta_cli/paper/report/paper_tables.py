@@ -1,9 +1,11 @@
 """The paper's Tables 1 to 10, from our records."""
 
+import math
 from collections.abc import Callable
-from statistics import fmean
 
-from robusta_cli.paper.report.results import QUEUES, Record, Results, published, title
+from robusta_cli.paper.published import published
+from robusta_cli.paper.report.results import QUEUES, Pair, Record, Results, title
+from robusta_cli.paper.scores import Score
 from robusta_cli.presentation.numbers import plus_minus, spread
 from robusta_cli.presentation.table import Cell, Figure, Table
 from robusta_cli.progress import State
@@ -11,70 +13,66 @@ from robusta_cli.progress import State
 BOLD_LEAD = 3  # the paper bolds a method that leads all others by this many points
 BOLD_NOTE = f"Bold: leads all other columns by {BOLD_LEAD} points."
 GAP_ALLOWANCE = 2
-Measure = Callable[[State], float]
+Measure = Callable[[Pair], Score]
 
 
-def clean(test: State) -> float:
-    return fmean(test["clean"])
+def clean(pair: Pair) -> Score:
+    return pair.clean
 
 
-def transfer(test: State) -> float:
-    return fmean(test["transfer"])
+def attacked(pair: Pair) -> Score:
+    return pair.attacked
 
 
-def white_box(test: State) -> float:
-    return fmean(test["white_box"])
+def average(pair: Pair) -> Score:
+    """The mean of the two intervals is wide enough, however the two accuracies correlate."""
+    ends = zip(pair.clean.interval or (), pair.attacked.interval or (), strict=False)
+    return Score([(pair.clean.mean + pair.attacked.mean) / 2], [(c + a) / 2 for c, a in ends])
 
 
-def average(test: State) -> float:
-    return (clean(test) + transfer(test)) / 2
+def ratio(pair: Pair) -> Score:
+    def divided(top: float, bottom: float) -> float:
+        return top / bottom if bottom else math.inf
+
+    ends = pair.clean.interval or (), reversed(pair.attacked.interval or ())
+    return Score([divided(pair.clean.mean, pair.attacked.mean)], list(map(divided, *ends)))
 
 
-def ratio(test: State) -> float:
-    return clean(test) / transfer(test) if transfer(test) else float("inf")
-
-
-def accuracy_table(
+def accuracy_rows(
     results: Results,
-    name: str,
-    heading: str,
-    measure: Measure,
+    score_of: Callable[[Record, str, str], Score | None],
     paper: str = "",
-    attack: str = "pgd",
-    with_spread: bool = False,
-) -> Table:
+    with_spread: bool = True,
+) -> list[list[Cell]]:
     """One row per data set and budget, and one column per method."""
     rows: list[list[Cell]] = []
     for record, eps in results.rows():
-        tests = {method: record.test(method, attack, eps) for method in results.methods}
-        values = {method: measure(test) for method, test in tests.items() if test}
-        row: list[Cell] = [f"{record.title} ({eps})"]
-        for method, test in tests.items():
+        scores = {method: score_of(record, method, eps) for method in results.methods}
+        row: list[Cell] = [record.row(eps)]
+        for method, score in scores.items():
             theirs = published(paper, f"{record.dataset} {eps}", method)
-            if not test:
+            if not score:
                 row.append(Figure(record.why_not(method), published=theirs))
                 continue
-            others = [value for other, value in values.items() if other != method]
-            leads = bool(others) and values[method] >= max(others) + BOLD_LEAD
-            text = (
-                plus_minus(spread(test[measure.__name__]))
-                if with_spread
-                else f"{values[method]:.2f}"
-            )
-            row.append(Figure(text, leads and measure is not ratio, theirs))
+            others = [other.mean for name, other in scores.items() if other and name != method]
+            leads = paper != "ratio" and score.mean >= max(others, default=math.inf) + BOLD_LEAD
+            text = plus_minus(spread(score.trainings)) if with_spread else f"{score.mean:.2f}"
+            value = round(score.mean, 1 if with_spread else 2)
+            row.append(Figure(text, leads, theirs, value, score.interval or None))
         rows.append(row)
-    note = "The closer to 1, the better." if measure is ratio else BOLD_NOTE
-    note += "" if measure is clean else results.sampling_note
-    return Table(name, heading, ["Data set (ε)", *map(title, results.methods)], rows, note)
+    return rows
+
+
+def _count(record: Record, count: float | None, why: str, theirs: float | None) -> Figure:
+    return Figure(record.why_not(why) if count is None else f"{count:g}", False, theirs, count)
 
 
 def _actions(results: Results) -> Table:
     def row(record: Record) -> list[Cell]:
         counts = record.selection("robusta").get("best", {}).get("action_counts")
-        texts = map(str, counts or [record.why_not("robusta")] * len(QUEUES))
         figures = (
-            Figure(text, published=published("actions", record.dataset, queue))
-            for text, queue in zip(texts, QUEUES, strict=True)
+            _count(record, count, "robusta", published("actions", record.dataset, queue))
+            for count, queue in zip(counts or [None] * len(QUEUES), QUEUES, strict=True)
         )
         return [record.title, *figures]
 
@@ -86,16 +84,15 @@ def _actions(results: Results) -> Table:
 
 def _sizes(results: Results) -> Table:
     def size(record: Record, method: str) -> Figure:
-        features = record.selection(method).get("features")
-        text = str(len(features)) if features else record.why_not(method)
-        return Figure(text, published=published("size", record.dataset, method))
+        count = len(record.selection(method).get("features", ())) or None
+        return _count(record, count, method, published("size", record.dataset, method))
 
     rows: list[list[Cell]] = [
         [r.title, *(size(r, m) for m in results.methods)] for r in results.records
     ]
     note = (
-        "Each baseline's size is the best of five, in steps of 5 around Robusta's, by the mean of "
-        "clean and white-box accuracy on validation rows."
+        "The baselines are run at the paper's sizes, or at its Robusta's where it gives none. "
+        "Robusta chooses its own size, and Robusta+ at most that of the paper's Robusta."
     )
     header = ["Data set", *map(title, results.methods)]
     return Table("table06", "Table 6: number of features", header, rows, note)
@@ -114,21 +111,16 @@ def best_training(record: Record) -> State:
 
 
 def _training(results: Results) -> Table:
-    rows = []
-    for record in results.records:
-        theirs = (published("training", record.dataset, key) for key in ("rate", "epochs"))
-        ours = [record.why_not("grid")] * 3
-        if best := best_training(record):
-            ours = [f"{best['rate']:g}", str(best["epochs"]), f"{best['validation']:.1f}"]
-        rows.append([record.title, *ours, *("-" if v is None else f"{v:g}" for v in theirs)])
-    header = [
-        "Data set",
-        "Our rate",
-        "Our epochs",
-        "Validation accuracy",
-        "Paper's rate",
-        "Paper's epochs",
-    ]
+    def row(record: Record) -> list[Cell]:
+        best = best_training(record)
+        ours = (
+            _count(record, best.get(key), "grid", published("training", record.dataset, key))
+            for key in ("rate", "epochs")
+        )
+        return [record.title, *ours, f"{best['validation']:.1f}" if best else "-"]
+
+    header = ["Data set", "Rate", "Epochs", "Validation accuracy"]
+    rows = list(map(row, results.records))
     note = (
         "Searched on Robusta's subset, over rates 0.01 to 0.1 and 10 to 50 epochs: the best "
         f"validation accuracy whose gap to training is within {GAP_ALLOWANCE} points of the least. "
@@ -139,19 +131,30 @@ def _training(results: Results) -> Table:
 
 def paper_tables(results: Results) -> list[Table]:
     def table(number: int, heading: str, measure: Measure, paper: str) -> Table:
-        attack = "fgsm" if paper == "fgsm" else "pgd"
-        name, heading = f"table{number:02}", f"Table {number}: {heading}"
-        return accuracy_table(results, name, heading, measure, paper, attack, number >= 8)
+        def score_of(record: Record, method: str, eps: str) -> Score | None:
+            pair = record.scores(method, "fgsm" if paper == "fgsm" else "pgd", eps)
+            return measure(pair) if pair else None
 
+        note = "The closer to 1, the better." if measure is ratio else BOLD_NOTE
+        note += "" if measure is clean else results.sampling_note("precomputed")
+        return Table(
+            f"table{number:02}",
+            f"Table {number}: {heading}",
+            ["Data set (ε)", *map(title, results.methods)],
+            accuracy_rows(results, score_of, paper, with_spread=number >= 8),
+            note + results.caveats,
+        )
+
+    shown = " or ".join(sorted({record.measure for record in results.records}))
     return [
         table(1, "clean accuracy", clean, "clean"),
-        table(2, "accuracy under transfer PGD", transfer, "pgd"),
+        table(2, f"accuracy under {shown} PGD", attacked, "pgd"),
         table(3, "mean of Tables 1 and 2", average, "average"),
         table(4, "Table 1 divided by Table 2", ratio, "ratio"),
         _actions(results),
         _sizes(results),
         _training(results),
-        table(8, "clean accuracy, over three trainings", clean, "clean"),
-        table(9, "accuracy under transfer PGD, over three trainings", transfer, "pgd"),
-        table(10, "accuracy under transfer FGSM, over three trainings", transfer, "fgsm"),
+        table(8, "clean accuracy, over the trainings", clean, "clean"),
+        table(9, f"accuracy under {shown} PGD, over the trainings", attacked, "pgd"),
+        table(10, f"accuracy under {shown} FGSM, over the trainings", attacked, "fgsm"),
     ]

@@ -1,12 +1,13 @@
 """Reading figures out of the records."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from statistics import fmean
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
+from robusta_cli.paper.records import finished, unpacked
+from robusta_cli.paper.scores import Judgement, Score
+from robusta_cli.presentation.table import Figure
 from robusta_cli.progress import State
 
 DATASETS = {"spambase": "SpamBase", "isolet": "Isolet", "mnist": "MNIST", "cifar10": "CIFAR-10"}
@@ -21,6 +22,13 @@ METHODS = {
     "robusta_plus": "Robusta+ (ours)",
     "all": "All features",
 }
+MEASURES = {
+    "clean": "Clean",
+    "precomputed": "Precomputed",
+    "transfer": "Transfer",
+    "white_box": "White-box",
+    "certified": "Certified",
+}
 QUEUES = {
     "mi": "MI",
     "tree": "Tree",
@@ -31,22 +39,31 @@ QUEUES = {
 }
 
 
-@cache
-def _published() -> State:
-    return json.loads(Path(__file__).with_name("published.json").read_text())
-
-
-def published(table: str, row: str, column: str) -> float | None:
-    return _published().get(table, {}).get(row, {}).get(column)
-
-
 def title(method: str) -> str:
     return METHODS.get(method, method)
 
 
+def figure(found: Judgement | None, kind: str, published: float | None = None) -> Figure:
+    """One accuracy with its interval."""
+    if not (score := found and found.scores.get(kind)):
+        return Figure("-", published=published)
+    return Figure(f"{score.mean:.1f}", False, published, round(score.mean, 1), score.interval)
+
+
+def figures(found: Judgement | None, *kinds: str) -> list[Figure]:
+    return [Figure(str(found.size) if found else "-"), *(figure(found, kind) for kind in kinds)]
+
+
+class Pair(NamedTuple):
+    """The two accuracies that the paper reports."""
+
+    clean: Score
+    attacked: Score
+
+
 @dataclass(frozen=True)
 class Record:
-    """One data set's cells, by the names that `pipeline.plan` gave them."""
+    """One data set's cells, by the names that `paper.plan` gave them."""
 
     data: State
 
@@ -72,23 +89,44 @@ class Record:
 
     def under(self, prefix: str) -> dict[str, State]:
         """Return the finished cells whose names start so, by the rest of their names."""
-        cells = sorted(self.data["cells"].items())
-        return {
-            n.removeprefix(prefix): c for n, c in cells if n.startswith(prefix) and "value" in c
-        }
+        cells = sorted(finished(self.data).items())
+        return {name.removeprefix(prefix): cell for name, cell in cells if name.startswith(prefix)}
 
     def selection(self, method: str) -> State:
         """Return the run of `method` that did best on the validation rows."""
         return self.value(f"select/{self.cell(f'best/{method}').get('chosen', method)}")
 
-    def test(self, method: str, attack: str = "pgd", eps: str | None = None) -> State:
-        return self.value(f"test/{method}/{attack}/{eps or self.eps}")
+    def judgement(self, name: str) -> Judgement | None:
+        if not (value := self.value(name)):
+            return None
+        counts = {kind: unpacked(text) for kind, text in value.get("counts", {}).items()}
+        return Judgement.read(value | {"counts": counts}, len(self.cell(name).get("features", ())))
 
-    def mean(
-        self, method: str, kind: str, attack: str = "pgd", eps: str | None = None
-    ) -> float | None:
-        values = self.test(method, attack, eps).get(kind)
-        return fmean(values) if values else None
+    def both(self, pattern: str) -> Judgement | None:
+        """Join the two cells whose names have `test` and `precomputed` in the place of {}."""
+        names = (pattern.replace("{}", part, 1) for part in ("test", "precomputed"))
+        found = list(filter(None, map(self.judgement, names)))
+        return replace(found[0], scores=found[0].scores | found[-1].scores) if found else None
+
+    def test(self, method: str, attack: str = "pgd", eps: str | None = None) -> Judgement | None:
+        return self.both(f"{{}}/{method}/{attack}/{eps or self.eps}")
+
+    @cached_property
+    def measure(self) -> str:
+        """What stands for the paper's attacked accuracy. Release 0.1 had only `transfer`."""
+        names = self.data["cells"]
+        early = any(name.startswith("test/") for name in names)
+        early &= not any(name.startswith("precomputed/") for name in names)
+        return "transfer" if early else "precomputed"
+
+    def scores(self, method: str, attack: str, eps: str) -> Pair | None:
+        found = self.test(method, attack, eps)
+        if not (found and self.measure in found.scores):
+            return None
+        return Pair(found.scores["clean"], found.scores[self.measure])
+
+    def row(self, eps: str) -> str:
+        return self.title if eps == "null" else f"{self.title} ({eps})"
 
     @property
     def failures(self) -> dict[str, str]:
@@ -128,11 +166,30 @@ class Results:
     def get(self, dataset: str) -> Record | None:
         return next((record for record in self.records if record.dataset == dataset), None)
 
+    def sampling_note(self, *prefixes: str) -> str:
+        """Say where the cells under `precomputed` or `test` attack fewer than all test rows."""
+        note = ""
+        for prefix in prefixes:
+            samples = [
+                f"{found.attacked_rows:,} test rows of {record.title}"
+                for record in self.records
+                if (found := record.judgement(f"{prefix}/robusta/pgd/{record.eps}"))
+                and found.attacked_rows < found.rows
+            ]
+            attack = "precomputed" if prefix == "precomputed" else "white-box"
+            note += f" The {attack} attack is on {' and '.join(samples)}." if samples else ""
+        return note
+
     @property
-    def sampling_note(self) -> str:
-        tests = ((record, record.test("robusta")) for record in self.records)
-        return "".join(
-            f" {record.title} is attacked on a sample of {test['attacked_rows']:,} test rows."
-            for record, test in tests
-            if test and test["attacked_rows"] < test["rows"]
-        )
+    def caveats(self) -> str:
+        """What a reader of any attacked figure must know about how it was made."""
+        note = ""
+        for record in self.records:
+            if record.measure == "transfer":
+                note += (
+                    f" {record.title} is from release 0.1, which had no precomputed attack: its "
+                    "figures are under transfer from a twin on the same subset."
+                )
+            if backbone := record.data.get("overrides", {}).get("backbone"):
+                note += f" {record.title} was run with backbone={backbone}."
+        return note

@@ -6,7 +6,7 @@ LASSO = "method=lasso k=3 protocol.epochs=3"
 
 
 def test_train_then_evaluate(robusta):
-    first, again = (robusta.json(f"train {QUICK}") for _ in range(2))
+    first, again = (robusta.json(f"train {QUICK} protocol.batch=256") for _ in range(2))
     assert (first["cached"], again["cached"]) == (False, True)
     assert first["names"] == again["names"] == ["word_freq_your"]
     assert first["features"] == [20]

@@ -1,0 +1,94 @@
+"""The paper's comparison: each method's best subset, under each attack and budget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.keys import BACKBONES
+from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
+from robusta_cli.paper.runner import Overrides, Runner
+from robusta_cli.progress import State
+
+ATTACKS = ("pgd", "fgsm")
+ALL: Sequence[int] = ()
+
+
+@dataclass
+class Comparison:
+    runner: Runner
+    tables: TablesPlan
+    plan: DatasetPlan
+    width: int = 0
+    runs: dict[str, State] = field(default_factory=dict)  # validated, by "method/seed=0"
+    subsets: dict[str, Sequence[int]] = field(default_factory=dict)  # each method's best
+
+    def run(self) -> bool:
+        """Return whether there is data to go on with."""
+        runner = self.runner
+        if self.on_images:
+            runner.run("backbones", {f"prepared/{r}": Cell(f"{r}_prepared") for r in BACKBONES})
+        if not (everything := runner.selected("data", {"all": {"method": "all"}})):
+            return False
+        self.width = len(everything["all"])
+        methods = {"robusta": {}, "robusta_plus": self.at_size("robusta_plus")}
+        methods |= {method: self.at_size(method) for method in self.tables.baselines}
+        self.runs = runner.validated("each method", self.each_seed(methods))
+        for method in methods:
+            if best := runner.choose(f"best/{method}", under(method, self.runs)):
+                self.subsets[method] = self.runs[best]["features"]
+        cells = {}
+        for prefix, cell in (("precomputed", self.precomputed), ("test", self.white_box)):
+            cells |= {
+                f"{prefix}/{method}/{attack}/{eps}": cell(
+                    subset, attack=attack, eps=eps, paired=True
+                )
+                for attack in ATTACKS
+                for eps in self.plan.eps
+                for method, subset in (self.subsets | {"all": ALL}).items()
+            }
+        runner.run("testing", cells)
+        return True
+
+    @property
+    def on_images(self) -> bool:
+        return self.runner.compose(self.runner.overrides).backbone is not None
+
+    @property
+    def first_seed(self) -> Overrides:
+        return {"seed": str(self.tables.seeds[0])}
+
+    def size_of(self, method: str) -> int:
+        return min(self.width, self.plan.sizes.get(method, self.plan.k))
+
+    def at_size(self, method: str, k: int | None = None) -> Overrides:
+        return {"method": method, "k": str(k or self.size_of(method))}
+
+    def each_seed(self, selections: Mapping[str, Overrides]) -> dict[str, Overrides]:
+        return {
+            f"{name}/seed={seed}": values | {"seed": str(seed)}
+            for name, values in selections.items()
+            for seed in self.tables.seeds
+        }
+
+    def sample(self, rows: int | None) -> Overrides:
+        """Attack this many rows, unless the user has said how many."""
+        key = "protocol.attacked_rows"
+        return {key: str(rows)} if rows and key not in self.runner.overrides else {}
+
+    def precomputed(self, subset: Sequence[int], *, paired: bool = False, **values: str) -> Cell:
+        return Cell("precomputed", self.sample(self.plan.precomputed_rows) | values, subset, paired)
+
+    def white_box(self, subset: Sequence[int], *, paired: bool = False, **values: str) -> Cell:
+        usual = self.sample(self.plan.white_box_rows) | {"protocol.certify": "false"}
+        return Cell("evaluation", usual | values, subset, paired)
+
+    def test_further(self, name: str, subsets: Mapping[str, Sequence[int]]) -> None:
+        """Judge under PGD at the first budget. A white-box attack on images costs too much."""
+        cells = {f"{name}/precomputed/{n}": self.precomputed(s) for n, s in subsets.items()}
+        if not self.on_images:
+            cells |= {f"{name}/test/{n}": self.white_box(s) for n, s in subsets.items()}
+        self.runner.run(f"testing, {name}", cells)
+
+
+def under(prefix: str, cells: Mapping[str, State]) -> dict[str, State]:
+    return {name: value for name, value in cells.items() if name.startswith(f"{prefix}/")}

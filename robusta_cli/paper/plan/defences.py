@@ -1,0 +1,47 @@
+"""Classifiers that are trained for the attacker: adversarially, or for their proof."""
+
+from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.plan.comparison import ALL, Comparison
+
+STRONG_ROWS = 1000
+ONCE = {"protocol.trainings": "1"}
+
+
+def adversarial(comparison: Comparison) -> None:
+    """The strong attack and the certificate, after standard and after adversarial training."""
+    if not (k := comparison.plan.defended_k):
+        return
+    runner = comparison.runner
+    plus = comparison.at_size("robusta_plus", k) | comparison.first_seed | {"model": "adversarial"}
+    own = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
+    subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
+    subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
+    strong = {"attack": "strong"} | ONCE | comparison.sample(STRONG_ROWS)
+    cells = {
+        name: Cell("evaluation", strong | {"model": name.partition("/")[0]}, subset)
+        for name, subset in subsets.items()
+    }
+    runner.run("strong attacks", cells)
+
+
+def proofs(comparison: Comparison) -> None:
+    """Each task's subset with all trainings, and the smaller ones of its trade-off with one."""
+    tasks, runner = comparison.plan.proofs, comparison.runner
+    plus = {"method": "robusta_plus", **comparison.first_seed}
+    selections = {
+        f"select/proof/{name}": Cell("selection", task.settings | plus | {"k": str(task.k)})
+        for name, task in tasks.items()
+        if task.k
+    }
+    found, cells = runner.run("selecting for proofs", selections), {}
+    for name, task in tasks.items():
+        selection = found.get(f"select/proof/{name}")
+        if task.k and not selection:
+            continue
+        subset = selection["features"] if selection else ALL
+        cells[f"proof/{name}"] = Cell("evaluation", task.settings, subset)
+        for point in selection["trade_off"] if selection and task.curve else ():
+            if (size := len(point["features"])) != len(subset):
+                cell = Cell("evaluation", task.settings | ONCE, point["features"])
+                cells[f"proof curve/{name}/{size}"] = cell
+    runner.run("proving", cells)

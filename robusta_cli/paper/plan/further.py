@@ -1,0 +1,129 @@
+"""The studies around the paper's comparison."""
+
+from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.keys import BACKBONES
+from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, under
+from robusta_cli.paper.published import PAPER_BASELINES
+
+AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
+RATES = [rate / 100 for rate in range(1, 11)]
+ABLATIONS = {
+    "no wrapper": {"plus.wrapper_size": "0"},
+    "no pruning": {"plus.pruning": "[]"},
+    "pruning without an attacker": {"plus.pruning": "0", "plus.wrapper_size": "0"},
+}
+CURVE_SIZES = (10, 20, 40, 80, 160, 320)  # and all
+SIZE_STEP = 5
+ON_VALIDATION_ROWS = {"protocol.judged_on": "validation", "protocol.attacked_rows": "2000"}
+OTHER_WEIGHTS = {
+    "equal weights": {"search.gaussian_weight": "1"},
+    "equal weights, plain IG score": {"search.gaussian_weight": "1", "search.ig_quantile": "1"},
+}
+
+
+def seeds(comparison: Comparison) -> None:
+    runs = under("robusta", comparison.runs) | under("robusta_plus", comparison.runs)
+    comparison.test_further("seeds", {name: run["features"] for name, run in runs.items()})
+
+
+def agents(comparison: Comparison) -> None:
+    comparison.runner.selected("other agents", comparison.each_seed(AGENTS))
+
+
+def readings(comparison: Comparison) -> None:
+    """The paper's baselines on validation rows, with one part of the reading changed at a time."""
+    usual = ON_VALIDATION_ROWS | {"protocol.trainings": "2"}
+    cells = {}
+    for method in filter(comparison.subsets.__contains__, PAPER_BASELINES):
+        subset = comparison.subsets[method]
+        for attack in ATTACKS:
+            for eps in comparison.plan.eps:
+                place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}
+                for name, changes in comparison.tables.readings.items():
+                    cell = comparison.precomputed(subset, **values | changes)
+                    cells[f"reading/{name}/{place}"] = cell
+                cells[f"own twin/{place}"] = comparison.white_box(subset, **values)
+    comparison.runner.run("readings", cells)
+
+
+def backbones(comparison: Comparison) -> None:
+    """What a sceptic asks of CIFAR-10: is a selection any better than the robust network itself?"""
+    if not comparison.on_images:
+        return
+    runner, k = comparison.runner, {"k": str(comparison.size_of("robusta_plus"))}
+    rows = comparison.sample(comparison.plan.white_box_rows)
+    runner.run(
+        "heads", {f"head/{role}": Cell(f"{role}_head", rows, ALL, True) for role in BACKBONES}
+    )
+    plus = {"method": "robusta_plus", "model": "adversarial", **k, **comparison.first_seed}
+    found = runner.run(
+        "robust features",
+        {"select/f_score": Cell("robust_ranking", k), "select/defended": Cell("selection", plus)},
+    )
+    cells = {}
+    for name, model in {"f_score": "standard", "defended": "adversarial"}.items():
+        if subset := found.get(f"select/{name}", {}).get("features"):
+            place = f"{name}/pgd/{comparison.plan.eps[0]}"
+            cells[f"precomputed/{place}"] = comparison.precomputed(subset, paired=True, model=model)
+            cells[f"test/{place}"] = comparison.white_box(subset, paired=True, model=model)
+    runner.run("testing, robust features", cells)
+    others = runner.selected("other weights", comparison.each_seed(OTHER_WEIGHTS))
+    comparison.test_further("weights", others)
+
+
+def pictures(comparison: Comparison) -> None:
+    if not comparison.plan.pictures:
+        return
+    cells = {"attributions": Cell("attributions"), "rankings": Cell("rankings")}
+    rankings = comparison.runner.run("attributions", cells).get("rankings", {})
+    once, cells = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}, {}
+    for metric, ranking in rankings.items():
+        for size in (*CURVE_SIZES, len(ranking)):
+            subset = ranking[:size] if size < len(ranking) else ALL
+            cells[f"metric/{metric}/{size}"] = Cell("validation", {}, subset)
+            cells[f"metric precomputed/{metric}/{size}"] = comparison.precomputed(subset, **once)
+    comparison.runner.run("existing metrics", cells)
+
+
+def sizes_around(size: int, most: int) -> list[int]:
+    """Three sizes in steps of five, centred on `size` as far as 1 and `most` allow."""
+    steps = range(size % SIZE_STEP or SIZE_STEP, most + 1, SIZE_STEP)
+    return sorted(sorted(steps, key=lambda other: abs(other - size))[:3])
+
+
+def sizes(comparison: Comparison) -> None:
+    """The baselines at sizes chosen on validation rows, and Figure 5's curve for LASSO."""
+    runner, baselines, k = comparison.runner, comparison.tables.baselines, comparison.plan.k
+    near = sizes_around(len(comparison.subsets.get("robusta", range(k))), comparison.width)
+
+    def at(method: str, size: int) -> dict[str, str]:
+        return comparison.at_size(method, size) | comparison.first_seed
+
+    runs = runner.validated(
+        "baselines by size",
+        {
+            f"{method}/k={size}": at(method, size)
+            for method in baselines
+            for size in sorted({*near, comparison.size_of(method)})
+        },
+    )
+    chosen = {method: runner.choose(f"size/{method}", under(method, runs)) for method in baselines}
+    comparison.test_further("sized", {m: runs[n]["features"] for m, n in chosen.items() if n})
+    if "lasso" in baselines:
+        curve = sorted({min(comparison.width, max(1, k * n // 4)) for n in (1, 2, 4, 8)})
+        runner.validated("Figure 5", {f"lasso/k={size}": at("lasso", size) for size in curve})
+
+
+def training(comparison: Comparison) -> None:
+    """Table 7's grid."""
+    if subset := comparison.subsets.get("robusta"):
+        grid = {rate: {"protocol.rate": str(rate), "protocol.epochs": "50"} for rate in RATES}
+        cells = {f"grid/{rate}": Cell("learning_curve", v, subset) for rate, v in grid.items()}
+        comparison.runner.run("rates and epochs", cells)
+
+
+def ablation(comparison: Comparison) -> None:
+    plus = comparison.at_size("robusta_plus") | comparison.first_seed
+    comparison.runner.validated(
+        "ablations", {f"ablation/{n}": plus | v for n, v in ABLATIONS.items()}
+    )

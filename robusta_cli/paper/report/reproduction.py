@@ -1,0 +1,123 @@
+"""How near we come to the paper, under the default reading and under the others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+from robusta_cli.paper.published import PAPER_BASELINES, published
+from robusta_cli.paper.report.paper_tables import average
+from robusta_cli.paper.report.results import Record, Results, figure
+from robusta_cli.paper.scores import Judgement
+from robusta_cli.presentation.table import Cell, Figure, Table
+
+SMALL = ("spambase", "isolet", "mnist")
+UNEXPLAINED = ("mnist", "mutual_info")  # published as 55% accurate, where any reading gives 90%
+TABLES = {"Table 8": "clean", "Table 9": "pgd", "Table 10": "fgsm"}
+Find = Callable[[Record, str], Judgement | None]
+"""From a record and a place, method/attack/eps."""
+
+
+def _gaps(
+    records: Sequence[Record], table: str, methods: Sequence[str], find: Find
+) -> Iterator[float]:
+    for record in records:
+        for eps in record.data["eps"]:
+            for method in methods:
+                theirs = published(table, f"{record.dataset} {eps}", method)
+                found = find(record, f"{method}/{'fgsm' if table == 'fgsm' else 'pgd'}/{eps}")
+                if found and theirs is not None and (record.dataset, method) != UNEXPLAINED:
+                    kinds = ["clean"] if table == "clean" else ["precomputed", "transfer"]
+                    ours = next(filter(None, map(found.scores.get, kinds)), None)
+                    yield from [abs(ours.mean - theirs)] if ours else []
+
+
+def _mean(gaps: Iterator[float], with_count: bool = False) -> str:
+    found = list(gaps)
+    return f"{fmean(found):.1f}" + f" ({len(found)} cells)" * with_count if found else "-"
+
+
+def _groups(results: Results) -> dict[str, list[Record]]:
+    small = [record for record in results.records if record.dataset in SMALL]
+    groups = {record.title: [record] for record in small}
+    return groups | ({"Together": small} if small[1:] else {})
+
+
+def _gap_table(results: Results) -> Table:
+    def find(record: Record, place: str) -> Judgement | None:
+        return record.both(f"{{}}/{place}")
+
+    groups = _groups(results) | {r.title: [r] for r in results.records if r.dataset == "cifar10"}
+    methods = (*PAPER_BASELINES, "robusta")
+    rows = [
+        [name, *(_mean(_gaps(records, table, methods, find), True) for table in TABLES.values())]
+        for name, records in groups.items()
+    ]
+    header = ["Data set", "Table 8, clean", "Table 9, PGD", "Table 10, FGSM"]
+    note = "In points, on test rows, without mutual information on MNIST." + results.caveats
+    return Table("gaps", "Mean absolute gap to the published figures", header, rows, note)
+
+
+def _readings(results: Results) -> Table:
+    names = {
+        name.split("/")[0]: None for record in results.records for name in record.under("reading/")
+    }
+    ordered = sorted(names, key=lambda name: (name != "The default", len(name), name))
+    prefixes = {name: f"reading/{name}" for name in ordered}
+    prefixes |= {"A twin on the same subset (transfer)": "own twin"} if names else {}
+    groups, rows = _groups(results), []
+    for name, prefix in prefixes.items():
+
+        def find(record: Record, place: str, prefix: str = prefix) -> Judgement | None:
+            return record.judgement(f"{prefix}/{place}")
+
+        gaps = (
+            " / ".join(_mean(_gaps(records, t, PAPER_BASELINES, find)) for t in TABLES.values())
+            for records in groups.values()
+        )
+        rows.append([name, *gaps])
+    note = (
+        "Mean absolute gap to Tables 8 / 9 / 10, over the paper's baselines alone, on validation "
+        "rows, with two trainings. Each reading changes one thing in the default, for all methods. "
+        "The default takes the scale and the twin's optimizer from the paper's words, and for each "
+        "data set a batch that came near Tables 8 and 9 on these cells, which flatters it a little."
+    )
+    return Table("readings", "The gap under each reading", ["Reading", *groups], rows, note)
+
+
+def _headline(results: Results) -> Table:
+    def ours(record: Record, method: str, eps: str) -> str:
+        found = record.test(method, "pgd", eps)
+        return " / ".join(figure(found, k).text for k in ("clean", record.measure, "white_box"))
+
+    rows = []
+    for record, eps in results.rows():
+        theirs = [published(t, f"{record.dataset} {eps}", "robusta") for t in ("clean", "pgd")]
+        paper = " / ".join("-" if value is None else f"{value:.1f}" for value in theirs)
+        rows.append(
+            [record.row(eps), paper, *(ours(record, m, eps) for m in ("robusta", "robusta_plus"))]
+        )
+    header = ["Data set (ε)", "Robusta, published", "Robusta, here", "Robusta+, our selector"]
+    note = (
+        "Accuracy in %: clean / under the paper's precomputed PGD / under white-box PGD, which is "
+        "the one that a defender should go by." + results.caveats
+    )
+    return Table("headline", "Beside the paper", header, rows, note)
+
+
+def _plus(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for record, eps in results.rows():
+        theirs = published("average", f"{record.dataset} {eps}", "robusta")
+        if (pair := record.scores("robusta_plus", "pgd", eps)) and theirs is not None:
+            mean, found = average(pair), record.test("robusta_plus", "pgd", eps)
+            both = Figure(f"{mean.mean:.2f}", False, theirs, mean.mean, mean.interval or None)
+            size = len(record.selection("robusta_plus").get("features", ()))
+            rows.append([record.row(eps), str(size), both, figure(found, "white_box")])
+    header = ["Data set (ε)", "Features", "Mean of clean and precomputed", "White-box"]
+    note = "In italics, the paper's Robusta (Table 3). Robusta+ selects by white-box accuracy."
+    return Table(
+        "plus", "Robusta+ against the paper's Robusta", header, rows, note + results.caveats
+    )
+
+
+def summary_tables(results: Results) -> list[Table]:
+    return [_headline(results), _gap_table(results), _plus(results), _readings(results)]
