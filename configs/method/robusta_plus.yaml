@@ -1,4 +1,4 @@
 name: robusta_plus
 module: robusta_plus
-version: 1
+version: 2
 uses: [k, seed, threat, protocol, model, plus]

@@ -19,6 +19,7 @@ class Trainer:
     reads_threat: bool = False
     deterministic: bool = False
     provable: bool = False  # made for its proof, and so judged by it
+    linear: bool = False  # it has no hidden layer
 
     def fit(self, task: "Task", settings: ModelSettings) -> "Classifier":
         return import_module(self.module).fit(task, settings)
@@ -36,11 +37,19 @@ TRAINERS = {
         _built_in("adversarial"), 2, (*_DESCENT, "attack_steps"), reads_threat=True
     ),
     "certified": Trainer(_built_in("certified"), 1, _ON_BITS, reads_threat=True, provable=True),
-    "additive": Trainer(_built_in("additive"), 1, _ON_BITS, reads_threat=True, provable=True),
+    "additive": Trainer(
+        _built_in("additive"), 1, _ON_BITS, reads_threat=True, provable=True, linear=True
+    ),
     "boosting": Trainer(_built_in("boosting"), deterministic=True),
-    "svm": Trainer(_built_in("svm"), 1, ("C", "rows"), deterministic=True),
+    "svm": Trainer(_built_in("svm"), 1, ("C", "rows"), deterministic=True, linear=True),
     "fdrop": Trainer(
-        _built_in("fdrop.trainer"), 1, ("C", "rows"), reads_threat=True, deterministic=True
+        _built_in("fdrop.trainer"),
+        1,
+        ("C", "rows"),
+        reads_threat=True,
+        deterministic=True,
+        provable=True,
+        linear=True,
     ),
 }
 

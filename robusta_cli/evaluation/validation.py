@@ -6,7 +6,7 @@ from torch import Tensor
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.evaluation.measure import Measurement, measure_subset
+from robusta_cli.evaluation.measure import Effort, Measurement, measure_subset
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
@@ -27,7 +27,7 @@ class Validator:
         by_proof: bool = False,
     ) -> None:
         self.problem, self.attack = problem, AttackSettings(steps=steps)
-        self.by_proof = by_proof and not problem.extractor
+        self.by_proof = by_proof
         self.rows: Rows = problem.part(part, most)
         self.recorded: Tensor | None = None
         if problem.extractor:
@@ -36,10 +36,9 @@ class Validator:
     @torch.no_grad()
     def measure(self, subset: Subset, classifier: Classifier) -> Measurement:
         problem, rows = self.problem, self.rows
-        if self.by_proof:
-            return measure_subset(problem, subset, classifier, rows, None, effort="bounds")
         if self.recorded is None:
-            return measure_subset(problem, subset, classifier, rows, self.attack)
+            effort: Effort = "bounds" if self.by_proof else "none"
+            return measure_subset(problem, subset, classifier, rows, self.attack, effort=effort)
         columns = problem.columns_of(subset)
         x, examples = rows.columns[:, columns], self.recorded[:, columns]
         clean, attacked = (classifier(each).argmax(1) == rows.labels for each in (x, examples))
@@ -54,7 +53,7 @@ class Validator:
 
     def __call__(self, subset: Subset, classifier: Classifier) -> tuple[float, float]:
         found, balanced = self.measure(subset, classifier), self.problem.balanced
-        robust = found.score("certified" if self.by_proof else "white_box", balanced)
+        robust = found.score("white_box" if found.certified is None else "certified", balanced)
         return found.score("clean", balanced), robust
 
 

@@ -2,9 +2,11 @@
 so what a search has computed is only a cache, and an interrupted one resumes exactly."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,24 +74,43 @@ def retrain(problem: Problem, seed: int) -> Evaluator:
     return fit
 
 
-def refit(problem: Problem, estimator: Any, seed: int) -> Evaluator:
-    """Fit a copy of any scikit-learn classifier. Its answers have no gradient."""
+@dataclass(frozen=True)
+class Fitted:
+    """A scikit-learn classifier's answers, as scores."""
+
+    estimator: Any
+    classes: int
+    graded: bool  # add its chances, so that a search without gradients has a slope to climb
+    differentiable = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.cpu().numpy()
+        scores = np.eye(self.classes)[self.estimator.predict(rows)]
+        if self.graded and hasattr(self.estimator, "predict_proba"):
+            scores[:, self.estimator.classes_] += self.estimator.predict_proba(rows) / 2
+        return torch.from_numpy(scores).to(x)
+
+
+def refit(problem: Problem, estimator: Any, seed: int, graded: bool = False) -> Evaluator:
+    """Fit a copy of any scikit-learn classifier."""
     from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
 
     rows = problem.part("fit")
-    params = estimator.get_params()
-    unseeded = [n for n, value in params.items() if n.endswith("random_state") and value is None]
-    template = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
-    one_hot = torch.eye(problem.n_classes, device=problem.device)
 
     @lru_cache(8)
     def fit(path: OrderedSubset) -> Model:
+        copy = clone(estimator.for_subset(path) if hasattr(estimator, "for_subset") else estimator)
+        params = copy.get_params()
+        unseeded = [
+            n for n, value in params.items() if n.endswith("random_state") and value is None
+        ]
+        copy.set_params(**dict.fromkeys(unseeded, seed))
+        weights = {}
+        if rows.weights is not None and has_fit_parameter(copy, "sample_weight"):
+            weights["sample_weight"] = rows.weights.cpu().numpy()
         x = rows.columns[:, problem.columns_of(path)]
-        fitted = clone(template).fit(x.cpu().numpy(), rows.labels.cpu().numpy())
-
-        def predict(x: Tensor) -> Tensor:
-            return one_hot[fitted.predict(x.cpu().numpy())]
-
-        return predict
+        copy.fit(x.cpu().numpy(), rows.labels.cpu().numpy(), **weights)
+        return Fitted(copy, problem.n_classes, graded)
 
     return fit

@@ -25,7 +25,7 @@ class TrainingRows:
         self.center, self.scale = standardizer(rows.columns)
         self.standard = rows.columns.sub_(self.center).div_(self.scale).T.contiguous()
         self.targets = torch.eye(problem.n_classes, device=problem.device)[:, rows.labels]
-        self.weights = problem.row_weights(rows.labels) * len(rows)
+        self.weights = problem.row_weights(rows.labels, rows.weights) * len(rows)
 
     def window(self, step: int) -> slice:
         # Wrapping at a place that is no multiple of the batch mixes the batches between epochs.

@@ -10,8 +10,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.certified import first_limits, interval_leads
 from robusta_cli.classifiers.network import Layer, Network
+from robusta_cli.classifiers.worst_case import first_limits, interval_leads
 from robusta_cli.threats.steps import StepRegion
 from robusta_cli.threats.threat import Region, along
 from robusta_cli.threats.victim import among_rivals

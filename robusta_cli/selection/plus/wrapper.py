@@ -10,6 +10,7 @@ from robusta_cli.settings.selection import SearchSettings
 
 VALIDATION_ROWS = 1000
 ATTACK_STEPS = 3
+PATIENCE = 3  # additions that bring no new best
 QUICK_FIT = SearchSettings(hidden=32, steps=24, batch=128, rate=0.02)
 
 
@@ -29,7 +30,7 @@ def wrapper_subsets(
     most: int,
     context: Context,
 ) -> list[OrderedSubset]:
-    """Return the best subset found of each size up to `most`.
+    """Return the best subset found of each size up to `most`, the best first.
 
     After each addition it tries dropping every other feature, as floating selection does. A
     drop that beats the best subset of its size, and the next addition, make a swap.
@@ -51,8 +52,10 @@ def wrapper_subsets(
             break
         improves(additions)
         path = best[len(path) + 1][1]
+        if len(path) - len(max(best.values())[1]) >= PATIENCE:
+            break
         drops = [path[:i] + path[i + 1 :] for i in range(len(keep), len(path) - 1)]
         if len(path) > 2 and drops and swaps_left and improves(drops):
             path, swaps_left = best[len(path) - 1][1], swaps_left - 1
     context.progress.step("Building small subsets", most, most)
-    return [path for _, path in best.values()]
+    return [path for _, path in sorted(best.values(), reverse=True)]
