@@ -72,6 +72,16 @@ class ResolvedThreat:
         words += ["may be deleted"] if self.deletable[index] else []
         return ", ".join(words) or "frozen"
 
+    def tied(self, features: Sequence[Feature], chosen: Sequence[int]) -> list[int]:
+        """Return the `chosen` features, and then those that relations tie to them."""
+        found = list(chosen)
+        place = {feature.name: index for index, feature in enumerate(features)}
+        for index in found:
+            for relation in self.relations:
+                if features[index].name in relation.weights:
+                    found += [place[name] for name in relation.weights if place[name] not in found]
+        return found
+
     def joint_limits(self) -> list[str]:
         """Say in sentences what ties the columns together."""
         sentences = []

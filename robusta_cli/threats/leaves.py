@@ -1,6 +1,8 @@
 """A forest as conditions on states: a leaf is reached where one condition per feature holds."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -12,11 +14,30 @@ from robusta_cli.threats.threat import Region, Threat
 CELLS_AT_ONCE = 2**20
 
 
+class _Walk(NamedTuple):
+    value: np.ndarray  # (leaves, classes)
+    tree_starts: np.ndarray
+    branches: np.ndarray  # (branches, 3) its condition, its first leaf, and the end of its leaves
+    needs: sparse.csr_array  # (leaves, conditions)
+    runs: sparse.csr_array  # (conditions, states) 1 where a run that meets it starts, -1 after it
+
+
+_WALKED: WeakKeyDictionary[Forest, tuple[bytes, _Walk]] = WeakKeyDictionary()
+
+
 class Leaves:
     """Arrays with a column for each row of data keep the sparse products fast."""
 
     def __init__(self, forest: Forest, threat: Threat) -> None:
         self.forest, self.states = forest, States(forest, threat)
+        layout = (self.states.feature, self.states.category, self.states.deleted)
+        key, known = b"".join(each.tobytes() for each in layout), _WALKED.get(forest)
+        if known is None or known[0] != key:
+            known = _WALKED[forest] = key, self._walk()
+        self.value, self.tree_starts, self.branches, self.needs, self.runs = known[1]
+
+    def _walk(self) -> _Walk:
+        forest = self.forest
         numbered: dict[tuple[int, int], int] = {}  # (feature, states as bits)
         leaves, paths, branches, starts = [], [], [], []
         tests = list(self._tests())
@@ -44,15 +65,13 @@ class Leaves:
                         number = numbered.setdefault((feature, bits), len(numbered))
                         stack.append((child, path | {feature: (bits, number)}, number))
 
-        self.value = forest.value[leaves]
-        self.tree_starts = np.array(starts, np.int64)
-        self.branches = np.array(branches, np.int64).reshape(-1, 3)  # condition, first leaf, end
-        self.needs = _rows(paths, len(numbered))  # (leaves, conditions)
-        # (conditions, states): 1 where a run of states that meet a condition starts, -1 after it.
         first = self.states.starts.tolist()
         edges = [[first[f] + place for place in _ones(bits ^ bits << 1)] for f, bits in numbered]
-        self.runs = _rows(edges, len(self.states))
-        self.runs.data[1::2] = -1
+        runs = _rows(edges, len(self.states))
+        runs.data[1::2] = -1
+        ranges = np.array(branches, np.int64).reshape(-1, 3)
+        needs = _rows(paths, len(numbered))
+        return _Walk(forest.value[leaves], np.array(starts, np.int64), ranges, needs, runs)
 
     def _tests(self) -> Iterator[tuple[int, int] | None]:
         """Yield each node's feature and the states that go left, as bits; None for a leaf."""

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
@@ -20,7 +23,21 @@ def threat_of(table: PreparedTable, threat: str, eps: float | None) -> ResolvedT
     elif threat != "linf":
         spec = load_threat(Path(threat).expanduser())
     features = table.encoder.features
-    return resolve_threat(spec, features, table.labels, eps=eps, ignored=table.ignored)
+    return resolve_threat(
+        spec,
+        features,
+        table.labels,
+        eps=eps,
+        ignored=table.ignored,
+        constants=_constants(table) if spec and spec.relations else {},
+    )
+
+
+def _constants(table: PreparedTable) -> dict[str, float]:
+    """A relation may name a column that was set aside for never changing."""
+    names = [name for name, reason in table.ignored.items() if reason == "constant"]
+    row = table.source(np.zeros(1, np.int64)).rename(columns=str).reindex(columns=names)
+    return pd.to_numeric(row.iloc[0], errors="coerce").dropna().to_dict()
 
 
 def in_words(threat: ResolvedThreat, labels: list[str]) -> str:
@@ -29,4 +46,5 @@ def in_words(threat: ResolvedThreat, labels: list[str]) -> str:
         f"“{label}”" for label, attacks in zip(labels, threat.attackers, strict=True) if attacks
     ]
     who = "every class" if threat.attackers.all() else ", ".join(attackers)
-    return f"Rows of {who} attack. Flips per row: {threat.flips}; deletions: {threat.deletions}."
+    swaps = f"Flips per row: {threat.flips}; deletions: {threat.deletions}."
+    return " ".join([f"Rows of {who} attack.", swaps, *threat.joint_limits()])

@@ -12,6 +12,7 @@ from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import restore
+from robusta_cli.classifiers.widened import widened
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.runtime.encoder import Encoder, Feature
@@ -111,3 +112,16 @@ def test_a_forest_of_encoded_columns_is_attacked_in_whole_numbers():
     found = measure(boosted(x, LABELS > 0, 2), Rows.of(x, LABELS > 0), threat, AttackSettings())
     assert (threat.box.decode(found.examples) % 1 == 0).all()
     assert 0 < found.score("certified") <= found.score("white_box") < found.score("clean") - 20
+
+
+@pytest.mark.parametrize("kind", ["boosting", "linear", "additive"])
+def test_a_widened_model_keeps_its_scores_and_its_kind(kind):
+    x, wide = torch.from_numpy(CELLS), widened(model(kind), CELLS.shape[1], 2)
+    assert type(wide) is type(model(kind))
+    torch.testing.assert_close(wide(torch.cat([x, x[:, :2]], 1)), model(kind)(x))
+
+
+def test_relations_tie_in_the_columns_that_a_model_does_not_read():
+    resolved = resolve_threat(ThreatSpec(**THREATS["relations"]), ENCODER.features, "012")
+    assert resolved.tied(ENCODER.features, [3, 2]) == [3, 2, 0, 1, 4]
+    assert resolved.tied(ENCODER.features, [3]) == [3]
