@@ -1,7 +1,8 @@
+import pandas as pd
 import pytest
 
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import read_table
+from robusta_cli.tables.read.reading import read_file
 
 
 @pytest.fixture
@@ -16,4 +17,10 @@ def saved(tmp_path):
 
 @pytest.fixture
 def read(saved):
-    return lambda content, **options: read_table(saved(content), TableOptions(**options))
+    def read(content, **options):
+        table = read_file(saved(content), TableOptions(**options))
+        frame = pd.DataFrame(table.columns)
+        frame.attrs["notes"] = table.notes
+        return frame
+
+    return read

@@ -133,6 +133,17 @@ def test_json_lines_are_flattened_and_may_gain_keys(read, monkeypatch):
     assert cells(frame) == {"id.p": [53, None], "ok": ["true", "false"], "ttls": [None, "[1,5]"]}
 
 
+def test_last_is_the_key_that_ends_a_json_line(saved):
+    lines = [{**({"a": i / 2} if i else {}), "label": "xy"[i % 2]} for i in range(40)]
+    path = saved("// made up\n" + "\n".join(map(json.dumps, lines)))
+    assert prepare(path, TableOptions(target="last")).classes == {"x": 20, "y": 20}
+
+
+def test_times_of_day_are_not_taken_for_libsvm(read):
+    frame = read("n,when\n1,2024-01-01 12:30\n2,2024-01-02 13:30\n3,2024-01-02 14:30\n")
+    assert list(frame) == ["n", "when"]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_random_libsvm_round_trips(read, monkeypatch, seed):
     monkeypatch.setattr("robusta_cli.tables.read.libsvm._LINES_AT_ONCE", 7)

@@ -49,7 +49,8 @@ def read_labels(
     Rows without a label are left out, unless `blank` names their class.
     """
     codes, levels = factorize(column)
-    notes, warnings = [], []
+    notes: list[str] = []
+    warnings: list[str] = []
     if blank is not None:
         levels = list(dict.fromkeys([*levels, level(blank)]))
         codes = np.where(codes < 0, levels.index(level(blank)), codes)

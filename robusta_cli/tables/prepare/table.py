@@ -14,16 +14,16 @@ from robusta_cli.runtime.encoder import (
     MAX_LEVELS,
     Encoder,
     Positions,
-    as_numbers,
     is_numeric,
 )
 from robusta_cli.runtime.later_files import LaterReader, rows_as_typed
-from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like, set_aside
+from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
+from robusta_cli.tables.prepare.roles import Roles, choose_features, find_roles
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.limits import check_shape
-from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import Request
@@ -77,19 +77,6 @@ class PreparedTable:
         return pd.concat(parts).sort_index()
 
 
-@dataclass(frozen=True)
-class _Roles:
-    """The columns that the options name."""
-
-    target: str
-    group: str | None
-    time: str | None
-    drop: list[str]
-    keep: list[str]
-    categorical: set[str]
-    numeric: set[str]
-
-
 def prepare(path: str | Path, options: TableOptions, seed: int = 0) -> PreparedTable:
     """Read a file, set useless columns aside, split the rows, and fit the encoder."""
     source = partial(rows_as_typed, path, Request(options, streaming=True))
@@ -121,9 +108,8 @@ def _prepare(
 ) -> PreparedTable:
     columns, notes, source_rows = table.columns, table.notes, table.source_rows
     names, rows = table.names.names, len(source_rows)
-    _refuse_sideways(table, options)
-    roles = _find_roles(table.names, options)
-    ignored = _choose_features(columns, roles, table.index)
+    roles = find_roles(table, options)
+    ignored = choose_features(columns, roles, table.index)
     features = [name for name in names if name not in ignored and name != roles.target]
     positions = None
     if not table.notation.had_header:
@@ -195,73 +181,6 @@ def _prepare(
     )
 
 
-def _refuse_sideways(table: Table, options: TableOptions) -> None:
-    target, first = options.target, next(iter(table.columns.values()))
-    is_name = target and not (target.isdecimal() or target == "last" or table.names.get(target))
-    if is_name and not is_numeric(first) and (first == target).sum() == 1:
-        raise DataError(
-            f"target= names a row, not a column: {quoted(str(target))}. "
-            "If each line of the file is a column, give transpose=true."
-        )
-
-
-def _find_roles(names: Names, options: TableOptions) -> _Roles:
-    if len(names.names) < 2:
-        raise DataError(f"There is only one column, {quoted(names.names[0])}. Check sep=.")
-    if options.target is None:
-        raise DataError(
-            "Name the column to predict with target=: a name, a position or last. "
-            f"The columns are {listing(names.names)}."
-        )
-    roles = _Roles(
-        target=names.find(options.target, "target"),
-        group=names.find(options.group, "group") if options.group else None,
-        time=names.find(options.time, "time") if options.time else None,
-        drop=names.find_all(options.drop, "drop"),
-        keep=names.find_all(options.keep, "keep"),
-        categorical=set(names.find_all(options.categorical, "categorical")),
-        numeric=set(names.find_all(options.numeric, "numeric")),
-    )
-    clashes = {
-        "target= and drop=, keep=, group= or time=": {roles.target}
-        & {*roles.drop, *roles.keep, roles.group, roles.time},
-        "keep= and drop=, group= or time=": {*roles.keep} & {*roles.drop, roles.group, roles.time},
-        "categorical= and numeric=": roles.categorical & roles.numeric,
-    }
-    for keys, both in clashes.items():
-        if both:
-            raise DataError(f"{listing(sorted(both))} cannot be in both {keys}. Remove one.")
-    return roles
-
-
-def _choose_features(
-    columns: dict[str, pd.Series], roles: _Roles, index: list[str]
-) -> dict[str, str]:
-    """Return the reason for each column that is neither a feature nor the target."""
-    ignored = dict.fromkeys(roles.drop, "dropped with drop=")
-    for key, name in (("group", roles.group), ("time", roles.time)):
-        if name:
-            ignored[name] = f"splits the rows, as {key}="
-    insisted = {*roles.keep, *roles.categorical, *roles.numeric}
-    for name in (columns.keys() & index) - insisted - {roles.target}:
-        ignored.setdefault(name, "pandas' index; numeric= or categorical= uses it anyway")
-    for name in roles.numeric - ignored.keys():
-        columns[name] = pd.Series(as_numbers(name, columns[name]))
-    candidates = {
-        name: column
-        for name, column in columns.items()
-        if name not in ignored and name != roles.target
-    }
-    reasons = set_aside(candidates, insisted, roles.categorical)
-    for name in roles.keep:
-        if name in reasons:
-            raise DataError(f"keep= names {quoted(name)}, which is {reasons[name]}. Remove it.")
-    if len(reasons) == len(candidates):
-        causes = listing(f"{name}: {reason}" for name, reason in (reasons | ignored).items())
-        raise DataError(f"No column is left to use as a feature. Set aside: {causes}.")
-    return ignored | reasons
-
-
 def _merge_levels(columns: dict[str, pd.Series], names: set[str]) -> list[str]:
     """Give each text column one spelling for each level."""
     merged = []
@@ -300,7 +219,7 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
 
 
 def _feature_notes(
-    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, encoder: Encoder, roles: _Roles
+    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, encoder: Encoder, roles: Roles
 ) -> list[str]:
     crowded = [each.name for each in encoder.features if len(each.levels) == MAX_LEVELS]
     findings = {

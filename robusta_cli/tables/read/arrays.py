@@ -87,9 +87,10 @@ def _read_hdf5(path: Path) -> Arrays:
 
     def value(node: Any) -> Any:
         if "MATLAB_sparse" in node.attrs:
-            parts = tuple(load(node[key]) if key in node else [] for key in ("data", "ir", "jc"))
-            matrix = csc_array(parts, (int(node.attrs["MATLAB_sparse"]), len(parts[2]) - 1))
-            return matrix
+            parts: Any = tuple(
+                load(node[key]) if key in node else [] for key in ("data", "ir", "jc")
+            )
+            return csc_array(parts, (int(node.attrs["MATLAB_sparse"]), len(parts[2]) - 1))
         if node.attrs.get("MATLAB_empty"):
             return np.zeros(0)
         array = load(node).T

@@ -16,7 +16,10 @@ from robusta_cli.tables.read.names import quoted
 from robusta_cli.tables.read.raw import CHUNK_CELLS, RawTable, Request
 from robusta_cli.tables.read.source import Line, Text
 
-_START = re.compile(r"\s*[-+.,\w]+(\s+qid:\d+)?(?P<pair>\s+\d+:[-+.\w]+)?(\s+\d+:|\s*#|\s*$)")
+_START = re.compile(  # of a line; one with several labels is refused later, and by name
+    r"\s*[-+]?[\d.]++(e[-+]?\d+|[,\d]*+)"
+    r"(\s+qid:\d+)?(?P<pair>\s+\d+:[-+.\w]+)?(\s+\d+:|\s*#|\s*$)"
+)
 _LINES_AT_ONCE = 2000
 
 
@@ -64,8 +67,8 @@ def _parse(batch: list[Line]) -> _Rows:
         return _Rows(*load_svmlight_file(data, zero_based=True, query_id=True))
     except (ValueError, OverflowError):
         if len(batch) > 1:
-            for line in batch:
-                _parse([line])
+            for each in batch:
+                _parse([each])
         number, line = batch[0]
         raise DataError(
             f"Line {number} is not LIBSVM's one numeric label and index:value pairs in rising "

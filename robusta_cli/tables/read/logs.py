@@ -17,6 +17,7 @@ from robusta_cli.tables.read.source import Line, Text
 
 _ZEEK_START = re.compile(r"#(separator|fields)\s")
 _CATEGORIES = ("string", "enum", "addr", "subnet", "bool")
+_JSON_COMMENTS = ("#", "//")
 _AS_TYPED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
@@ -89,7 +90,7 @@ class _ZeekHeader:
 
 
 def is_json_lines(text: Text, request: Request) -> bool:
-    _, first = next(text.content(request.options), (0, ""))
+    _, first = next(text.content(request.options, _JSON_COMMENTS), (0, ""))
     return bool(re.fullmatch(r'\s*\{\s*".*\}\s*', first))
 
 
@@ -97,7 +98,7 @@ def read_json_lines(text: Text, request: Request) -> Iterator[RawTable]:
     """A column for each key, in the order first met. A key that a line lacks is missing there."""
     keys: dict[str, Any] = {}
     batch: list[dict[str, str | None]] = []
-    for number, line in text.content(request.options):
+    for number, line in text.content(request.options, _JSON_COMMENTS):
         try:
             record = _AS_TYPED.decode(line)
         except (ValueError, RecursionError):
@@ -125,7 +126,8 @@ def _json_chunk(
         keys |= dict.fromkeys(absent)
         notes.append(f"The first lines lack the keys {listing(absent)}, which count as missing.")
     columns = [pa.array([record.get(key) for record in batch], pa.string()) for key in keys]
-    return RawTable(list(map(tidy, keys)), columns, notes=notes, decimal=".")
+    last = tidy(next(reversed(batch[-1]), ""))  # a rare key may have been met after it
+    return RawTable(list(map(tidy, keys)), columns, notes=notes, decimal=".", last=last)
 
 
 def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:

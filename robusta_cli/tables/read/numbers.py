@@ -95,12 +95,12 @@ class NumberReader:
         return notes
 
     def notation(self, had_header: bool) -> Notation:
-        used = self._given or (next(iter(self._used)) if len(self._used) == 1 else None)
+        used: Any = self._given or (next(iter(self._used)) if len(self._used) == 1 else None)
         return Notation(
             had_header=had_header,
             missing=self._missing,
             not_missing=self._not_missing,
-            decimal=used,  # type: ignore[arg-type]
+            decimal=used,
             grouped=self._grouped,
             units=self._units,
         )

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from robusta_cli.settings.base import Listed, Names
+from robusta_cli.tables.read.limits import MAX_ROWS
 
 _SIGNS = {
     "comma": ",",
@@ -60,7 +61,9 @@ class TableOptions(BaseModel):
         default=None, description="text encoding, such as cp1252 or shift_jis"
     )
     header: bool | None = Field(default=None, description="whether the first row names the columns")
-    skip: NonNegativeInt | None = Field(default=None, description="number of lines above the table")
+    skip: NonNegativeInt | None = Field(
+        default=None, le=MAX_ROWS, description="number of lines above the table"
+    )
     omit: Annotated[tuple[PositiveInt, ...], Listed] = Field(
         default=(), description="numbers of lines to leave out, such as a row of units"
     )
@@ -101,6 +104,6 @@ class TableOptions(BaseModel):
             return None
         try:
             "a".encode(value)  # unlike a look-up, refuses codecs such as zip and rot13
-        except LookupError:
+        except (LookupError, UnicodeError):
             raise ValueError("unknown encoding; try utf-8, utf-16 or cp1252") from None
         return codecs.lookup(value).name

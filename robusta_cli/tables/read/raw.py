@@ -36,6 +36,7 @@ class RawTable:
     sep: str | None = None
     decimal: str | None = None  # where the format prescribes the mark
     index: list[str] = field(default_factory=list)  # the columns that pandas saved as its index
+    last: str | None = None  # what `last` stands for, if not the last column
     first_row: int = 0
 
     @property

@@ -33,19 +33,8 @@ class Table:
     notes: list[str]  # what was assumed
 
 
-def read_table(path: str | Path, options: TableOptions | None = None) -> pd.DataFrame:
-    """Read a file into columns of float64, text, declared categories and dates.
-
-    `attrs["notes"]` lists what was assumed, and `attrs["had_header"]` says whether the file named
-    its columns. A file that is damaged, ambiguous or too large raises `DataError`.
-    """
-    table = read_file(path, options or TableOptions())
-    frame = pd.DataFrame(table.columns, copy=False)
-    frame.attrs = {"notes": table.notes, "had_header": table.notation.had_header}
-    return frame
-
-
 def read_file(path: str | Path, options: TableOptions) -> Table:
+    """A file that is damaged, ambiguous or too large raises `DataError`."""
     with blaming(path):
         return interpret(load(path, Request(options)), options)
 
@@ -64,7 +53,7 @@ def interpret(table: RawTable, options: TableOptions) -> Table:
     if not kept.all():
         mask = pa.array(kept)
         columns = {name: columns.pop(name).filter(mask) for name in names}
-    known = Names(names, last=next((n for n in reversed(names) if n not in table.index), None))
+    known = Names(names, last=table.last)
     verbatim = declared.union(known.find_all(options.categorical, "categorical"))
     verbatim.update([known.find(options.group, "group")] if options.group else [])
 

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,7 +57,7 @@ class Text:
         with self.open() as file:
             yield from numbered(file)
 
-    def content(self, options: TableOptions, comment: str | tuple[()] = ()) -> Iterator[Line]:
+    def content(self, options: TableOptions, comment: str | tuple[str, ...] = ()) -> Iterator[Line]:
         """Yield the lines that are neither empty, comments, nor left out by `skip=` and `omit=`."""
         omitted = set(options.omit)
         for number, line in islice(self.lines(), options.skip, None):
@@ -93,13 +93,13 @@ def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> 
         signs = np.frombuffer(block, np.uint8)
         ends = (signs == ord("\n")) | (signs == ord("\r"))
         if len(sample) < _SAMPLE and not _is_plain(block):
-            sample += b"".join(filterfalse(_is_plain, io.BytesIO(block)))
+            sample += b"".join(line for line in io.BytesIO(block) if not _is_plain(line))
         size += len(block)
-        breaks += np.count_nonzero(ends)
-        filled += np.count_nonzero(ends[1:] > ends[:-1])
+        breaks += _count(ends)
+        filled += _count(ends[1:] > ends[:-1])
         limits.check_blank_lines((breaks - 2 * filled) // 2, filled)  # a break may be two bytes
         if not streaming:
-            found = [np.count_nonzero(signs == sign) for sign in b",;\t|" if sign in block]
+            found = [_count(signs == sign) for sign in b",;\t|" if sign in block]
             cells += max(found, default=0)
             limits.check_shape(filled, 1)
             limits.check_cells(cells + filled)
@@ -114,6 +114,10 @@ def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> 
 def read_text(path: Path) -> str:
     with survey(path).open() as file:
         return file.read()
+
+
+def _count(found: np.ndarray) -> int:
+    return int(np.count_nonzero(found))
 
 
 def _is_plain(data: bytes) -> bool:
@@ -147,7 +151,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
             if end:
                 yield rest + block[:end]
                 rest = b""
-                line += np.count_nonzero(np.frombuffer(block, np.uint8) == block[end - 1])
+                line += _count(np.frombuffer(block, np.uint8) == block[end - 1])
             rest += block[end:]
     yield rest
 
@@ -177,12 +181,3 @@ def _unpacked(file: IO[bytes]) -> Any:
             raise DataError(f"The archive holds {listing(names)}. Unpack it and name one table.")
         return archive.open(names[0])
     return file
-
-
-def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
-    text = survey(path, given)
-    return text.encoding, text.notes
-
-
-def open_text(path: Path, encoding: str) -> Any:
-    return Text(path, encoding, 0, []).open()

@@ -25,7 +25,7 @@ def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
             groups = map(facts.row_group, range(facts.num_row_groups))
             check_bytes(sum(group.total_byte_size for group in groups), path.stat().st_size)
         pandas = schema.pandas_metadata or {}
-        index = [name for name in pandas.get("index_columns", []) if isinstance(name, str)]
+        index = [tidy(name) for name in pandas.get("index_columns", []) if isinstance(name, str)]
         # Parquet itself forgets that a column of numbers was a category.
         categories = {
             column.get("field_name")
@@ -40,7 +40,8 @@ def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
                 if not name.startswith("__index_level_"):
                     names.append(tidy(name))
                     columns.append(column.dictionary_encode() if name in categories else column)
-            yield RawTable(names, columns, index=[tidy(name) for name in index])
+            last = next((name for name in reversed(names) if name not in index), None)
+            yield RawTable(names, columns, index=index, last=last)
 
 
 def from_frame(frame: Any) -> RawTable:
@@ -53,7 +54,7 @@ def from_frame(frame: Any) -> RawTable:
 
 
 def arrow_column(values: pd.Series | np.ndarray) -> Column:
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         # Categories can be anything, such as the intervals of `pd.cut`.
         return pa.array(values.map(str, na_action="ignore").astype("category"))
     if isinstance(values.dtype, pd.SparseDtype):
