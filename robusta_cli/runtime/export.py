@@ -1,16 +1,34 @@
 """What `select` leaves behind for predicting: names, preprocessing and a model, with no pickle."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from robusta_cli.errors import StoreError
+from robusta_cli.errors import DataError, StoreError
 from robusta_cli.progress import State
 from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.runtime.forms import scorer
+from robusta_cli.runtime.later_files import read_frame
 from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundle
+from robusta_cli.tables.read.names import listing
+
+FORMAT = 2
+ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities are softmax(scale × scores + bias). Decisions never pass through it."""
+
+    scale: float = 1.0
+    bias: list[float] = field(default_factory=lambda: [0.0])
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(self.scale * scores + self.bias, axis=1)
 
 
 @dataclass(frozen=True)
@@ -18,44 +36,89 @@ class Export:
     """A trained classifier of the chosen columns. It needs NumPy and pandas, but not torch."""
 
     encoder: Encoder
-    layers: list[State]
+    form: State  # the classifier of cells, with its threshold inside; see `forms`
     labels: list[str]
     reading: State  # how the training file was read, so that later ones are read alike
     manifest: State
+    positive: str | None = None
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def names(self) -> list[str]:
         """The columns that `predict` needs."""
         return [feature.name for feature in self.encoder.features]
 
-    def predict_proba(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return (rows, labels) scores that sum to one. Columns are matched by name."""
-        x = self.encoder.transform(frame)
-        for layer in self.layers[:-1]:
-            x = np.maximum(x @ layer["weight"].T + layer["bias"], 0)
-        return softmax(x @ self.layers[-1]["weight"].T + self.layers[-1]["bias"], axis=1)
+    @property
+    def layers(self) -> list[State]:
+        """A network's weights and biases."""
+        return self.form.get("inner", self.form).get("layers", [])
 
-    def predict(self, frame: pd.DataFrame) -> np.ndarray:
+    def read(self, frame: Any) -> pd.DataFrame:
+        """Take the chosen columns from a DataFrame by name, or from an array in `names`' order."""
+        if not hasattr(frame, "columns"):
+            array = frame if isinstance(frame, np.ndarray) else np.array(frame, dtype=object)
+            if array.shape[1:] != (len(self.names),):
+                raise DataError(
+                    f"Give a DataFrame, or an array of {listing(self.names)}, in order."
+                )
+            frame = pd.DataFrame(array, columns=self.names)
+        return read_frame(self.encoder, frame, self.reading)
+
+    def scores(self, columns: pd.DataFrame) -> np.ndarray:
+        """Return the (rows, labels) scores of columns that have been read. The greatest decides."""
+        scores, of_cells = np.empty((len(columns), len(self.labels))), scorer(self.form)
+        for start in range(0, len(columns), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            scores[rows] = of_cells(self.encoder.cells(columns.iloc[rows]))
+        return scores
+
+    def predict(self, frame: Any) -> np.ndarray:
         """Return the label of each row, as text."""
-        return np.array(self.labels, dtype=object)[self.predict_proba(frame).argmax(1)]
+        return np.array(self.labels, dtype=object)[self.scores(self.read(frame)).argmax(1)]
+
+    def predict_proba(self, frame: Any) -> np.ndarray:
+        """Return (rows, labels) probabilities. With a threshold, the greatest need not decide."""
+        return self.calibration(self.scores(self.read(frame)))
 
     def save(self, folder: Path) -> None:
         value = {
             "names": self.names,
             "encoder": self.encoder.to_json(),
-            "layers": self.layers,
+            "form": self.form,
             "labels": self.labels,
             "reading": self.reading,
+            "positive": self.positive,
+            "calibration": asdict(self.calibration),
         }
-        write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value)
+        write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value, FORMAT)
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(_migrated(state) if "layers" in state else state)
+
+
+def _migrated(fields: State) -> State:
+    """Format 1 held a network of encoded columns, with neither threshold nor calibration."""
+    features = [fields["encoder"].features[i] for i in fields["encoder"].feature_of_column]
+    form = {
+        "kind": "scaled",
+        "center": np.array([feature.center for feature in features]),
+        "scale": np.array([feature.scale for feature in features]),
+        "curved": np.array([feature.kind == "number" for feature in features]),
+        "inner": {"kind": "network", "layers": fields["layers"], "steps": None},
+    }
+    kept = {name: value for name, value in fields.items() if name != "layers"}
+    return kept | {"form": form, "positive": None, "calibration": Calibration()}
 
 
 def load_export(folder: str | Path) -> Export:
     """Open the folder that `robusta select` wrote."""
     folder = Path(folder).expanduser()
     if (folder / INDEX).is_file():
-        manifest, value = read_bundle(folder)
+        manifest, value = read_bundle(folder, FORMAT)
         if manifest.get("stage") == "export":
-            encoder = Encoder.from_json(value["encoder"])
-            return Export(encoder, value["layers"], value["labels"], value["reading"], manifest)
+            del value["names"]
+            fields = value | {"encoder": Encoder.from_json(value["encoder"]), "manifest": manifest}
+            if "layers" in fields:
+                return Export(**_migrated(fields))
+            return Export(**fields | {"calibration": Calibration(**value["calibration"])})
     raise StoreError(f"{folder} holds no model. Give the out= folder of `robusta select`.")

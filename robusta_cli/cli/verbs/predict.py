@@ -2,46 +2,61 @@
 
 usage: robusta predict DIR FILE [key=value ...]
 
-The file needs only the chosen columns, in any order.
+The file needs only the chosen columns, in any order. Each of its rows gets one answer, in order.
 
+  id           columns to pass through as typed, to join the answers back by
   out          write the CSV to this file
   overwrite    true to replace it
   format       text (default), json
 {table_keys}
 
 examples:
-  robusta predict run/ new_mail.csv
+  robusta predict run/ new_mail.csv id=message_id
   robusta predict run/ new_mail.xlsx sheet=March out=labels.csv
 """
 
+import csv
+import io
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING
 
 from robusta_cli.cli.arguments import Arguments, Output
-from robusta_cli.cli.console import note
+from robusta_cli.cli.console import note, printable, write
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
-from robusta_cli.presentation.table import csv_text
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.presentation.table import inert
+from robusta_cli.settings.base import Names
+from robusta_cli.store.atomic import writing_atomically
 from robusta_cli.tables.read.options import TableOptions
 
+if TYPE_CHECKING:
+    from robusta_cli.runtime.export import Export
+    from robusta_cli.runtime.later_files import Batch
+
 READING = (
-    "sep",
-    "decimal",
-    "encoding",
-    "header",
-    "skip",
-    "omit",
-    "sheet",
-    "missing",
-    "not_missing",
+    *("sep", "decimal", "encoding", "header", "skip", "omit", "sheet", "transpose"),
+    *("missing", "not_missing"),
 )
 __doc__ = __doc__.format(table_keys=table_keys(*READING))
 
 
 class Options(Output):
+    id: Names = ()
     out: Path | None = None
     overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Answers:
+    ids: dict[str, list[str]]
+    predictions: list[str]
+    scores: list[float]  # the probability of the predicted label
+    probabilities: list[float] | None  # that of the positive class
 
 
 def run(arguments: Arguments) -> None:
@@ -49,31 +64,86 @@ def run(arguments: Arguments) -> None:
     options = arguments.take(Options)
     arguments.only(READING)
     reading = arguments.take(TableOptions)
-    if options.out:
-        refuse_to_overwrite(options.out.expanduser(), options.overwrite)
+    out = options.out.expanduser() if options.out else None
+    if out:
+        refuse_to_overwrite(out, options.overwrite)
 
     from robusta_cli.runtime.export import load_export
-    from robusta_cli.runtime.later_files import read_for
+    from robusta_cli.runtime.later_files import read_batches
 
     export = load_export(folder)
-    marks = {
-        key: (*export.reading[key], *getattr(reading, key)) for key in ("missing", "not_missing")
-    }
-    frame = read_for(
-        export.encoder, path, reading.model_copy(update=marks), export.reading["had_header"]
-    )
-    for text in frame.attrs.pop("notes", []):
+    batches = read_batches(export.encoder, path, export.reading, reading, options.id)
+    pieces = (_json if options.format == "json" else _csv)(_answers(export, batches))
+    if out:
+        with writing_atomically(out) as stream:
+            stream.writelines(piece.encode() for piece in pieces)
+    else:
+        for piece in pieces:
+            write(printable(piece) if sys.stdout.isatty() else piece)
+
+
+def _answers(export: "Export", batches: Iterable["Batch"]) -> Iterator[Answers]:
+    from robusta_cli.runtime.drift import Drift
+
+    drift = Drift(export.encoder)
+    for batch in batches:
+        for text in batch.notes:
+            note(text)
+        drift.add(batch.frame)
+        scores = export.scores(batch.frame)
+        decided, chances = scores.argmax(1), export.calibration(scores)
+        positive = None
+        if export.positive is not None:
+            positive = chances[:, export.labels.index(export.positive)].round(6).tolist()
+        yield Answers(
+            {str(name): column.tolist() for name, column in batch.ids.items()},
+            [export.labels[index] for index in decided.tolist()],
+            chances[range(len(decided)), decided].round(4).tolist(),
+            positive,
+        )
+    for text in drift.notes():
         note(text)
-    for name, count in export.encoder.unseen(frame).items():
-        note(f"{name}: {count:,} row(s) hold a category not seen in training, taken as missing.")
-    chances = export.predict_proba(frame)
-    labels = [export.labels[i] for i in chances.argmax(1)]
-    scores = chances.max(1).astype(float).round(4).tolist()
-    if options.format == "json":
-        text = json.dumps({"predictions": labels, "scores": scores}) + "\n"
-    else:
-        text = csv_text([("prediction", "score"), *zip(labels, scores, strict=True)])
-    if options.out:
-        write_atomically(options.out.expanduser(), text)
-    else:
-        sys.stdout.write(text)
+
+
+def _csv(batches: Iterable[Answers]) -> Iterator[str]:
+    for number, answers in enumerate(batches):
+        safe = {label: inert(label) for label in set(answers.predictions)}
+        ours = {"prediction": [safe[each] for each in answers.predictions], "score": answers.scores}
+        if answers.probabilities is not None:
+            ours["probability"] = answers.probabilities
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        if not number:
+            writer.writerow(map(inert, [*answers.ids, *ours]))
+        writer.writerows(zip(*answers.ids.values(), *ours.values(), strict=True))
+        yield text.getvalue()
+
+
+def _json(batches: Iterable[Answers]) -> Iterator[str]:
+    """The lists stand one after the other, so each waits in a file until all rows are read."""
+    with ExitStack() as stack:
+        ours: dict[str, IO[str]] = {}
+        ids: dict[str, IO[str]] = {}
+        for answers in batches:
+            lists = {key: value for key, value in vars(answers).items() if isinstance(value, list)}
+            for files, columns in ((ours, lists), (ids, answers.ids)):
+                for name, values in columns.items():
+                    if name not in files:
+                        files[name] = stack.enter_context(TemporaryFile("w+"))
+                    comma = ", " if values and files[name].tell() else ""
+                    files[name].write(comma + json.dumps(values)[1:-1])
+        yield "{"
+        yield from _members(ours)
+        if ids:
+            yield ', "ids": {'
+            yield from _members(ids)
+            yield "}"
+        yield "}\n"
+
+
+def _members(files: dict[str, IO[str]]) -> Iterator[str]:
+    for number, (name, file) in enumerate(files.items()):
+        yield f"{', ' if number else ''}{json.dumps(name)}: ["
+        file.seek(0)
+        while piece := file.read(2**20):
+            yield piece
+        yield "]"
