@@ -1,7 +1,7 @@
 """The rows that fool a model: from cells back to the table's own columns and units."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -53,13 +53,19 @@ class Evasions:
         examples: np.ndarray,
         labels: np.ndarray,
         threat: ResolvedThreat,
+        features: Sequence[int] | None = None,
     ) -> Self:
-        """Replay `examples`, one for each row of `cells`. `threat` is of the encoder's features."""
+        """Replay `examples`, one for each row of `cells`.
+
+        If `threat` has more features than the encoder, `features` says which are the encoder's.
+        """
         becomes = decide(examples)
         rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
         before, after, owner = cells[rows], examples[rows], encoder.feature_of_column
         # A blank number is read as the median, so a leap to it beyond the budget was a deletion.
-        median = np.array([feature.center for feature in encoder.features])[owner]
+        medians = [each.center if each.kind == "number" else np.nan for each in encoder.features]
+        median = np.array(medians)[owner]
+        owner = owner if features is None else np.array(features)[owner]
         leapt = (after < before - threat.down[owner]) | (after > before + threat.up[owner])
         deleted = threat.deletable[owner] & leapt & (after == median)
         return cls(encoder, rows, labels[rows], becomes[rows], before, after, deleted)

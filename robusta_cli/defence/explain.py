@@ -1,26 +1,46 @@
-"""Why these columns: what each one adds, what could replace it, and how the model is evaded."""
+"""The evidence beyond a model's score: what each column does, and what other budgets leave."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import torch
 
-from robusta_cli.classifiers.network import Network
-from robusta_cli.evaluation.accuracy import attack_rows
-from robusta_cli.problem import Problem, Subset
-from robusta_cli.progress import State
-from robusta_cli.runtime.encoder import Encoder, Feature
+from robusta_cli.classifiers.base import Classifier
+from robusta_cli.defence.timetable import Timetable
+from robusta_cli.evaluation.measure import Measurement, measure
+from robusta_cli.problem import Problem, Rows, Subset
+from robusta_cli.progress import Context
+from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.selection.base import run_method
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.box import TableBox
-from robusta_cli.threats.budgets import ResolvedThreat
+from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.threats.threat import Threat
 
 SUBSTITUTE_CORRELATION = 0.7
 MOST_SUBSTITUTES = 3
-MOST_EVASIONS = 3
-ROWS_TO_TRY = 500
+MOST_EFFECTS = 30
+BUDGET_FACTORS = (0, 0.5, 1, 2, 4)
+OTHER_SEEDS = 2
 
 
-def substitutes(problem: Problem, subset: Subset) -> list[list[State]]:
+@dataclass(frozen=True)
+class Substitute:
+    name: str
+    correlation: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The points that a model loses without a column."""
+
+    clean: float
+    attacked: float
+
+
+def substitutes(problem: Problem, subset: Subset) -> list[list[Substitute]]:
     """For each chosen feature, the unchosen ones that are most correlated with it."""
+    if len(subset) == len(problem.names):
+        return [[] for _ in subset]
     x = problem.part("fit", 10000).columns
     x = torch.nn.functional.normalize(x - x.mean(0), dim=0)
     found = []
@@ -34,7 +54,7 @@ def substitutes(problem: Problem, subset: Subset) -> list[list[State]]:
         nearest = np.argsort(-likeness)[:MOST_SUBSTITUTES]
         found.append(
             [
-                {"name": problem.names[other], "correlation": float(likeness[other])}
+                Substitute(problem.names[other], float(likeness[other]))
                 for other in nearest
                 if likeness[other] >= SUBSTITUTE_CORRELATION
             ]
@@ -42,88 +62,72 @@ def substitutes(problem: Problem, subset: Subset) -> list[list[State]]:
     return found
 
 
-def evasions(
-    problem: Problem,
-    subset: Subset,
-    network: Network,
-    encoder: Encoder,
-    threat: ResolvedThreat,
-    test_frame: pd.DataFrame,
-) -> list[State]:
-    """Return a few test rows that the attacker turns, with the changes in the table's units."""
-    assert problem.test is not None
-    tried = np.random.default_rng(0).permutation(len(problem.test))[:ROWS_TO_TRY]
-    rows, columns = problem.test[tried], problem.columns_of(subset)
-    x, chosen = rows.columns[:, columns], encoder.subset(list(subset))
-    attacked = attack_rows(problem, subset, network, rows, AttackSettings()).columns
-    turned = (network(x).argmax(1) == rows.labels) & (network(attacked).argmax(1) != rows.labels)
-    by_class = [
-        (turned & (rows.labels == c)).nonzero()[:, 0].tolist() for c in rows.labels.unique()
+@dataclass(frozen=True)
+class Probe:
+    """The exported model, and a few rows to ask it further questions on."""
+
+    classifier: Classifier
+    encoder: Encoder
+    rows: Rows
+    threat: Threat
+    attack: AttackSettings
+    balanced: bool
+    timetable: Timetable
+
+    def budget_curve(self, at_budget: Measurement) -> dict[float, Measurement]:
+        """A proof holds for smaller budgets too, and an evasion for larger ones."""
+        if not (self.threat.continuous or self.threat.swaps):
+            return {}
+        curve = {
+            factor: at_budget
+            if factor == 1
+            else measure(self.classifier, self.rows, self.threat.scaled(factor), self.attack)
+            for factor in self.timetable.each("Varying the budget", BUDGET_FACTORS)
+        }
+        for factor, own in curve.items():
+            for other_factor, other in curve.items():
+                if other_factor < factor:
+                    own = replace(own, white_box=own.white_box & other.white_box)
+                elif own.certified is not None and other.certified is not None:
+                    own = replace(own, certified=own.certified | other.certified)
+            curve[factor] = own
+        return curve
+
+    def effects(self) -> list[Effect]:
+        """Blank each column in turn, and keep the attacker off it."""
+        features = range(min(MOST_EFFECTS, len(self.encoder.features)))
+        scores = [
+            self._scores_without(feature)
+            for feature in self.timetable.each("Leaving out each column", [None, *features])
+        ]
+        return [Effect(*(scores[0] - without).round(4).tolist()) for without in scores[1:]]
+
+    def _scores_without(self, feature: int | None) -> np.ndarray:
+        x, threat = self.rows.columns.clone(), self.threat
+        own = torch.as_tensor(self.encoder.feature_of_column == feature, device=x.device)
+        x[:, own] = 0 if feature is None else self.encoder.features[feature].center
+        blank = own.expand_as(x) if self.rows.blank is None else self.rows.blank | own
+        swaps = (replace(kind, allowed=kind.allowed & ~own) for kind in threat.swaps)
+        threat = replace(threat, swaps=tuple(kind for kind in swaps if kind.allowed.any()))
+        rows = replace(self.rows, columns=x, blank=blank)
+        found = measure(self.classifier, rows, threat, self.attack, effort="none")
+        return np.array([found.score(kind, self.balanced) for kind in ("clean", "white_box")])
+
+
+def other_seeds(
+    problem: Problem, settings: SelectionSettings, size: int, timetable: Timetable
+) -> list[list[int]]:
+    """Select again at the same size, to show which columns owe their place to chance."""
+    if size == len(problem.names):
+        return []
+    plus = settings.plus.updated(
+        exact=True,
+        pruning=settings.plus.pruning[:1],
+        wrapper_size=0 if settings.plus.pruning else settings.plus.wrapper_size,
+    )
+    settings, context = settings.updated(k=size, plus=plus), Context(deadline=timetable.deadline)
+    seeds = [(settings.seed + 1 + i) % 2**32 for i in range(OTHER_SEEDS)]
+    return [
+        run_method(problem, settings.updated(seed=seed), context).features
+        for seed in timetable.each("Repeating with other seeds", seeds)
     ]
-    picks = [found[i] for i in range(MOST_EVASIONS) for found in by_class if i < len(found)]
-    box = problem.threat.restrict(columns).box
-    assert isinstance(box, TableBox)
-    deleted_values = np.where(threat.deletable, threat.deleted_value, np.nan)[list(subset)]
-    examples = []
-    for row in picks[:MOST_EVASIONS]:
-        point = _fewest_changes(network, x[row], attacked[row], rows.labels[row], chosen)
-        values = chosen.values(test_frame.iloc[[tried[row]]])[0]
-        changes = _changes(chosen, box, deleted_values, values, x[row], point)
-        becomes = int(network(point[None]).argmax())
-        examples.append({"label": int(rows.labels[row]), "becomes": becomes, "changes": changes})
-    return examples
-
-
-def _changes(
-    encoder: Encoder,
-    box: TableBox,
-    deleted_values: np.ndarray,
-    values: np.ndarray,
-    x: torch.Tensor,
-    point: torch.Tensor,
-) -> list[State]:
-    """Say in the table's units how `point` differs from `x`, the encoding of `values`."""
-    owner = encoder.feature_of_column
-    exact, blank = (torch.from_numpy(v[owner]).to(x.device) for v in (values, deleted_values))
-    moved = box.decode(point).clamp(*box.value_limits(exact))  # float32 may overshoot by a hair
-    deleted = point == box.encode(blank)
-    changes = []
-    for i, feature in enumerate(encoder.features):
-        own = np.flatnonzero(owner == i)
-        if torch.equal(point[own], x[own]):
-            continue
-        if feature.kind == "category":
-            before, after = _level(feature, x[own]), _level(feature, point[own])
-        else:
-            before = f"{values[i]:.10g}"
-            after = (
-                "(deleted)"
-                if deleted[own]
-                else _moved_to(moved[own].item(), values[i], feature.integer)
-            )
-        changes.append({"name": feature.name, "before": before, "after": after})
-    return changes
-
-
-def _moved_to(value: float, start: float, integer: bool) -> str:
-    """float32 holds seven digits of the larger end of a move. Any more would be noise."""
-    larger = np.nanmax(np.abs([value, start]))
-    if larger and not integer:
-        value = round(value, 6 - int(np.floor(np.log10(larger))))
-    return f"{value:.10g}"
-
-
-def _level(feature: Feature, one_hot: torch.Tensor) -> str:
-    return feature.levels[int(one_hot.argmax())] if one_hot.any() else "(missing)"
-
-
-def _fewest_changes(
-    network: Network, x: torch.Tensor, attacked: torch.Tensor, label: torch.Tensor, encoder: Encoder
-) -> torch.Tensor:
-    """Undo each change that the evasion does not need."""
-    owner = torch.from_numpy(encoder.feature_of_column).to(x.device)
-    for feature in range(len(encoder.features)):
-        undone = torch.where(owner == feature, x, attacked)
-        if network(undone[None]).argmax() != label:
-            attacked = undone
-    return attacked

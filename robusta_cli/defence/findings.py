@@ -1,94 +1,122 @@
-"""Putting a run of `select` together: the export, and the findings that its report shows."""
+"""What a run of `select` found: all that its report shows, and its JSON."""
 
-import torch
+from dataclasses import asdict, dataclass
 
-from robusta_cli.defence.explain import evasions
-from robusta_cli.defence.select import Practice
-from robusta_cli.defence.table_problem import table_problem
-from robusta_cli.progress import Progress, State
-from robusta_cli.runtime.export import Export
-from robusta_cli.settings.experiment import Experiment
-from robusta_cli.store.bundle import FORMAT
-from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.threats.budgets import ResolvedThreat
-from robusta_cli.threats.of_table import in_words
+from robusta_cli.defence.evasions import Example
+from robusta_cli.defence.explain import Effect, Substitute
+from robusta_cli.defence.operating_point import Curves
+from robusta_cli.defence.scorecard import Scorecard
+from robusta_cli.defence.scores import KINDS, Estimate, Scores
+from robusta_cli.progress import State
 
-FEW_TEST_ROWS = 100
+FORMAT = 1
 
 
-def select_columns(
-    device: torch.device,
-    progress: Progress,
-    table: PreparedTable,
-    reading: TableOptions,
-    threat: ResolvedThreat,
-    settings: Experiment,
-    metric: str,
-    deadline: float,
-) -> tuple[Export, State]:
-    assembled = table_problem(table, threat, metric, device)
-    problem = assembled.problem
-    network, found = Practice(problem, settings, settings.attack, progress, deadline).run()
-    features, chosen, budgets = found["features"], found["chosen"], threat.describe()
-    notes = [*table.notes, *assembled.notes, *chosen["warnings"]]
-    if chosen["rows"] < FEW_TEST_ROWS:
-        notes.append(f"With only {chosen['rows']} test rows, every figure here is rough.")
-    if chosen["attacked_rows"] < chosen["rows"]:
-        notes.append(
-            f"The attacks ran on a seeded sample of {chosen['attacked_rows']:,} test rows."
-        )
-    if found["skipped"]:
-        notes.append(f"The time limit cut short: {', '.join(found['skipped'])}.")
-    columns = [
-        {
-            "name": problem.names[feature],
-            "budget": budgets[feature],
-            "effect": found["effects"][i] if i < len(found["effects"]) else None,
-            "times_chosen": 1 + sum(feature in subset for subset in found["other_seeds"]),
-            "substitutes": found["substitutes"][i],
+@dataclass(frozen=True)
+class Result:
+    """One model on test rows."""
+
+    size: int
+    model: str
+    scores: Scores
+    majority: float  # the score of a constant answer
+    transfer: float | None = None  # under an attack that was made on a twin
+    lead: Estimate | None = None  # over the exported model; None if it is that model
+    warnings: tuple[str, ...] = ()
+
+    def summary(self) -> State:
+        transfer = None if self.transfer is None else {"mean": round(self.transfer, 4), "std": 0.0}
+        own = {"transfer": transfer, "model": self.model, "size": self.size}
+        return self.scores.summary() | own | ({"lead": asdict(self.lead)} if self.lead else {})
+
+    def to_json(self) -> State:
+        """A figure is a list over trainings, of which there is one."""
+        overall, recalls = self.scores.overall, self.scores.recall.values()
+        figures = overall.values() | {"transfer": self.transfer}
+        return {
+            **{kind: [] if value is None else [value] for kind, value in figures.items()},
+            "recall": {kind: [each.values()[kind] for each in recalls] for kind in KINDS},
+            "intervals": {kind: each for kind, each in asdict(overall).items() if kind in KINDS},
+            "rows": overall.rows,
+            "attacked_rows": overall.rows,
+            "exact": figures["certified"] == figures["white_box"],
+            "lead": self.lead and asdict(self.lead),
+            **{key: getattr(self, key) for key in ("size", "model", "majority", "warnings")},
         }
-        for i, feature in enumerate(features)
-    ]
-    findings = {
-        "format": FORMAT,
-        **{key: found[key] for key in ("chosen", "rivals", "trade_off", "budgets")},
-        **{key: getattr(table, key) for key in ("target", "labels", "classes", "ignored")},
-        **{key: getattr(settings, key).name for key in ("method", "model", "attack")},
-        "seed": settings.seed,
-        "seeds": 1 + len(found["other_seeds"]),
-        "clean_weight": settings.plus.clean_weight,
-        "metric": "balanced accuracy" if problem.balanced else "accuracy",
-        "feature_count": len(problem.names),
-        "threat": in_words(threat, table.labels),
-        "columns": columns,
-        "recall": {
-            label: {kind: recalls[i] for kind, recalls in chosen["recall"].items()}
-            for i, label in enumerate(table.labels[: problem.n_classes])
-        },
-        "evasions": evasions(
-            problem, features, network, table.encoder, threat, assembled.test_frame
-        ),
-        "notes": notes,
-    }
-    manifest = {
-        "target": table.target,
-        "config": settings.model_dump(
-            mode="json",
-            include={"method", "k", "seed", "attack", "model", *settings.method.uses}
-            - {"protocol", "threat"},
-        ),
-        "protocol": problem.protocol.model_dump(),
-        "threat": {
-            "rules": findings["threat"],
-            "budgets": [column["budget"] for column in columns],
-        },
-    }
-    remembered = {
-        "had_header": table.had_header,
-        **reading.model_dump(mode="json", include={"missing", "not_missing"}),
-    }
-    layers = network.state()["layers"]
-    return Export(
-        table.encoder.subset(features), layers, table.labels, remembered, manifest
-    ), findings
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A candidate of `model=auto`, on validation rows."""
+
+    source: str
+    size: int
+    model: str
+    clean: float
+    white_box: float
+    certified: float | None
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The exported model as a detector of the positive class, on test rows."""
+
+    positive: str
+    fpr: float | None  # the share that was asked for
+    false_alarms: Estimate
+    attacked_false_alarms: Estimate
+    roc_auc: Estimate
+    average_precision: Estimate
+    precision: float | None
+    curves: Curves
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    budget: str
+    effect: Effect | None
+    times_chosen: int
+    substitutes: list[Substitute]
+
+
+@dataclass(frozen=True)
+class Findings:
+    file: str
+    target: str
+    labels: list[str]
+    classes: dict[str, int]
+    ignored: dict[str, str]
+    feature_count: int
+    threat: str
+    method: str
+    attack: str
+    seed: int
+    seeds: int  # that selected, for `Column.times_chosen`
+    clean_weight: float
+    source: str  # of the columns: the search, a baseline, or all of them
+    chosen: Result
+    rivals: dict[str, Result]
+    tried: list[Tried]
+    detection: Detection | None
+    columns: list[Column]
+    trade_off: list[State]  # as the method recorded it
+    budgets: dict[float, Result]  # by the multiple of the threat's
+    scorecard: Scorecard | None
+    evasions: list[Example]
+    evasion_count: int
+    undecided: list[int]  # the source rows that are neither proved safe nor broken
+    cautions: list[str]  # the notes that bear on whether to ship
+    notes: list[str]
+
+    def to_json(self) -> State:
+        summary = self.chosen.summary()
+        return {
+            "format": FORMAT,
+            **asdict(self),
+            **{key: summary[key] for key in ("model", "metric", "recall")},
+            "chosen": self.chosen.to_json(),
+            "rivals": {name: rival.to_json() for name, rival in self.rivals.items()},
+            "budgets": [{"factor": key} | each.to_json() for key, each in self.budgets.items()],
+        }

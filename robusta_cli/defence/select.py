@@ -1,135 +1,201 @@
 """`select`: from a prepared table to columns, a model, and the evidence for them."""
 
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+import json
+from dataclasses import dataclass
+from pathlib import Path
 
-from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.trainers import fit_classifiers
-from robusta_cli.defence.explain import substitutes
-from robusta_cli.evaluation.accuracy import measure
-from robusta_cli.evaluation.validation import validate
-from robusta_cli.problem import Problem, Subset
-from robusta_cli.progress import Context, Progress, State
-from robusta_cli.selection.base import run_method
-from robusta_cli.settings.classifier import AttackSettings, ModelSettings
-from robusta_cli.settings.selection import MethodSettings, SelectionSettings
+import numpy as np
+import torch
 
-Item = TypeVar("Item")
-BASELINES = {"LASSO": "lasso", "Top k by mutual information": "mutual_info", "Random": "random"}
-BUDGET_FACTORS = (0, 0.5, 1, 2, 4)
-OTHER_SEEDS = 2
-MOST_EFFECTS = 30
-SELECTION_SHARE = 0.5  # of a time limit
+from robusta_cli.defence import report
+from robusta_cli.defence.candidates import Candidate, Candidates
+from robusta_cli.defence.choice import SEARCHED, Choice
+from robusta_cli.defence.explain import other_seeds, substitutes
+from robusta_cli.defence.findings import Column, Findings, Tried
+from robusta_cli.defence.goal import Goal
+from robusta_cli.defence.operating_point import calibrate
+from robusta_cli.defence.scorecard import scorecard
+from robusta_cli.defence.table_problem import TableProblem
+from robusta_cli.defence.testing import FinalTest
+from robusta_cli.defence.timetable import Timetable
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.export import Export
+from robusta_cli.runtime.onnx_model import convertible, to_onnx
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.threats.budgets import ResolvedThreat
+from robusta_cli.threats.of_table import in_words
+
+FEW_TEST_ROWS = 100
+FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance
 
 
-@dataclass
-class Practice:
-    problem: Problem
-    settings: SelectionSettings
-    attack: AttackSettings
-    progress: Progress
-    deadline: float = math.inf
-    skipped: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class Selected:
+    export: Export
+    findings: Findings
+    evasions: str  # as CSV
 
-    def run(self) -> tuple[Network, State]:
-        """Select, train and judge. The evidence comes last, so a time limit cuts only that."""
-        now = time.monotonic()
-        context = Context(self.progress, deadline=now + SELECTION_SHARE * (self.deadline - now))
-        selection = run_method(self.problem, self.settings, context)
-        if context.out_of_time:
-            self.skipped.append("the end of the search")
-        features = selection.features
-        networks, chosen = self._judged(features, self.settings.model)
-        return networks[0], {
-            "features": features,
-            "chosen": chosen,
-            "trade_off": selection.details.get("trade_off", []),
-            "rivals": self._rivals(features),
-            "budgets": self._budget_curve(features, networks[0]),
-            "substitutes": substitutes(self.problem, features),
-            "effects": self._effects(features),
-            "other_seeds": self._other_seeds(len(features)),
-            "skipped": self.skipped,
+    def write(self, folder: Path) -> None:
+        self.export.save(folder)
+        if convertible(self.export.form):
+            (folder / "model.onnx").write_bytes(to_onnx(self.export))
+        texts = {
+            "findings.json": json.dumps(self.findings.to_json(), indent=1),
+            "evasions.csv": self.evasions,
+            "report.html": report.page(self.findings),
         }
+        for name, text in texts.items():
+            (folder / name).write_bytes(text.encode())
 
-    def _while_time(self, task: str, items: Iterable[Item]) -> Iterator[Item]:
-        items = list(items)
-        for done, item in enumerate(items):
-            if time.monotonic() > self.deadline:
-                self.skipped.append(task.lower())
-                break
-            self.progress.step(task, done, len(items))
-            yield item
-        self.progress.step(task, len(items), len(items))
 
-    def _measure(self, problem: Problem, subset: Subset, networks: list[Network]) -> State:
-        assert problem.test is not None
-        return measure(problem, subset, networks, problem.test, self.attack) | {"size": len(subset)}
+def select(
+    table: PreparedTable,
+    threat: ResolvedThreat,
+    settings: SelectionSettings,
+    attack: AttackSettings,
+    goal: Goal,
+    timetable: Timetable,
+    device: torch.device,
+    file: str,
+    weights: np.ndarray | None = None,
+) -> Selected:
+    """Choose, train and test. The other evidence comes last, so a time limit cuts that first."""
+    positive = goal.positive_class(table.labels, threat.attackers)
+    data = TableProblem.of(table, threat, goal, device, weights)
+    problem, cautions = data.problem, [*table.warnings, *_too_few_rows(data, positive, goal.fpr)]
+    candidates = Candidates(data, settings.model, attack, positive, goal.fpr)
+    choice = Choice(candidates, settings, timetable)
+    winner = choice.run()
+    features, source = winner.features, choice.sources[winner.features]
+    export = _export(candidates, choice.settings, winner)
 
-    def _judged(
-        self, subset: Subset, model: ModelSettings, certify: bool = True
-    ) -> tuple[list[Network], State]:
-        problem = replace(self.problem, protocol=self.problem.protocol.updated(certify=certify))
-        networks = fit_classifiers(problem, subset, model)
-        return networks, self._measure(problem, subset, networks)
+    proof_seconds = min(goal.proof_limit, max(1, timetable.seconds_left))
+    test = FinalTest(candidates, winner, export, settings.plus.clean_weight, proof_seconds)
+    evasions = test.evasions()
+    rivals = {
+        name: test.rival(choice.resolve(rival))
+        for name, rival in timetable.each("Running baselines", choice.rivals(winner).items())
+    }
+    budgets, effects = test.probed(timetable)
+    repeats = []
+    if source == SEARCHED:
+        repeats = other_seeds(problem, choice.settings, len(features), timetable)
 
-    def _rivals(self, features: list[int]) -> dict[str, State]:
-        model, everything = self.settings.model, range(len(self.problem.names))
-        standard, adversarial = model.updated(name="standard"), model.updated(name="adversarial")
+    if choice.cut_short and len(features) == len(problem.names) > 1:
+        cautions.append("Nothing was selected within the time limit: every column is kept.")
+    notes = [*table.notes, *data.notes, *test.chosen.warnings]
+    notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
+    notes += [caution for caution in cautions if caution not in notes]
+    if timetable.skipped:
+        notes.append(f"The time limit cut short: {', '.join(timetable.skipped)}.")
+    moves, near = threat.describe(), substitutes(problem, features)
+    columns = [
+        Column(
+            problem.names[feature],
+            moves[feature],
+            effects[place] if place < len(effects) else None,
+            1 + sum(feature in subset for subset in repeats),
+            near[place],
+        )
+        for place, feature in enumerate(features)
+    ]
+    findings = Findings(
+        file=file,
+        target=table.target,
+        labels=table.labels,
+        classes=table.classes,
+        ignored=table.ignored,
+        feature_count=len(problem.names),
+        threat=in_words(threat, table.labels),
+        method=settings.method.name,
+        attack=attack.name,
+        seed=settings.seed,
+        seeds=1 + len(repeats),
+        clean_weight=settings.plus.clean_weight,
+        source=source,
+        chosen=test.chosen,
+        rivals=rivals,
+        tried=_tried(choice, winner),
+        detection=test.detection(),
+        columns=columns,
+        trade_off=choice.trade_off,
+        budgets=budgets,
+        scorecard=scorecard(export),
+        evasions=evasions.examples(),
+        evasion_count=len(evasions),
+        undecided=table.source_rows[data.test[test.found.undecided.cpu().numpy()]].tolist(),
+        cautions=cautions,
+        notes=notes,
+    )
+    rows = data.test[evasions.rows]
+    typed = table.source(rows).set_axis(table.source_rows[rows])
+    return Selected(export, findings, evasions.csv(typed, table.spell))
 
-        def baseline(module: str) -> Callable[[], Subset]:
-            settings = self.settings.updated(
-                method=MethodSettings(name=module, module=module),
-                k=len(features),
-                lasso={"target": "classes"},
+
+def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -> list[str]:
+    cautions = []
+    if len(data.test) < FEW_TEST_ROWS:
+        cautions.append(f"With only {len(data.test)} test rows, every figure here is rough.")
+    if fpr:
+        weights = 1 if data.weights is None else data.weights[data.held_out]
+        negatives = np.count_nonzero((data.table.y[data.held_out] != positive) * weights)
+        if (
+            not negatives
+            or positive not in data.table.y[np.setdiff1d(data.table.train, data.held_out)]
+        ):
+            raise DataError("fpr= needs positive rows to fit on, and others to validate on.")
+        if negatives * fpr < FEW_ALARMS:
+            cautions.append(
+                f"There are too few negatives to support fpr={fpr:g}: the threshold rests on "
+                f"{negatives:,} validation rows, and {FEW_ALARMS / fpr:,.0f} would be needed."
             )
-            return lambda: run_method(self.problem, settings, Context()).features
+    return cautions
 
-        rivals = {name: (baseline(module), model) for name, module in BASELINES.items()}
-        rivals["All columns"] = (lambda: everything, standard)
-        rivals["All columns, adversarial training"] = (lambda: everything, adversarial)
-        if model.name != "adversarial":
-            rivals["Chosen columns, adversarial training"] = (lambda: features, adversarial)
-        return {
-            name: self._judged(subset(), its_model, certify=False)[1]
-            for name, (subset, its_model) in self._while_time("Running baselines", rivals.items())
-        }
 
-    def _budget_curve(self, features: list[int], network: Network) -> list[State]:
-        points = []
-        for factor in self._while_time("Varying the budget", BUDGET_FACTORS):
-            problem = replace(self.problem, threat=self.problem.threat.scaled(factor))
-            points.append({"factor": factor} | self._measure(problem, features, [network]))
-        return points
+def _export(candidates: Candidates, settings: SelectionSettings, winner: Candidate) -> Export:
+    data, positive = candidates.data, candidates.positive
+    table, problem, final = data.table, data.problem, candidates.final(winner)
+    settings = settings.updated(model=settings.model.updated(name=winner.model))
+    recorded = {"method", "k", "seed", "model", *settings.method.uses} - {"protocol", "threat"}
+    moves = data.threat.describe()
+    manifest = {
+        "target": table.target,
+        "config": settings.model_dump(mode="json", include=recorded)
+        | {"attack": candidates.attack.model_dump(mode="json")},
+        "protocol": problem.protocol.model_dump(),
+        "threat": {
+            "rules": in_words(data.threat, table.labels),
+            "budgets": [moves[feature] for feature in winner.features],
+        },
+        "operating_point": {"fpr": candidates.fpr, "threshold": final.threshold},
+    }
+    # Only a model that has not learnt from the held-out rows can show how sure it should be.
+    scores = candidates.held_out_scores(winner, candidates.trial(winner).classifier)
+    biased = problem.balanced or positive is not None or not data.threat.attackers.all()
+    return Export(
+        table.encoder.subset(winner.features),
+        final.classifier.state(),
+        table.labels[: problem.n_classes],
+        table.reading,
+        manifest,
+        None if positive is None else table.labels[positive],
+        calibrate(scores, candidates.held_out_labels, candidates.held_out_weights, biased),
+    )
 
-    def _effects(self, features: list[int]) -> list[State]:
-        """Retrain without each column, and see what the validation accuracies lose."""
 
-        def scores(subset: Subset) -> tuple[float, float]:
-            if subset:
-                return validate(
-                    self.problem, subset, self.settings.model, most=self.settings.plus.rows
-                )
-            labels = self.problem.part("validation").labels
-            constant = self.problem.score(labels == labels.mode().values, labels)
-            return constant, constant
-
-        effects: list[State] = []
-        for feature in self._while_time("Leaving out each column", features[:MOST_EFFECTS]):
-            if not effects:
-                clean, attacked = scores(features)
-            without = scores([other for other in features if other != feature])
-            effects.append({"clean": clean - without[0], "attacked": attacked - without[1]})
-        return effects
-
-    def _other_seeds(self, size: int) -> list[list[int]]:
-        settings = self.settings.updated(k=size, plus=self.settings.plus.updated(exact=True))
-        seeds = [(settings.seed + 1 + i) % 2**32 for i in range(OTHER_SEEDS)]
-        context = Context(deadline=self.deadline)
-        return [
-            run_method(self.problem, settings.updated(seed=seed), context).features
-            for seed in self._while_time("Repeating with other seeds", seeds)
-        ]
+def _tried(choice: Choice, winner: Candidate) -> list[Tried]:
+    balanced = choice.problem.balanced
+    return [
+        Tried(
+            choice.sources[each.features],
+            len(each.features),
+            each.model,
+            found.score("clean", balanced),
+            found.score("white_box", balanced),
+            None if found.certified is None else found.score("certified", balanced),
+            each == winner,
+        )
+        for each, found in choice.candidates.validated.items()
+    ]

@@ -12,10 +12,12 @@ from robusta_cli.threats.file import load_threat
 from robusta_cli.threats.spec import ThreatSpec
 
 
-def threat_of(table: PreparedTable, threat: str, eps: float | None) -> ResolvedThreat:
+def threat_of(table: PreparedTable, threat: str | Path | ThreatSpec, eps: float | None) -> ResolvedThreat:
     """`threat` is linf (a multiple of each column's spread), deletion, or the path of a file."""
     spec = None
-    if threat == "deletion":
+    if isinstance(threat, ThreatSpec):
+        spec = threat
+    elif threat == "deletion":
         count = 1 if eps is None else eps
         if count != int(count):
             raise RobustaError(f"eps={eps:g}: under deletion, eps is a whole number of columns.")

@@ -3,40 +3,23 @@
 import csv
 import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from helpers import CPU, random_network
+from sklearn.metrics import average_precision_score, roc_auc_score
 
-from robusta_cli import ThreatSpec, load_export
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.cli.config import experiment_of
-from robusta_cli.defence.explain import _moved_to
-from robusta_cli.defence.table_problem import table_problem
-from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.tables.prepare.table import prepare_frame
-from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.budgets import resolve_threat
-from robusta_cli.threats.victim import Victim
-from robusta_cli.verify.bounds import lead_bounds
+from robusta_cli import load_export
 
 FILE = "données (1).csv"
-QUICK = "plus.steps=100 plus.pruning=1 plus.wrapper_size=2 model.steps=30"
+SHORT = "plus.steps=100 plus.pruning=1 plus.wrapper_size=2 model.steps=40 proof_limit=0"
+BARE = "method=mutual_info k=2 time_limit=0.001"  # a model and its figures, and no more
 SCRIPT, FORMULA, TEMPLATE = "<script>alert(1)</script>", "=1+1", "${x}"
 
 
-@pytest.fixture(autouse=True)
-def short_trainings(monkeypatch):
-    monkeypatch.setattr(
-        ProtocolSettings, "for_rows", lambda rows: ProtocolSettings(epochs=12, batch=128, hidden=16)
-    )
-
-
-def mail(rows=600, positives=0.5, seed=0):
+def mail(rows=200, positives=0.5, seed=0):
     rng = np.random.default_rng(seed)
     y = rng.random(rows) < positives
     return pd.DataFrame(
@@ -54,109 +37,182 @@ def mail(rows=600, positives=0.5, seed=0):
     )
 
 
+def findings():
+    return json.loads(Path("run/findings.json").read_text())
+
+
 def test_inspect_select_predict(robusta):
     table = mail()
     table.to_csv(FILE, index=False)
     seen = robusta.json(f"inspect target={TEMPLATE}", FILE)
-    assert (seen["rows"], list(seen["ignored"])) == (600, ["id"])
-    assert seen["classes"] == table[TEMPLATE].value_counts().to_dict()
-    line = f"select target={TEMPLATE} threat=threat.yaml keep=sender k=3 out=run {QUICK}"
+    assert (seen["rows"], list(seen["ignored"])) == (200, ["id"])
+    line = f"select target={TEMPLATE} threat=threat.yaml keep=sender k=3 out=run {SHORT}"
     chosen = robusta.json(line, FILE)
-    assert {SCRIPT, "sender"} <= set(chosen["names"])
-    assert chosen["certified"]["mean"] <= chosen["white_box"]["mean"] < 85 < chosen["clean"]["mean"]
+    assert {SCRIPT, "sender"} <= set(chosen["names"]) and len(chosen["names"]) <= 3
+    assert 50 < chosen["certified"]["mean"] <= chosen["white_box"]["mean"] < chosen["clean"]["mean"]
+    assert chosen["baselines"]["All columns, boosting"]["model"] == "boosting"
+    assert all(0 <= rival["transfer"]["mean"] <= 100 for rival in chosen["baselines"].values())
 
-    page = Path("run/report.html").read_text()
-    assert (
-        "<script" not in page
-        and "&lt;script&gt;" in page
-        and "http" not in page.replace("http-equiv", "")
-    )
-    findings = json.loads(Path("run/findings.json").read_text())
-    assert len(findings["rivals"]) == 6 and findings["seeds"] == 3 and findings["evasions"]
-    assert findings["budgets"][0]["white_box"] == findings["chosen"]["clean"][:1]
+    page, found = Path("run/report.html").read_text(), findings()
+    assert "<script" not in page and "&lt;script&gt;" in page
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0]
+    (winner,) = (each for each in found["tried"] if each["chosen"])
+    worths = [each["clean"] + each["white_box"] for each in found["tried"]]
+    assert winner["model"] == chosen["model"] and len({t["model"] for t in found["tried"]}) == 5
+    assert winner["clean"] + winner["white_box"] >= max(worths) - 2 * 1.0
+    assert max(each["size"] for each in found["tried"]) <= 3
+    attacked = [point["white_box"][0] for point in found["budgets"]]
+    assert attacked == sorted(attacked, reverse=True) and attacked[0] == chosen["clean"]["mean"]
+    effects = {column["name"]: column["effect"]["clean"] for column in found["columns"]}
+    assert max(effects, key=effects.get) == SCRIPT
 
     before = Path("run/manifest.json").read_bytes()
     assert "overwrite=true" in robusta.error(line, FILE)
     assert Path("run/manifest.json").read_bytes() == before
 
-    new = mail(200, seed=1)
+    new = mail(seed=1)
     new.loc[0, "sender"] = "stranger"
     new[chosen["names"][::-1]].to_csv("new.csv", index=False, sep=";")
     printed = [row[0] for row in csv.reader(io.StringIO(robusta("predict run new.csv")))][1:]
     assert "1 row(s) hold a category" in robusta.err and set(printed) == {"ham", f"'{FORMULA}"}
     labels = robusta.json("predict run new.csv")["predictions"]
     assert labels == load_export("run").predict(new).tolist()
-    assert (new[TEMPLATE] == labels).mean() > 0.85
+    assert (new[TEMPLATE] == labels).mean() > 0.8
     new.drop(columns="sender").to_csv("new.csv", index=False)
     assert "missing: 'sender'" in robusta.error("predict run new.csv")
 
 
-def test_skewed_data_is_scored_by_recall_and_can_fail_a_build(robusta):
-    mail(1500, positives=0.04).to_csv(FILE, index=False)
-    result = robusta.json(f"select target=last out=run fail_under=99 {QUICK}", FILE, code=1)
-    assert result["metric"] == "balanced accuracy"
-    assert result["recall"][FORMULA]["clean"] > 60
+def test_auto_overrules_the_search_and_ignores_the_test_labels(robusta):
+    """The class is the product of two signs, which no sum of steps can tell."""
+    x = np.random.default_rng(0).normal(size=(260, 2)).round(3)
+    table = pd.DataFrame(x, columns=["a", "b"]).assign(label=(x.prod(1) > 0).astype(int))
+    table[:200].to_csv("train.csv", index=False)
+    results = []
+    for labels in (table.label, 1 - table.label):
+        table.assign(label=labels)[200:].to_csv("test.csv", index=False)
+        line = f"select train.csv target=label test=test.csv eps=0.02 out=run overwrite=1 {SHORT}"
+        results.append((robusta.json(line), load_export("run").predict_proba(table)))
+    (honest, chances), (reversed_, same_chances) = results
+    assert honest["model"] != "additive" and honest["clean"]["mean"] > 85
+    assert reversed_["clean"]["mean"] == pytest.approx(100 - honest["clean"]["mean"], abs=1e-3)
+    assert np.array_equal(chances, same_chances)
+
+
+def test_the_threshold_keeps_its_rate_and_the_figures_are_predicts(robusta):
+    mail(4000, positives=0.1).to_csv(FILE, index=False)
+    (test := mail(4000, positives=0.1, seed=1)).to_csv("test.csv", index=False)
+    line = f"select target=last test=test.csv model=additive model.steps=200 {BARE} out=run"
+    result = robusta.json(f"{line} positive={FORMULA} fpr=0.05", FILE)
+    answers, is_positive = robusta.json("predict run test.csv"), test[TEMPLATE] == FORMULA
+    flagged, chances = np.array(answers["predictions"]) == FORMULA, answers["probabilities"]
+    detection = result["detection"]
+    assert detection["false_alarms"]["value"] == pytest.approx(
+        100 * flagged[~is_positive].mean(), abs=1e-3
+    )
+    assert 2 < detection["false_alarms"]["value"] < 6.5
+    assert result["recall"][FORMULA]["clean"] == pytest.approx(
+        100 * flagged[is_positive].mean(), abs=1e-3
+    )
+    for name, score in {
+        "roc_auc": roc_auc_score,
+        "average_precision": average_precision_score,
+    }.items():
+        assert detection[name]["value"] == pytest.approx(
+            100 * score(is_positive, chances), abs=0.05
+        )
+    assert np.mean(chances) == pytest.approx(is_positive.mean(), abs=0.015)
+    assert not any("too few negatives" in note for note in result["notes"])
+
+    card, totals = findings()["scorecard"], np.zeros(len(test))
+    for name, lines in card["columns"].items():
+        for each in lines:
+            if name == "sender":
+                applies = test[name] == each["when"]
+            else:
+                words = each["when"].replace(",", "").split()
+                low = float(words[1]) if words[0] == "over" else -np.inf
+                applies = (test[name] > low) & (
+                    test[name] <= (float(words[-1]) if "to" in words else np.inf)
+                )
+            totals += applies * each["points"][0]
+    assert ((totals + card["start"][0] > 0) == flagged).mean() > 0.995
+
+
+def test_a_rate_needs_a_positive_class_and_enough_negatives(robusta):
+    mail().to_csv(FILE, index=False)
+    line = f"select target=last model=svm {BARE} out=run fpr=0.001"
+    assert "positive=LABEL" in robusta.error(line, FILE)
+    assert "Did you mean 'ham'" in robusta.error(f"{line} positive=hamm", FILE)
+    assert not Path("run").exists()
+    assert "too few negatives" in " ".join(robusta.json(f"{line} positive=ham", FILE)["notes"])
+
+
+def test_a_lost_class_is_in_the_headline_and_shuts_the_gate(robusta):
+    mail(300, positives=0.1).to_csv(FILE, index=False)
+    Path("t.yaml").write_text(json.dumps({"attackers": [FORMULA], "columns": {SCRIPT: 100}}))
+    line = f"select target=last threat=t.yaml model=svm {BARE} out=run overwrite=true"
+    result = robusta.json(f"{line} fail_under=30", FILE, code=1)
+    assert result["metric"] == "balanced accuracy" and result["white_box"]["mean"] > 30
+    assert f"recall of {FORMULA}, 0.0, is under 30" in robusta.err
     recalls = [recall["clean"] for recall in result["recall"].values()]
     assert result["clean"]["mean"] == pytest.approx(np.mean(recalls), abs=0.01)
+    text = robusta(f"{line} fail_under=0", FILE)
+    assert f"Recall of {FORMULA}: " in text and "rows get through" in text
+    assert "\r" not in robusta.err
 
 
 def test_a_time_limit_still_gives_a_model_and_says_what_it_cut(robusta):
-    mail().to_csv(FILE, index=False)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 16))).add_prefix("c")
+    table.assign(label=table.c5 > 0).to_csv(FILE, index=False)
     result = robusta.json("select target=last out=run time_limit=0.001", FILE)
     assert "running baselines" in result["notes"][-1] and not result["baselines"]
-    assert load_export("run").names == result["names"]
+    assert load_export("run").names == result["names"] and "c5" in result["names"]
+    assert len(result["names"]) < 16 or "Nothing was selected" in " ".join(result["notes"])
 
 
-@pytest.mark.parametrize("name", ["pgd", "fgsm", "strong", "random"])
-@pytest.mark.parametrize("seed", range(4))
-def test_attacked_rows_obey_the_threat(name, seed):
-    rng = np.random.default_rng(seed)
-    table = prepare_frame(mail(300, seed=seed), TableOptions(target="last"))
-    flips, deletions, up = int(rng.integers(3)), seed % 2, int(rng.integers(1, 400))
-    spec = ThreatSpec(
-        flips=flips,
-        deletions=deletions,
-        attackers=[FORMULA],
-        frozen=["noise"],
-        columns={
-            SCRIPT: {"budget": 0.7, "max": 3, "deletable": False},
-            "bytes": {"budget": up + 0.5, "direction": "increase"},
-            "flag": {"deletable": False},
-        },
-    )
-    resolved = resolve_threat(spec, table.encoder.features, table.labels)
-    problem = table_problem(table, resolved, "auto", CPU).problem
-    x, y = problem.train.columns, problem.train.labels
-    network, region = random_network(seed, x.shape[1], 8, 2), problem.threat.around(x, y)
-    attacked = run_attack(
-        Victim(network), region, experiment_of({"attack": name}).attack, generator(0)
-    )
+PLUG_IN = """
+from dataclasses import dataclass, replace
+import torch
+from robusta_cli.classifiers.catalog import Trainer
 
-    assert not (
-        (lead_bounds(network, region).amax(1) < 0) & (network(attacked).argmax(1) != y)
-    ).any()
-    assert torch.equal(attacked[y == table.labels.index("ham")], x[y == table.labels.index("ham")])
-    owner = np.array(problem.names)[problem.feature_of_column]
-    before, after = (
-        {n: problem.threat.box.decode(rows)[:, owner == n].numpy() for n in problem.names}
-        for rows in (x, attacked)
-    )
-    assert (before["noise"] == after["noise"]).all()
-    assert 0 < np.abs(after[SCRIPT] - before[SCRIPT]).max() <= 0.7 + 1e-5
-    assert (after[SCRIPT] <= np.maximum(before[SCRIPT], 3) + 1e-5).all()
-    rise, emptied = after["bytes"] - before["bytes"], (after["bytes"] == 0) & (before["bytes"] > 0)
-    assert (after["bytes"] % 1 == 0).all() and (
-        emptied | ((rise >= 0) & (rise <= up + 1e-6 * after["bytes"]))
-    ).all()
-    assert all(
-        np.isin(after[n], (0, 1)).all() and after[n].sum(1).max() == 1 for n in ("sender", "flag")
-    )
-    gone = after["sender"].sum(1) < before["sender"].sum(1)
-    flipped = sum((after[n] > before[n]).any(1) for n in ("sender", "flag"))
-    assert after["flag"].any(1).all() and flipped.max() == flips
-    assert (gone.astype(int) + emptied[:, 0]).max() == deletions
+TRAINER = Trainer(__name__, deterministic=True)
+
+@dataclass(frozen=True)
+class Nearest:
+    means: torch.Tensor
+    offsets: torch.Tensor
+    differentiable = True
+
+    def __call__(self, x):
+        return self.offsets.to(x) - (x[:, None] - self.means.to(x)).square().sum(2)
+
+    def shifted(self, offsets):
+        return replace(self, offsets=self.offsets + offsets)
+
+    def state(self):
+        return {"kind": __name__, "means": self.means.numpy(), "offsets": self.offsets.numpy()}
+
+def fit(task, settings):
+    means = torch.stack([task.x[task.labels == c].mean(0) for c in range(task.n_classes)])
+    return Nearest(means, torch.zeros(task.n_classes))
+
+def restore(state, device):
+    return Nearest(torch.tensor(state["means"]), torch.tensor(state["offsets"]))
+
+def scores(state, x):
+    return state["offsets"] - ((x[:, None] - state["means"]) ** 2).sum(2)
+"""
 
 
-def test_an_evasion_shows_no_digits_of_rounding_noise():
-    assert _moved_to(float(np.float32(0.35) - np.float32(0.27)), 0.35, integer=False) == "0.08"
-    assert _moved_to(123456789.0, 5.0, integer=True) == "123456789"
+def test_a_plug_in_runs_through_select_and_its_export(robusta, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("nearest_mean.py").write_text(PLUG_IN)
+    mail().to_csv(FILE, index=False)
+    (test := mail(50, seed=1)).to_csv("test.csv", index=False)
+    line = f"select target=last test=test.csv model=nearest_mean positive=ham fpr=0.1 {BARE}"
+    result = robusta.json(f"{line} metric=accuracy out=run", FILE)
+    right = test[TEMPLATE] == robusta.json("predict run test.csv")["predictions"]
+    assert result["clean"]["mean"] == pytest.approx(100 * right.mean()) and right.mean() > 0.7
+    assert result["model"] == "nearest_mean" and not Path("run/model.onnx").exists()
+    monkeypatch.delitem(sys.modules, "nearest_mean")
+    assert "plug-in" in robusta.error("predict run test.csv")

@@ -1,0 +1,37 @@
+"""Work that a time limit may cut short."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from robusta_cli.progress import SILENT, Context, Progress
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Timetable:
+    progress: Progress = SILENT
+    deadline: float = math.inf  # on the clock of `time.monotonic`
+    skipped: list[str] = field(default_factory=list)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def share(self, part: float) -> Context:
+        """Give a method this part of the time that is left."""
+        return Context(self.progress, deadline=time.monotonic() + part * self.seconds_left)
+
+    def each(self, task: str, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the items while there is time, and report progress."""
+        items = list(items)
+        for done, item in enumerate(items):
+            if self.seconds_left < 0:
+                self.skipped += [] if task.lower() in self.skipped else [task.lower()]
+                break
+            self.progress.step(task, done, len(items))
+            yield item
+        self.progress.step(task, len(items), len(items))
