@@ -38,6 +38,7 @@ plans:
     minutes: 5
     proofs:
       additive: {settings: {model: additive}, k: 20, curve: true}
+      certified: {settings: {model: certified}, k: 20}
     deletion:
       data: {dataset.binary: "true"}
       eps: 3
@@ -51,6 +52,8 @@ plans:
     sizes: {stability: 61, lasso: 45, lasso_classes: 45, concrete: 50}
     defended_k: 40
     minutes: 10
+    proofs:
+      certified: {settings: {model: certified}, k: 40, curve: true}
   mnist:
     eps: ["0.1", "0.2", "0.3"]
     k: 71
@@ -60,6 +63,12 @@ plans:
     defended_k: 71
     minutes: 25
     pictures: true
+    proofs:
+      certified, ε 0.1: {settings: {model: certified, eps: "0.1"}, k: 71, curve: true}
+      certified, ε 0.2: {settings: {model: certified, eps: "0.2"}, k: 71}
+      certified, ε 0.3: {settings: &far {model: certified, eps: "0.3"}, k: 71}
+      certified, ε 0.3, 1 against 5: {settings: {<<: *far, dataset.classes: "1,5"}, k: 100}
+      certified, ε 0.3, 2 against 6: {settings: {<<: *far, dataset.classes: "2,6"}, k: 100}
     deletion:
       data: {}
       eps: 3

@@ -4,6 +4,8 @@ from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.plan.comparison import ALL, Comparison
 
 STRONG_ROWS = 1000
+CURVE_POINTS = 4
+STRONG = {"attack": "strong"}
 ONCE = {"protocol.trainings": "1"}
 
 
@@ -16,7 +18,7 @@ def adversarial(comparison: Comparison) -> None:
     own = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
     subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
     subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
-    strong = {"attack": "strong"} | ONCE | comparison.sample(STRONG_ROWS)
+    strong = STRONG | ONCE | comparison.sample(STRONG_ROWS)
     cells = {
         name: Cell("evaluation", strong | {"model": name.partition("/")[0]}, subset)
         for name, subset in subsets.items()
@@ -25,7 +27,7 @@ def adversarial(comparison: Comparison) -> None:
 
 
 def proofs(comparison: Comparison) -> None:
-    """Each task's subset with all trainings, and the smaller ones of its trade-off with one."""
+    """Each task's subset with all trainings, and some smaller ones of its trade-off with one."""
     tasks, runner = comparison.plan.proofs, comparison.runner
     plus = {"method": "robusta_plus", **comparison.first_seed}
     selections = {
@@ -35,13 +37,16 @@ def proofs(comparison: Comparison) -> None:
     }
     found, cells = runner.run("selecting for proofs", selections), {}
     for name, task in tasks.items():
-        selection = found.get(f"select/proof/{name}")
+        selection, values = found.get(f"select/proof/{name}"), task.settings | STRONG
         if task.k and not selection:
             continue
         subset = selection["features"] if selection else ALL
-        cells[f"proof/{name}"] = Cell("evaluation", task.settings, subset)
-        for point in selection["trade_off"] if selection and task.curve else ():
-            if (size := len(point["features"])) != len(subset):
-                cell = Cell("evaluation", task.settings | ONCE, point["features"])
-                cells[f"proof curve/{name}/{size}"] = cell
+        cells[f"proof/{name}"] = Cell("evaluation", values, subset)
+        if selection and task.curve:
+            points = [point["features"] for point in selection["trade_off"]]
+            smaller = sorted((each for each in points if len(each) < len(subset)), key=len)
+            cells |= {
+                f"proof curve/{name}/{len(each)}": Cell("evaluation", values | ONCE, each)
+                for each in smaller[-CURVE_POINTS:]
+            }
     runner.run("proving", cells)
