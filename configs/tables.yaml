@@ -26,7 +26,7 @@ readings:
 # without: the studies that this data set does not have.
 # defended_k: Robusta+'s ceiling under adversarial training.
 # proofs: models that are trained for their proof, on Robusta+'s subset of at most k features, or
-#   with `k: null` on all. With `curve`, also on the other subsets of its trade-off.
+#   with `k: null` on all. With `curve`, also on the first half, quarter and eighth of them.
 # deletion: each task's `eps` is the budget at which K and C are chosen.
 # minutes: a rough time on two cores, from an empty store.
 plans:

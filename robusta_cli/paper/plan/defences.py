@@ -4,7 +4,8 @@ from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.plan.comparison import ALL, Comparison
 
 STRONG_ROWS = 1000
-CURVE_POINTS = 4
+CURVE = (2, 4, 8)  # a half, a quarter and an eighth of the subset
+CHEAPEST = {"attack": "random"}
 STRONG = {"attack": "strong"}
 ONCE = {"protocol.trainings": "1"}
 
@@ -27,7 +28,7 @@ def adversarial(comparison: Comparison) -> None:
 
 
 def proofs(comparison: Comparison) -> None:
-    """Each task's subset with all trainings, and some smaller ones of its trade-off with one."""
+    """Prove all test rows, and attack a sample: the strong attack costs far more than a proof."""
     tasks, runner = comparison.plan.proofs, comparison.runner
     plus = {"method": "robusta_plus", **comparison.first_seed}
     selections = {
@@ -37,16 +38,13 @@ def proofs(comparison: Comparison) -> None:
     }
     found, cells = runner.run("selecting for proofs", selections), {}
     for name, task in tasks.items():
-        selection, values = found.get(f"select/proof/{name}"), task.settings | STRONG
+        selection = found.get(f"select/proof/{name}")
         if task.k and not selection:
             continue
         subset = selection["features"] if selection else ALL
-        cells[f"proof/{name}"] = Cell("evaluation", values, subset)
-        if selection and task.curve:
-            points = [point["features"] for point in selection["trade_off"]]
-            smaller = sorted((each for each in points if len(each) < len(subset)), key=len)
-            cells |= {
-                f"proof curve/{name}/{len(each)}": Cell("evaluation", values | ONCE, each)
-                for each in smaller[-CURVE_POINTS:]
-            }
+        strong = task.settings | STRONG | comparison.sample(STRONG_ROWS)
+        cells[f"proof/{name}"] = Cell("evaluation", task.settings | CHEAPEST, subset)
+        cells[f"proof attacked/{name}"] = Cell("evaluation", strong, subset)
+        for size in {len(subset) // part for part in CURVE if task.curve} - {0}:
+            cells[f"proof curve/{name}/{size}"] = Cell("evaluation", strong | ONCE, subset[:size])
     runner.run("proving", cells)

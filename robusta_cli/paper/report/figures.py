@@ -8,10 +8,10 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
+from robusta_cli.paper.report import proof_tables
 from robusta_cli.paper.report.agents import AGENTS, searches
 from robusta_cli.paper.report.claims import FIGURE_2
 from robusta_cli.paper.report.deletion_tables import MODELS, curve, tasks
-from robusta_cli.paper.report.proof_tables import proofs, smaller
 from robusta_cli.paper.report.results import Results, title
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.progress import State
@@ -116,15 +116,12 @@ def existing_metrics(results: Results) -> Figure | None:
 def proofs_by_size(results: Results) -> Figure | None:
     names = {"clean": "clean", "white_box": "attacked", "certified": "certified"}
     plots = {
-        f"{record.title}, {task}": _by_size(
-            (
-                {"size": j.size} | {kind: j.scores[kind].mean for kind in names}
-                for j in (found, *rest)
-            ),
-            names,
-        )
-        for record, task, found in proofs(results)
-        if (rest := smaller(record, task))
+        f"{record.title}, {task}": {
+            name: ([each.size for each in found], [each.scores[kind].mean for each in found])
+            for kind, name in names.items()
+        }
+        for record, task, _ in proof_tables.proofs(results)
+        if (found := proof_tables.curve(record, task))
     }
     return _grid("What can be proved, by number of features", "Features", "Accuracy (%)", plots)
 

@@ -36,24 +36,41 @@ def proofs(results: Results) -> Iterator[tuple[Record, str, Judgement]]:
                 yield record, task, found
 
 
-def smaller(record: Record, task: str) -> list[Judgement]:
-    """The other subsets of a task's trade-off."""
+def curve(record: Record, task: str) -> list[Judgement]:
+    """A task's subset and its openings, by size, if it has those."""
     prefix = f"proof curve/{task}/"
-    return list(filter(None, (record.judgement(prefix + size) for size in record.under(prefix))))
+    names = [prefix + size for size in record.under(prefix)]
+    found = map(record.judgement, [*names, f"proof attacked/{task}"] if names else [])
+    return sorted(filter(None, found), key=lambda each: each.size)
 
 
-def _proof_table(results: Results, name: str, heading: str, curves: bool, note: str) -> Table:
-    rows: list[list[Cell]] = []
-    for record, task, found in proofs(results):
-        others = smaller(record, task) if curves else []
-        if curves and not others:
-            continue
-        attack = record.cell(f"proof/{task}")["overrides"].get("attack", "pgd")
-        rows += [
-            [record.title, task, *figures(each, *KINDS), f"{attack}, {each.attacked_rows:,} rows"]
-            for each in sorted([found, *others], key=lambda each: each.size)
+def _proofs(results: Results) -> Table:
+    def sampled(found: Judgement | None) -> list[Cell]:
+        both = (figure(found, kind) for kind in ("white_box", "certified"))
+        return [*both, f"{found.attacked_rows:,}" if found else "-"]
+
+    rows: list[list[Cell]] = [
+        [
+            *(record.title, task, *figures(found, "clean", "certified")),
+            *sampled(record.judgement(f"proof attacked/{task}")),
         ]
-    return Table(name, heading, ["Data set", "Model", *COLUMNS, "Attack"], rows, note)
+        for record, task, found in proofs(results)
+    ]
+    header = ["Data set", "Model", "Features", "Clean", "Certified"]
+    header += ["Sample: strong attack", "Sample: certified", "Its rows"]
+    note = f"Robusta+ selects for the proof, with one seed; means over the trainings. {BETWEEN}"
+    return Table("proofs", "Models that are trained for their proof", header, rows, note)
+
+
+def _by_size(results: Results) -> Table:
+    rows: list[list[Cell]] = [
+        [record.title, task, *figures(found, *KINDS), f"{found.attacked_rows:,}"]
+        for record, task, _ in proofs(results)
+        for found in curve(record, task)
+    ]
+    header = ["Data set", "Model", *COLUMNS, "Rows attacked and proved"]
+    note = "The first features of Robusta+'s subset, with one training; the whole with all of them."
+    return Table("proofs_by_size", "Proofs by number of features", header, rows, note)
 
 
 def _benchmarks(results: Results) -> Table:
@@ -73,15 +90,4 @@ def _benchmarks(results: Results) -> Table:
 
 
 def proof_tables(results: Results) -> list[Table]:
-    note = (
-        f"Robusta+ selects for the proof with the first seed; means over the trainings. {BETWEEN}"
-    )
-    by_size = (
-        "The subsets of Robusta+'s trade-off. All but the one that it chose have one training."
-    )
-    return [
-        _proof_table(results, "proofs", "Models that are trained for their proof", False, note),
-        _proof_table(results, "proofs_by_size", "Proofs by number of features", True, by_size),
-        _benchmarks(results),
-        _defences(results),
-    ]
+    return [make(results) for make in (_proofs, _by_size, _benchmarks, _defences)]
