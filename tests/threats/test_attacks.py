@@ -12,7 +12,8 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats import build
 from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.victim import Victim, margin
+from robusta_cli.threats.attacks.auto_pgd import AdaptiveMove, auto_pgd
+from robusta_cli.threats.victim import Probe, Victim, margin
 from robusta_cli.verify.bounds import lead_bounds
 
 
@@ -188,3 +189,21 @@ def test_deletion_against_brute_force(sizes, blank):
 def test_a_bad_deletion_budget_is_refused(count):
     with pytest.raises(RobustaError, match="whole number from 0 to 7"):
         build.deletion(count, ThreatSettings(), 7, CPU)
+
+
+def test_auto_pgd_halves_a_step_whose_best_loss_stalls():
+    """The loss keeps rising in both rows, but in the first it never regains its start."""
+    region = ball(torch.full((2, 1), 0.5), torch.zeros(2, dtype=torch.long), 0.1)
+    move, point = AdaptiveMove(region, region.x, steps=100), region.x
+    for step in range(23):  # the first review is after 22 steps
+        loss = torch.tensor([100.0 if step == 0 else step, step])
+        point = move(point, Probe(loss, torch.ones(2, 1), region.active, region.active))
+    assert move.size.tolist() == [1, 2]
+
+
+def test_the_last_iterate_counts():
+    network = random_network(0, 12, 2)
+    x, y = rows_for(network, 0, 200)
+    region = ball(x, y, 0.05)
+    found = auto_pgd(Victim(network), region, steps=1, rng=generator(0))
+    assert torch.equal(stands(network, found, y), certified(network, region))
