@@ -1,6 +1,7 @@
 """The bytes of a text file: its compression, its size and its encoding."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -13,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pyarrow as pa
 
@@ -26,10 +27,8 @@ Line = tuple[int, str]  # its number from 1, and its text
 
 _BLOCK = 1 << 20
 _SAMPLE = 1 << 16
-_ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "big5", "cp949"),
-]
+# With more 8-bit encodings to choose from, a few accents in a table pass for Cyrillic or Chinese.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Text:
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        encoding = "utf-8-sig" if self.encoding in ("utf-8", "utf_8") else self.encoding
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         with open_bytes(self.path) as stream:
             try:
                 yield io.TextIOWrapper(stream, encoding)
@@ -85,15 +84,16 @@ def numbered(lines: Iterable[str], start: int = 1) -> Iterator[Line]:
 def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> Text:
     """Pass over the bytes once, to refuse a file past the limits and to settle its encoding."""
     size = breaks = filled = cells = 0
-    sample = b""  # the lines that put the encoding in question
+    sample = b""  # the first text that is not ASCII, however far down it stands
     packed = path.stat().st_size
     if not streaming:
         limits.check_bytes(packed, packed)
     for block in _blocks(path):
         signs = np.frombuffer(block, np.uint8)
         ends = (signs == ord("\n")) | (signs == ord("\r"))
-        if len(sample) < _SAMPLE and not _is_plain(block):
-            sample += b"".join(line for line in io.BytesIO(block) if not _is_plain(line))
+        if (block and not sample) or (sample.isascii() and not block.isascii()):
+            first = max(0, int((signs > 127).argmax()) - _SAMPLE // 2) & -4
+            sample = block[first : first + _SAMPLE]
         size += len(block)
         breaks += _count(ends)
         filled += _count(ends[1:] > ends[:-1])
@@ -108,7 +108,7 @@ def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> 
         return Text(path, encoding, filled, [])
     encoding = _encoding_of(sample)
     note = f"The file is not UTF-8 and was read as {encoding}; encoding= changes that."
-    return Text(path, encoding, filled, [] if encoding.startswith("utf") else [note])
+    return Text(path, encoding, filled, [] if encoding.startswith(("utf", "ascii")) else [note])
 
 
 def read_text(path: Path) -> str:
@@ -120,25 +120,14 @@ def _count(found: np.ndarray) -> int:
     return int(np.count_nonzero(found))
 
 
-def _is_plain(data: bytes) -> bool:
-    """UTF-8 is never put in question: it is taken for other encodings if it has signs such as −."""
-    return 0 not in data[:8] and (data.isascii() or data.decode(errors="ignore").encode() == data)
-
-
 def _encoding_of(sample: bytes) -> str:
-    matches = charset_normalizer.from_bytes(
-        sample.ljust(-len(sample) % 4 + len(sample), b"\0" if 0 in sample else b" "),  # whole units
-        threshold=0.5,  # a table is messier than prose
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,  # a cell may well hold "charset=..."
+    sample += bytes(-len(sample) % 4) if 0 in sample else b""  # lines may end within a wide unit
+    if encoding := chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]:
+        return codecs.lookup(encoding).name
+    raise DataError(
+        "This is neither text in a known encoding nor a Parquet, Excel, NPZ or MATLAB file. "
+        "Save it as CSV, or name its encoding, as in encoding=cp1251."
     )
-    fitting = [name for match in matches for name in match.could_be_from_charset]
-    if not fitting:
-        raise DataError(
-            "This is neither text in a known encoding nor a Parquet, Excel, NPZ or MATLAB file. "
-            "Save it as CSV, or name its encoding, as in encoding=cp1251."
-        )
-    return min(fitting, key=lambda name: (name != "utf_8", name != "cp1252"))  # accents fit many
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
