@@ -123,7 +123,7 @@ ROWS = {
     "plus": partial(plus, dataset="spambase", k=20),
     "tables-spambase": partial(tables, dataset="spambase"),
     "tables-isolet": partial(tables, dataset="isolet"),
-    "search": lambda options: script(options, "search", "digits"),
+    "search": lambda options: script(options, "search", f"digits {TOY}"),
     "scale": lambda options: script(options, "scale", "100x6"),
 }
 MORE_ROWS = {

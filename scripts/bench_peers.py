@@ -7,22 +7,20 @@ Each selects on the same rows at the same size, and is judged on the test rows b
 
 import sys
 from functools import partial
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
 import torch
 from lassonet import LassoNetClassifier
-from measuring import problem_of, timed
+from measuring import judged, problem_of, timed
 from mrmr import mrmr_classif
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.linear_model import LogisticRegression
 
-from robusta_cli.classifiers.trainers import fit_classifiers
 from robusta_cli.cli.config import composed
-from robusta_cli.evaluation.accuracy import measure
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays
+from robusta_cli.threads import computing
 
 PEER_ROWS = 20000  # as many as Robusta+ trains on
 SEQUENTIAL_COLUMNS = 30
@@ -52,21 +50,16 @@ def bench(dataset: str) -> None:
     problem, experiment = problem_of(dataset, method="robusta_plus", k=str(k))
     x, y = training_arrays(problem, PEER_ROWS)
     methods = {
-        "Robusta+": lambda: run_method(problem, experiment, Context()).features,
+        "Robusta+": computing()(lambda: run_method(problem, experiment, Context()).features),
         "mRMR": partial(mrmr, x, y, k),
         "LassoNet": partial(lassonet, x, y, k),
     }
     times = {}
     for name, select in methods.items():
         times[name], features = timed(select)
-        networks = fit_classifiers(problem, sorted(features), experiment.model)
-        found = measure(problem, sorted(features), networks, problem.test, experiment.attack)
-        clean, transfer, white_box = (
-            fmean(found[kind]) for kind in ("clean", "transfer", "white_box")
-        )
         print(
-            f"{dataset}, {name}: {len(features)} features, {clean:.1f} / {transfer:.1f} / "
-            f"{white_box:.1f}; {times[name]:.0f} s, {times[name] / times['Robusta+']:.1f}x",
+            f"{dataset}, {name}: {len(features)} features, {judged(problem, features, experiment)}; "
+            f"{times[name]:.0f} s, {times[name] / times['Robusta+']:.1f}x",
             flush=True,
         )
     if dataset == "isolet":

@@ -1,24 +1,24 @@
-"""Robusta's search: cold and cached `train`, the fast step against `retrain`, and its fidelity.
+"""A step of Robusta's search against `retrain`, and a training step against a matrix product.
 
-usage: bench_search.py [DATASET ...]
+usage: bench_search.py ["DATASET key=value ..." ...]
+
+All three are timed in CPU seconds on one thread, so that they compare on a busy machine too.
 """
 
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import command, problem_of, timed
+from measuring import cpu_timed, problem_of, row
 from scipy.stats import spearmanr
 
-from robusta_cli.classifiers.mlp import fit_standard
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.paper.compute import context_of
-from robusta_cli.paper.workspace import Workspace
-from robusta_cli.progress import NO_CHECKPOINT
+from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.problem import Problem
+from robusta_cli.progress import Context
 from robusta_cli.selection.robusta.search import Search
-from robusta_cli.store.store import Store
+from robusta_cli.selection.scores import QUEUES
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threads import computing
 
 SAMPLED_STEPS = 12
 
@@ -33,36 +33,50 @@ def sampled_subsets(steps: dict[str, np.ndarray]) -> list[tuple[tuple[int, ...],
     return found
 
 
-def bench(dataset: str, store: str) -> None:
-    cold, cached = (command(f"train dataset={dataset}", store) for _ in range(2))
-    print(f"{dataset}: cold train {cold.seconds:.0f} s, {cold.megabytes:.0f} MB")
-    print(f"  cached train {cached.seconds:.2f} s")
-    problem, experiment = problem_of(dataset, **{"search.c": str(cold.result["c"])})
-    context = context_of(Workspace(Store(Path(store))), experiment, NO_CHECKPOINT)
-    seconds, selection = timed(Search(problem, experiment, context).run)
-    step = seconds / experiment.dqn.steps
-    slow = experiment.updated(search=experiment.search.updated(evaluator="retrain"))
-    reference = Search(problem, slow, context).environment(cold.result["c"])
-    reference.errors_of((0, 1))  # warm up
-    subsets = sampled_subsets(selection.details["steps"])
-    distinct = dict(subsets)  # the memo must not make the reference look quick
-    seconds, losses = timed(lambda: [reference.loss(reference.errors_of(p)) for p in distinct])
-    retrain, fast = seconds / len(distinct), np.array(list(distinct.values()))
-    print(f"  step {1000 * step:.2f} ms, retrain {1000 * retrain:.0f} ms: {retrain / step:.0f}x")
-    print(
-        f"  over {len(fast)} subsets, fast against retrained loss: rank correlation "
-        f"{spearmanr(fast, losses)[0]:.2f}, mean difference {np.mean(fast - losses):+.3f}"
-    )
-    rows, hidden = problem.part("fit"), problem.protocol.hidden
-    x = rows.columns[:, selection.features]
-    seconds = timed(lambda: fit_standard(problem, x, rows.labels, generator(0)))[0]
-    flops = 2 * hidden * (2 * x.shape[1] + 3 * problem.n_classes) * len(x) * problem.protocol.epochs
+def share_of_peak(problem: Problem, subset: list[int]) -> float:
+    """The protocol's training, in multiply-adds a second, over a large product's."""
+    rows, protocol = problem.part("fit"), problem.protocol
+    seconds = cpu_timed(lambda: fit_classifier(problem, rows, subset, ModelSettings(), 0))[0]
+    # The first layer needs no gradient at its inputs.
+    per_row = protocol.hidden * (2 * len(subset) + 3 * problem.n_classes)
     square = torch.rand(1024, 1024)
-    peak = 2 * 1024**3 / min(timed(lambda: square @ square)[0] for _ in range(10))
-    print(f"  a training step runs at {flops / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOP/s")
+    peak = 1024**3 / min(cpu_timed(lambda: square @ square)[0] for _ in range(10))
+    return per_row * len(rows) * protocol.epochs / seconds / peak
+
+
+def bench(dataset: str, *keys: str) -> None:
+    problem, experiment = problem_of(dataset, **dict(key.split("=") for key in keys))
+    search = Search(problem, experiment, Context())
+    c, _ = search.noise_scale()
+    search.settings = experiment.updated(search=experiment.search.updated(c=c))
+    seconds, selection = cpu_timed(search.run)
+    steps = selection.details["steps"]
+    step = seconds / len(steps["loss"])
+    slow = search.settings.updated(search=search.settings.search.updated(evaluator="retrain"))
+    scores = Context(remember=lambda *_: dict(zip(QUEUES, search.scores, strict=True)))
+    reference = Search(problem, slow, scores).environment(c)
+    reference.errors_of((0, 1))  # warm up
+    distinct = dict(sampled_subsets(steps))  # the memo must not make the reference look quick
+    seconds, losses = cpu_timed(lambda: [reference.loss(reference.errors_of(p)) for p in distinct])
+    retrain, fast = seconds / len(distinct), np.array(list(distinct.values()))
+    subsets = (selection.features, list(range(len(problem.names))))
+    row(
+        dataset,
+        f"{1000 * step:.2f} ms",
+        f"{1000 * retrain:.0f} ms",
+        f"**{retrain / step:.0f}×**",
+        f"{spearmanr(fast, losses)[0]:.2f}",
+        f"{np.mean(fast - losses):+.2f}",
+        *(f"{share_of_peak(problem, subset):.0%} at {len(subset)}" for subset in subsets),
+    )
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("spambase", "isolet", "mnist"):
-        with tempfile.TemporaryDirectory() as folder:
-            bench(name, folder)
+    fidelity = ("Rank correlation of their losses", "Mean difference")
+    rates = ("Training, of the matrix-multiply rate", "With all features")
+    row("", "A step", "A `retrain` step", "Ratio", *fidelity, *rates)
+    row(*["---"] * 8)
+    torch.set_num_threads(1)
+    with computing():
+        for line in sys.argv[1:] or ("spambase", "isolet", "mnist"):
+            bench(*line.split())

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -46,6 +47,12 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     started = time.perf_counter()
     result = work()
     return time.perf_counter() - started, result
+
+
+def cpu_timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    started = time.process_time()
+    result = work()
+    return time.process_time() - started, result
 
 
 def new_folder() -> Path:
@@ -107,3 +114,17 @@ def problem_of(dataset: str, **values: str) -> tuple["Problem", "Experiment"]:
 
     experiment = experiment_of({"dataset": dataset, **values})
     return build_problem(Workspace(Store(), "cpu"), experiment), experiment
+
+
+def judged(problem: "Problem", features: list[int], experiment: "Experiment") -> str:
+    """Return the protocol's mean accuracy on the test rows: clean / under a white-box attack."""
+    from robusta_cli.classifiers.trainers import fit_classifiers
+    from robusta_cli.evaluation.measure import measure_subset
+
+    subset = sorted(features)
+    found = [
+        measure_subset(problem, subset, classifier, problem.test, experiment.attack, seed=seed)
+        for seed, classifier in enumerate(fit_classifiers(problem, subset, experiment.model))
+    ]
+    means = (fmean(each.score(kind) for each in found) for kind in ("clean", "white_box"))
+    return " / ".join(f"{mean:.1f}" for mean in means)
