@@ -14,6 +14,7 @@ VERBS = {
     "figures": "regenerate only the figures",
     "inspect": "show how your table and your threat are read",
     "select": "choose columns of your table; write a model and a report",
+    "audit": "attack and prove the model that you already have",
     "predict": "label new rows with that model",
     "data": "show the data sets, and fetch those that are missing",
     "cache": "list, show or remove stored results",

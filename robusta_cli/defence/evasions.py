@@ -13,6 +13,7 @@ from robusta_cli.runtime.encoder import Encoder, Feature, locate
 from robusta_cli.threats.budgets import ResolvedThreat
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
+Allows = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of attacked rows' positions, and cells
 Value = float | str | None  # a number, a level or a blank
 MOST_SHOWN = 3
 THINNING_CELLS = 2e8  # undoing costs a pass over the cells for each feature
@@ -73,8 +74,8 @@ class Evasions:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def thinned(self, decide: Decide) -> Self:
-        """Undo each change that an evasion does not need. Only for a threat without relations."""
+    def thinned(self, decide: Decide, allows: Allows | None = None) -> Self:
+        """Undo each change that an evasion does not need, where a threat's relations allow it."""
         after, becomes = self.after.copy(), self.becomes.copy()
         most = max(MOST_SHOWN, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
         affordable = np.isin(np.arange(len(self)), self._classes_in_turn()[:most])
@@ -85,6 +86,7 @@ class Evasions:
                 undone[:, own] = self.before[rows, own]
                 answers = decide(undone)
                 fooled = answers != self.labels[rows]
+                fooled &= allows(self.rows[rows], undone) if allows else True
                 after[rows[fooled]], becomes[rows[fooled]] = undone[fooled], answers[fooled]
         return replace(self, after=after, becomes=becomes)
 

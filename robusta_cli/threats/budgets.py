@@ -129,11 +129,13 @@ def resolve_threat(
     ignored: Collection[str] = (),
     constants: Mapping[str, float] | None = None,
     factor: float = 1.0,
+    subset: bool = False,
 ) -> ResolvedThreat:
     """Apply a threat to the features, with every budget multiplied by `factor`.
 
     It may also name the `ignored` columns, to no effect. A relation can use those among them
-    whose one value is in `constants`.
+    whose one value is in `constants`. If the features are a `subset` of the table's, they need
+    not be enough for all its flips and deletions.
     """
     spec = spec or ThreatSpec()
     eps = spec.eps if eps is None else eps
@@ -151,7 +153,8 @@ def resolve_threat(
     targets = tuple(targets_of(*pair) for pair in pairs)
     flippable = np.array([len(each) > 0 for each in targets], bool)
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
-    _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
+    if not subset:
+        _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
     flippable &= reach * (1 + ROUNDING) >= 1
     flips = _affordable(cost[flippable], ball)
     flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))

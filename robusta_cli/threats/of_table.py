@@ -1,29 +1,38 @@
 """From `threat=` and `eps=` to what may happen to each column of a user's table."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.read.names import quoted
 from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
-from robusta_cli.threats.file import load_threat
+from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.spec import ThreatSpec
 
+if TYPE_CHECKING:
+    from robusta_cli.threats.threat import Region
 
-def threat_of(table: PreparedTable, threat: str | Path | ThreatSpec, eps: float | None) -> ResolvedThreat:
-    """`threat` is linf (a multiple of each column's spread), deletion, or the path of a file."""
-    spec = None
-    if isinstance(threat, ThreatSpec):
-        spec = threat
-    elif threat == "deletion":
+MOST_NAMED = 10
+
+
+def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec, float | None]:
+    """`threat` is linf (a multiple of each column's spread), deletion, or what `threat_spec` takes.
+
+    Also return what is left of `eps`.
+    """
+    if threat == "deletion":
         count = 1 if eps is None else eps
-        if count != int(count):
+        if not (count >= 0 and count % 1 == 0):
             raise RobustaError(f"eps={eps:g}: under deletion, eps is a whole number of columns.")
-        spec, eps = ThreatSpec(flips=0, deletions=int(count)), 0
-    elif threat != "linf":
-        spec = load_threat(Path(threat).expanduser())
+        return ThreatSpec(flips=0, deletions=int(count)), 0
+    return ThreatSpec() if threat in (None, "linf") else threat_spec(threat), eps
+
+
+def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> ResolvedThreat:
+    spec, eps = spec_of(threat, eps)
     features = table.encoder.features
     return resolve_threat(
         spec,
@@ -31,7 +40,7 @@ def threat_of(table: PreparedTable, threat: str | Path | ThreatSpec, eps: float 
         table.labels,
         eps=eps,
         ignored=table.ignored,
-        constants=_constants(table) if spec and spec.relations else {},
+        constants=_constants(table) if spec.relations else {},
     )
 
 
@@ -50,3 +59,21 @@ def in_words(threat: ResolvedThreat, labels: list[str]) -> str:
     who = "every class" if threat.attackers.all() else ", ".join(attackers)
     swaps = f"Flips per row: {threat.flips}; deletions: {threat.deletions}."
     return " ".join([f"Rows of {who} attack.", swaps, *threat.joint_limits()])
+
+
+def relation_notes(threat: ResolvedThreat, region: "Region", row_names: np.ndarray) -> list[str]:
+    """Count and name the rows that break a relation as they are. `region` has every column."""
+    if not (joint := region.threat.joint):
+        return []
+    broken, notes = joint.around(region.x, region.low, region.high).broken().cpu().numpy(), []
+    texts = np.array([relation.text for relation in threat.relations])
+    for text in dict.fromkeys(texts.tolist()):
+        if len(rows := row_names[broken[:, texts == text].any(1)]):
+            named = ", ".join(map(str, rows[:MOST_NAMED])) + (
+                ", ..." if len(rows) > MOST_NAMED else ""
+            )
+            notes.append(
+                f"Rows that break {quoted(text)} to begin with: {len(rows):,} "
+                f"(source rows {named}). The attacker may not break it further there."
+            )
+    return notes

@@ -1,0 +1,170 @@
+"""Attacking and proving a subject, at the threat's own budgets or at others."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from robusta_cli.classifiers.forest import ForestClassifier
+from robusta_cli.classifiers.network import Network
+from robusta_cli.defence.audit.subject import Subject
+from robusta_cli.defence.audit.translation import Opaque
+from robusta_cli.defence.evasions import Evasions
+from robusta_cli.evaluation.measure import Measurement, measure, region_of
+from robusta_cli.problem import CPU, Rows
+from robusta_cli.settings.base import defaults
+from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
+from robusta_cli.threats.of_table import relation_notes
+from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.tables import cell_threat
+from robusta_cli.threats.threat import Threat
+from robusta_cli.verify.enumeration import ENUMERATION
+
+STRONG = AttackSettings.read(defaults("attack/strong"))
+QUERIES = (100, 400, 1600)  # for each row that still stands, in turn
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    subject: Subject
+    spec: ThreatSpec
+    eps: float | None
+    ignored: Collection[str]  # the table's other columns
+    seed: int = 0
+
+    def resolved(self, factor: float = 1.0, frozen: int | None = None) -> ResolvedThreat:
+        """The threat, less the blanks that the model refuses, and less one `frozen` feature."""
+        subject, features = self.subject, self.subject.columns.features
+        found = resolve_threat(
+            self.spec,
+            features,
+            subject.labels,
+            eps=self.eps,
+            ignored=self.ignored,
+            factor=factor,
+            subset=True,
+        )
+        free = np.arange(len(features)) != frozen
+        replaced = np.array([rule.deleted_value is not None for rule in found.rules])
+        pairs = zip(found.targets, subject.blankable, strict=True)
+        return replace(
+            found,
+            **{
+                name: getattr(found, name) * free
+                for name in ("down", "up", "down_share", "up_share", "flippable")
+            },
+            deletable=found.deletable & free & (subject.blankable | replaced),
+            targets=tuple(
+                tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs
+            ),
+        )
+
+    @cached_property
+    def rows(self) -> Rows:
+        rows = Rows.of(self.subject.cells, self.subject.y)
+        return replace(rows, blank=torch.from_numpy(self.subject.blank))
+
+    def threat(self, resolved: ResolvedThreat) -> Threat:
+        threat = cell_threat(resolved, self.subject.columns.encoder, CPU, self.subject.blanks)
+        return threat.restrict(torch.arange(self.subject.cells.shape[1]))
+
+    @property
+    def opaque(self) -> bool:
+        return isinstance(self.subject.classifier, Opaque)
+
+    @property
+    def exact(self) -> bool:
+        classifier = self.subject.classifier
+        return isinstance(classifier, ForestClassifier) or (
+            isinstance(classifier, Network) and classifier.linear
+        )
+
+    def method(self) -> str:
+        threat = self.threat(self.resolved())
+        if self.exact:
+            return "Exact: a solver decides each row that a search and a bound leave open."
+        if self.opaque and ENUMERATION.supports(None, threat):
+            return "Every allowed row is tried, but a model that cannot be read gets no proof."
+        if self.opaque:
+            return "A search without gradients. Nothing is proved, and a stronger attack may exist."
+        ignores = " The proof ignores the ball and the relations, which can only lower it."
+        return "Attacks, then bounds and a solver." + (ignores if threat.joint else "")
+
+    def measure(
+        self, resolved: ResolvedThreat, rows: np.ndarray, seconds: float, full: bool = True
+    ) -> Measurement:
+        """`full=False` is for the report's many smaller questions, which get a shorter search."""
+        threat, part, deadline = self.threat(resolved), self.rows[rows], time.monotonic() + seconds
+        classifier = self.subject.classifier
+        if not self.opaque:
+            attack = STRONG if full else AttackSettings()
+            found = measure(
+                classifier, part, threat, attack, effort="exact", seconds=seconds, seed=self.seed
+            )
+            return self._replayed(found, part)
+        found = measure(classifier, part, threat, None, effort="none")
+        small = full and ENUMERATION.supports(None, threat)
+        for turn, queries in enumerate(
+            [QUERIES[0], 0] if small else QUERIES if full else QUERIES[1:2]
+        ):
+            if turn and time.monotonic() > deadline:
+                return replace(found, warnings=frozenset({"The time limit cut the search short."}))
+            if not len(standing := (found.white_box & threat.attacks(part.labels)).nonzero()[:, 0]):
+                break
+            attack, left = (
+                STRONG.updated(queries=queries) if queries else None,
+                deadline - time.monotonic(),
+            )
+            again = measure(
+                classifier,
+                part[standing],
+                threat,
+                attack,
+                effort="none" if queries else "exact",
+                seconds=left,
+                seed=self.seed + turn,
+            )
+            found.white_box[standing], found.examples[standing] = again.white_box, again.examples
+        if small and time.monotonic() > deadline:
+            return replace(found, warnings=frozenset({"The time limit cut the search short."}))
+        return found
+
+    def _replayed(self, found: Measurement, rows: Rows) -> Measurement:
+        """The model itself has the last word on each row, and on each evasion."""
+        clean, holds = (
+            torch.from_numpy(self.subject.decide(x.numpy())) == rows.labels
+            for x in (rows.columns, found.examples)
+        )
+        certified = None if found.certified is None else found.certified & clean & holds
+        return replace(found, clean=clean, white_box=clean & holds, certified=certified)
+
+    def evasions(self, resolved: ResolvedThreat, rows: np.ndarray, found: Measurement) -> Evasions:
+        """Return them without the changes that they do not need."""
+        subject, part = self.subject, self.rows[rows]
+        region = region_of(part, self.threat(resolved), part.columns)
+        pairs = zip(subject.columns.features, subject.blanks, strict=True)
+        encoder = replace(
+            subject.columns.encoder, features=[replace(f, center=blank) for f, blank in pairs]
+        )
+        arrays = (each.numpy() for each in (part.columns, found.examples, part.labels))
+        evasions = Evasions.among(subject.decide, encoder, *arrays, resolved)  # type: ignore[arg-type, call-arg]
+        return evasions.thinned(
+            subject.decide, lambda at, cells: region[at].allows(torch.from_numpy(cells)).numpy()
+        )
+
+    def notes(self, row_names: np.ndarray) -> list[str]:
+        """`row_names` says what the user calls each audited row."""
+        resolved, subject, notes = self.resolved(), self.subject, []
+        region = region_of(self.rows, self.threat(resolved), self.rows.columns)
+        notes += relation_notes(resolved, region, row_names)
+        pairs = zip(subject.columns.features, subject.blankable, strict=True)
+        if resolved.deletions and (refused := [each.name for each, taken in pairs if not taken]):
+            notes.append(
+                f"The model refuses blanks in {listing(refused)}; deleting needs a deleted_value."
+            )
+        return notes

@@ -1,0 +1,87 @@
+"""Matching a table's columns to a model's inputs, and its labels to the model's classes."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from robusta_cli.defence.audit.readers.model import Model
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.encoder import locate
+from robusta_cli.tables.read.cells import factorize, level, level_order
+from robusta_cli.tables.read.names import Names, listing
+
+BETTER_ORDER = 0.2  # in mean recall: with this much, the assumed order of classes is wrong
+_FLAGS = {"false": "0", "true": "1"}
+
+
+def model_columns(model: Model, names: Sequence[str], notes: list[str]) -> list[int]:
+    """Return the position in the table of each of the model's inputs."""
+    if model.names is not None:
+        # LightGBM and ONNX write an underscore for what a name of theirs may not hold.
+        plain = [name if name in model.names else re.sub(r"\s", "_", name) for name in names]
+        return locate(
+            [re.sub(r"\s", "_", name) if name not in plain else name for name in model.names], plain
+        )
+    if model.width not in (None, len(names)):
+        raise DataError(
+            f"The model takes {model.width} columns and does not name them, while the table has "
+            f"{len(names)} beside the target. Leave out the others, with drop= for a file."
+        )
+    if model.width:
+        notes.append("The model does not name its columns, so they were taken in order.")
+    return list(range(len(names)))
+
+
+def class_numbers(
+    own: Sequence[object] | None,
+    column: pd.Series,
+    scores: np.ndarray,
+    given: Sequence[object] | None,
+    notes: list[str],
+) -> tuple[list[str], np.ndarray]:
+    """Return the label of each of the model's classes, and each row's class (-1 for no label)."""
+    codes, seen = factorize(column)
+    count = scores.shape[1]
+    numbered = [str(number) for number in range(count)]
+    named = given or own
+    labels = numbered if named is None else [level(each) for each in named]
+    if len(labels) != count or len(set(labels)) != count:
+        raise DataError(f"classes should name each of the model's {count} outputs once.")
+    found = _found(seen, labels)
+    assumed = None in found and labels == numbered and not given and len(seen) == count
+    if assumed:
+        labels = sorted(seen, key=level_order)
+        found = _found(seen, labels)
+    if strangers := [label for label, number in zip(seen, found, strict=True) if number is None]:
+        raise DataError(
+            f"The labels {listing(strangers)} are not among the model's classes, "
+            f"{listing(labels)}. Name its outputs in order, as in classes=ham,spam."
+        )
+    y = np.array([*found, -1], np.int64)[codes]
+    if assumed:
+        _check_order(labels, y, scores.argmax(1))
+        notes.append(f"The model numbers its classes; they were taken to be {listing(labels)}.")
+    spelt = dict(zip(found, seen, strict=True))
+    return [spelt.get(number, label) for number, label in enumerate(labels)], y
+
+
+def _found(seen: list[str], labels: list[str]) -> list[int | None]:
+    plain = [_FLAGS.get(label, label) for label in labels]
+    known = Names(plain)
+    matches = [known.get(_FLAGS.get(label, label)) for label in seen]
+    return [None if match is None else plain.index(match) for match in matches]
+
+
+def _check_order(labels: list[str], y: np.ndarray, decided: np.ndarray) -> None:
+    recalls = np.zeros((len(labels),) * 2)
+    np.add.at(recalls, (decided[y >= 0], y[y >= 0]), 1)
+    recalls /= recalls.sum(0)
+    outputs, best = linear_sum_assignment(recalls, maximize=True)
+    if recalls[outputs, best].mean() > recalls.diagonal().mean() + BETTER_ORDER:
+        raise DataError(
+            "The model numbers its classes, and their sorted order does not fit its answers. "
+            f"Name its outputs in order, probably classes={','.join(labels[at] for at in best)}."
+        )

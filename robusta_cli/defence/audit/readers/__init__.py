@@ -1,0 +1,1 @@
+"""Other libraries' models: how to run each, and what can be read of its insides."""

@@ -1,0 +1,163 @@
+from functools import cache
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from brute_force import THREATS, small_table, stands, variants
+from sklearn import compose, ensemble, impute, linear_model, neighbors, preprocessing
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
+
+from robusta_cli import RobustaError, audit
+from robusta_cli.defence.audit.readers import lightgbm_models
+
+TRAIN, LABELS = small_table(400, 1)
+X, Y = small_table(14, 2)
+X.index = X.index * 10 + 3
+NUMBERS = ["a", "b", "c"]
+
+
+def behind_steps(final):
+    numbers = make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
+    levels = preprocessing.OneHotEncoder(handle_unknown="ignore")
+    steps = compose.make_column_transformer((levels, ["colour", "flag"]), (numbers, NUMBERS))
+    return make_pipeline(steps, final)
+
+
+MODELS = {
+    "lightgbm": lightgbm.LGBMClassifier(
+        n_estimators=4,
+        num_leaves=7,
+        min_data_per_group=5,
+        cat_smooth=1,
+        learning_rate=0.4,
+        verbose=-1,
+    ),
+    "xgboost": xgboost.XGBClassifier(
+        n_estimators=4, max_depth=3, enable_categorical=True, max_cat_to_onehot=1
+    ),
+    "histogram": ensemble.HistGradientBoostingClassifier(
+        max_iter=4, max_depth=3, learning_rate=0.4
+    ),
+    "forest": behind_steps(ensemble.RandomForestClassifier(5, max_depth=5, random_state=0)),
+    "logistic": behind_steps(linear_model.LogisticRegression()),
+}
+
+
+@cache
+def fitted(name):
+    return MODELS[name].fit(TRAIN, LABELS)
+
+
+def check_evasions(found, model, threat):
+    evasions = found.evasions
+    assert list(evasions.columns) == list(X.columns)
+    assert (model.predict(evasions) != pd.Series(Y, X.index)[evasions.index]).all()
+    for index, row in evasions.iterrows():
+        allowed = variants(X.loc[index], threat).astype(object)
+        assert ((allowed == row) | (allowed.isna() & row.isna())).all(axis=1).any()
+
+
+@pytest.mark.parametrize("threat", ["relations", "deletion"])
+@pytest.mark.parametrize("name", MODELS)
+def test_each_librarys_model_equals_brute_force(name, threat):
+    model, threat = fitted(name), THREATS[threat]
+    found, expected = audit(model, X, Y, threat), stands(model.predict, X, Y, threat)
+    assert 0 < expected.mean() < model.score(X, Y) == pytest.approx(found.clean / 100)
+    assert found.white_box == found.certified == pytest.approx(100 * expected.mean())
+    assert list(found.evasions.index) == list(X.index[(model.predict(X) == Y) & ~expected])
+    check_evasions(found, model, threat)
+
+
+def test_a_function_is_attacked_but_not_proved():
+    model, threat = fitted("lightgbm"), THREATS["l2"]
+    found = audit(model.predict_proba, X, Y, threat)
+    assert found.certified is None
+    assert found.white_box == pytest.approx(100 * stands(model.predict, X, Y, threat).mean())
+    check_evasions(found, model, threat)
+
+
+@pytest.mark.parametrize(
+    ("model", "proved"),
+    [
+        (ensemble.GradientBoostingClassifier(n_estimators=5, learning_rate=0.5), True),
+        (ensemble.ExtraTreesClassifier(4, random_state=0), True),
+        (xgboost.XGBClassifier(n_estimators=4, booster="dart", rate_drop=0.5), True),
+        (lightgbm.LGBMClassifier(n_estimators=3, linear_tree=True, verbose=-1), False),
+        (neighbors.KNeighborsClassifier(3), False),
+        (FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8), False),
+    ],
+)
+def test_two_classes_in_an_array_fall_where_predict_says(model, proved):
+    table, labels = small_table(220, 3, blanks=False)
+    x, y = table[NUMBERS].to_numpy(), (labels > 1).astype(int)
+    model, x, y = model.fit(x[20:], y[20:]), x[:20], y[:20]
+    steps = np.mgrid[-1:2, -1:2, -1:2].reshape(3, -1).T
+    expected = np.all([model.predict(np.maximum(x + step, 0)) == y for step in steps[:, None]], 0)
+    found = audit(model, x, y, {"others": 1})
+    assert found.white_box == pytest.approx(100 * expected.mean())
+    assert found.certified == (found.white_box if proved else None)
+    assert (model.predict(found.evasions.to_numpy()) != y[found.evasions.index]).all()
+
+
+def test_a_fraction_of_a_unit_crosses_a_float32_threshold():
+    x = np.array([[0.1], [0.3]] * 10)
+    model = xgboost.XGBClassifier(n_estimators=1, learning_rate=1).fit(x, [0, 1] * 10)
+    assert audit(model, x[:1], [0], {"others": 0.2}).white_box == 0
+    assert audit(model, x[:1], [0], {"others": 0.199999}).certified == 100
+
+
+def test_rows_that_break_a_relation_are_counted_and_named():
+    found = audit(fitted("lightgbm"), X, Y, {"eps": 0, "relations": ["b <= c + 2"]})
+    broken = X.index[X.b > X.c + 2]
+    assert f"{len(broken)} (source rows {', '.join(map(str, broken))})" in " ".join(found.notes)
+
+
+def test_a_relation_binds_through_a_column_that_the_model_does_not_read():
+    table = pd.DataFrame({"a": [2.0, 4, 6, 8] * 5, "total": [2.0, 4, 9, 9] * 5})
+    model = linear_model.LogisticRegression().fit(table[["a"]], table.a > 5)
+    threat = {"relations": ["a <= total"], "attackers": [False]}
+    found = audit(model, table[:2], [False, False], threat | {"columns": {"a": 4, "total": 0}})
+    assert (found.certified, len(found.evasions)) == (100, 0)
+    found = audit(model, table[:2], [False, False], threat | {"columns": {"a": 4, "total": 4}})
+    assert found.white_box == 0
+    assert (found.evasions.a <= found.evasions.total).all()
+
+
+def test_a_row_that_times_out_is_undecided_and_shuts_the_gate():
+    threat = {"flips": 0, "relations": ["a == b", "b == c"]}  # which the bound ignores
+    found = audit(
+        fitted("lightgbm"),
+        X.assign(a=X.c, b=X.c),
+        Y,
+        threat | {"others": {"up": 9, "down": 9}, "columns": {"c": "frozen"}},
+        time_limit=1e-9,
+    )
+    assert found.undecided > 0
+    assert found.certified < found.white_box
+    assert "undecided" in found.failures(found.white_box - 1)[0]
+
+
+def test_a_model_that_we_misread_is_refused(monkeypatch):
+    monkeypatch.setattr(lightgbm_models, "_ZERO", 5)
+    with pytest.raises(RobustaError, match="differently from its own library"):
+        audit(fitted("lightgbm"), X, Y)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": X.drop(columns="b")}, "Columns are missing: 'b'"),
+        ({"y": Y + 5 * (Y > 1), "classes": [0, 1, 2]}, "'7' are not among the model's classes"),
+        ({"y": np.array(list("cab"))[Y]}, "probably classes=c,a,b"),
+        ({"y": Y[1:]}, "13 labels for 14 rows"),
+        ({"model": linear_model.LogisticRegression()}, "fitted classifier"),
+        ({"model": lambda rows: 1 / 0}, "cannot score these rows: division by zero"),
+        ({"threat": {"eps": -1}}, "eps: should be greater"),
+    ],
+)
+def test_a_mismatch_is_an_error(change, message):
+    with pytest.raises(RobustaError, match=message):
+        audit(**{"model": fitted("lightgbm"), "X": X, "y": Y} | change)
