@@ -57,8 +57,9 @@ def bench(dataset: str) -> None:
     times = {}
     for name, select in methods.items():
         times[name], features = timed(select)
+        figures = judged(problem, features, experiment)
         print(
-            f"{dataset}, {name}: {len(features)} features, {judged(problem, features, experiment)}; "
+            f"{dataset}, {name}: {len(features)} features, {figures}; "
             f"{times[name]:.0f} s, {times[name] / times['Robusta+']:.1f}x",
             flush=True,
         )

@@ -1,7 +1,9 @@
-"""A second device that computes on the CPU, and refuses the mixtures that CUDA refuses.
+"""A second device that computes on the CPU, and lists the mixtures that CUDA refuses.
 
 It finds tensors left on the wrong device. It says nothing of CUDA's kernels, memory or speed.
 """
+
+import traceback
 
 import torch
 from torch import Tensor
@@ -11,10 +13,6 @@ from torch.utils._pytree import tree_leaves
 GPU = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_parse_to", "__set__", "backward"}
 SHAPE_ONLY = {"view_as", "expand_as", "reshape_as"}
-
-
-class WrongDevice(BaseException):
-    """No `except Exception` of the product's can hide it."""
 
 
 def on_gpu(tensor):
@@ -38,7 +36,15 @@ def placed(tensor, gpu, source=None):
 
 
 class FakeGpu(TorchFunctionMode):
-    operations = 0  # on the GPU
+    def __init__(self):
+        super().__init__()
+        self.operations = 0  # on the GPU
+        self.faults = set()
+
+    def report(self, fault):
+        ours = [f for f in traceback.extract_stack() if "robusta_cli" in f.filename][:-3:-1]
+        places = (f"{f.filename.rpartition('robusta_cli')[2]}:{f.lineno}" for f in ours)
+        self.faults.add(" in ".join([fault, *places]))
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -67,9 +73,9 @@ class FakeGpu(TorchFunctionMode):
         if gpu:
             self.operations += 1
             if kwargs.get("generator") is not None:
-                raise WrongDevice(f"{name} draws on the GPU with a generator of the CPU")
-            if target is None:
-                check(name, args, inputs)
+                self.report(f"{name} draws on the GPU with a generator of the CPU")
+            if target is None and (fault := fault_of(name, args, inputs)):
+                self.report(fault)
         result = function(*args, **kwargs)
         if target is not None and isinstance(result, Tensor):
             return placed(result, gpu, inputs[0] if inputs else None)
@@ -79,14 +85,15 @@ class FakeGpu(TorchFunctionMode):
         return result
 
 
-def check(name, args, inputs):
+def fault_of(name, args, inputs):
     if name in ("numpy", "__array__"):
-        raise WrongDevice("a tensor on the GPU is given to NumPy")
+        return "a tensor on the GPU is given to NumPy"
     if name in ("__getitem__", "__setitem__"):
         if not on_gpu(args[0]) and any(on_gpu(i) and i.dim() for i in tensors_in(args[1])):
-            raise WrongDevice("a tensor on the CPU is indexed from the GPU")
+            return "a tensor on the CPU is indexed from the GPU"
         parts = args[1] if isinstance(args[1], tuple) else (args[1],)
         sliced = not any(isinstance(part, list) or getattr(part, "ndim", 0) for part in parts)
         inputs = [] if sliced else tensors_in(args[0], args[2:])  # filling a slice is a copy
     if any(map(on_gpu, inputs)) and any(not on_gpu(tensor) and tensor.dim() for tensor in inputs):
-        raise WrongDevice(f"{name} mixes tensors of the CPU and the GPU")
+        return f"{name} mixes tensors of the CPU and the GPU"
+    return None
