@@ -14,7 +14,7 @@ from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.defence.operating_point import margins, threshold
 from robusta_cli.defence.table_problem import TableProblem
-from robusta_cli.evaluation.measure import Measurement, measure
+from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import Rows
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
@@ -73,10 +73,9 @@ class Candidates:
     def validate(self, candidate: Candidate) -> Measurement:
         """No verifier here has a time limit, so the machine's speed never changes a choice."""
         if candidate not in self.validated:
-            rows = self.data.cells(candidate.features, self.validation_rows, weighted=True)
-            threat = self.data.threat_to(candidate.features)
-            classifier = self.trial(candidate).classifier
-            self.validated[candidate] = measure(classifier, rows, threat, self.attack)
+            classifier, rows = self.trial(candidate).classifier, self.validation_rows
+            exposed = self.data.expose(classifier, candidate.features, rows, weighted=True)
+            self.validated[candidate] = exposed.measure(self.attack)
         return self.validated[candidate]
 
     def _final(self, candidate: Candidate) -> Trained:

@@ -67,7 +67,9 @@ class Evasions:
         medians = [each.center if each.kind == "number" else np.nan for each in encoder.features]
         median = np.array(medians)[owner]
         owner = owner if features is None else np.array(features)[owner]
-        leapt = (after < before - threat.down[owner]) | (after > before + threat.up[owner])
+        down = threat.down[owner] + threat.down_share[owner] * np.abs(before)
+        up = threat.up[owner] + threat.up_share[owner] * np.abs(before)
+        leapt = (after < before - down) | (after > before + up)
         deleted = threat.deletable[owner] & leapt & (after == median)
         return cls(encoder, rows, labels[rows], becomes[rows], before, after, deleted)
 

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from robusta_cli.classifiers.base import Classifier
+from robusta_cli.defence.table_problem import Exposed
 from robusta_cli.defence.timetable import Timetable
-from robusta_cli.evaluation.measure import Measurement, measure
-from robusta_cli.problem import Problem, Rows, Subset
+from robusta_cli.evaluation.measure import Measurement
+from robusta_cli.problem import Problem, Subset
 from robusta_cli.progress import Context
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import run_method
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.threats.threat import Threat
 
 SUBSTITUTE_CORRELATION = 0.7
 MOST_SUBSTITUTES = 3
@@ -66,22 +65,20 @@ def substitutes(problem: Problem, subset: Subset) -> list[list[Substitute]]:
 class Probe:
     """The exported model, and a few rows to ask it further questions on."""
 
-    classifier: Classifier
-    encoder: Encoder
-    rows: Rows
-    threat: Threat
+    exposed: Exposed
+    encoder: Encoder  # of the model's own columns
     attack: AttackSettings
     balanced: bool
     timetable: Timetable
 
     def budget_curve(self, at_budget: Measurement) -> dict[float, Measurement]:
         """A proof holds for smaller budgets too, and an evasion for larger ones."""
-        if not (self.threat.continuous or self.threat.swaps):
+        if not (exposed := self.exposed).threatened:
             return {}
         curve = {
             factor: at_budget
             if factor == 1
-            else measure(self.classifier, self.rows, self.threat.scaled(factor), self.attack)
+            else replace(exposed, threat=exposed.threat.scaled(factor)).measure(self.attack)
             for factor in self.timetable.each("Varying the budget", BUDGET_FACTORS)
         }
         for factor, own in curve.items():
@@ -103,14 +100,19 @@ class Probe:
         return [Effect(*(scores[0] - without).round(4).tolist()) for without in scores[1:]]
 
     def _scores_without(self, feature: int | None) -> np.ndarray:
-        x, threat = self.rows.columns.clone(), self.threat
-        own = torch.as_tensor(self.encoder.feature_of_column == feature, device=x.device)
-        x[:, own] = 0 if feature is None else self.encoder.features[feature].center
-        blank = own.expand_as(x) if self.rows.blank is None else self.rows.blank | own
+        rows, threat = self.exposed.rows, self.exposed.threat
+        x = rows.columns.clone()
+        own = torch.zeros_like(x[0], dtype=torch.bool)
+        if feature is not None:
+            own[np.flatnonzero(self.encoder.feature_of_column == feature)] = True
+            x[:, own] = self.encoder.features[feature].center
+        blank = own.expand_as(x) if rows.blank is None else rows.blank | own
         swaps = (replace(kind, allowed=kind.allowed & ~own) for kind in threat.swaps)
-        threat = replace(threat, swaps=tuple(kind for kind in swaps if kind.allowed.any()))
-        rows = replace(self.rows, columns=x, blank=blank)
-        found = measure(self.classifier, rows, threat, self.attack, effort="none")
+        found = replace(
+            self.exposed,
+            rows=replace(rows, columns=x, blank=blank),
+            threat=replace(threat, swaps=tuple(kind for kind in swaps if kind.legal.any())),
+        ).measure(self.attack, effort="none")
         return np.array([found.score(kind, self.balanced) for kind in ("clean", "white_box")])
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
+from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.widened import widened
 from robusta_cli.defence.goal import Goal
+from robusta_cli.evaluation.measure import Measurement, measure
 from robusta_cli.problem import Problem, Rows
+from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threats.budgets import ResolvedThreat
@@ -20,6 +24,23 @@ from robusta_cli.threats.threat import Threat
 MOST_TRAINING_ROWS = 100_000
 MOST_TEST_ROWS = 20_000
 MOST_CELLS = 50_000_000  # once categories are spread over columns
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """A classifier before its attacker, who may have to change unchosen columns along with it."""
+
+    features: list[int]  # the classifier's own, and then those that relations tie to them
+    classifier: Classifier
+    rows: Rows
+    threat: Threat
+
+    def measure(self, attack: AttackSettings, **options: Any) -> Measurement:
+        return measure(self.classifier, self.rows, self.threat, attack, **options)
+
+    @property
+    def threatened(self) -> bool:
+        return bool(self.threat.continuous or self.threat.swaps)
 
 
 @dataclass(frozen=True)
@@ -81,11 +102,24 @@ class TableProblem:
         found = Rows.of(cells, self.table.y[rows], device, weights=weights)
         return replace(found, blank=torch.from_numpy(blank).to(device)) if blank.any() else found
 
-    def threat_to(self, features: Sequence[int]) -> Threat:
-        return self._cell_threat.restrict(self.problem.columns_of(features))
+    def expose(
+        self,
+        classifier: Classifier,
+        features: Sequence[int],
+        rows: np.ndarray,
+        weighted: bool = False,
+    ) -> Exposed:
+        tied = self.threat.tied(self.table.encoder.features, features)
+        width, columns = len(self.problem.columns_of(features)), self.problem.columns_of(tied)
+        return Exposed(
+            tied,
+            widened(classifier, width, len(columns) - width),
+            self.cells(tied, rows, weighted),
+            self.cell_threat.restrict(columns),
+        )
 
     @cached_property
-    def _cell_threat(self) -> Threat:
+    def cell_threat(self) -> Threat:
         return cell_threat(self.threat, self.table.encoder, self.problem.device)
 
     def sample(self, rows: np.ndarray, most: int) -> np.ndarray:

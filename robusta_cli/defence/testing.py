@@ -12,10 +12,10 @@ from robusta_cli.defence.explain import Effect, Probe
 from robusta_cli.defence.findings import Detection, Result
 from robusta_cli.defence.operating_point import areas, curves, margins
 from robusta_cli.defence.scores import Estimate, Scores
+from robusta_cli.defence.table_problem import Exposed
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.intervals import paired
-from robusta_cli.evaluation.measure import Measurement, measure
-from robusta_cli.problem import Rows
+from robusta_cli.evaluation.measure import Measurement, region_of
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forms import scorer
 
@@ -35,73 +35,59 @@ class FinalTest:
         self.candidates, self.winner, self.export = candidates, winner, export
         self.data, self.clean_weight = candidates.data, clean_weight
         self.balanced = self.data.problem.balanced
-        self.rows = self.data.cells(winner.features, self.data.test)
-        self.classifier = candidates.final(winner).classifier
-        self.threat = self.data.threat_to(winner.features)
-        self.found = measure(
-            self.classifier,
-            self.rows,
-            self.threat,
-            candidates.attack,
-            effort="exact" if proof_seconds else "bounds",
-            seconds=proof_seconds,
-        )
-        self.chosen = self._with_transfer(winner, self.rows, self.found)
+        self.exposed = self._exposed(winner, self.data.test)
+        effort = "exact" if proof_seconds else "bounds"
+        self.found = self.exposed.measure(candidates.attack, effort=effort, seconds=proof_seconds)
+        self.chosen = self._with_transfer(winner, self.data.test, self.exposed, self.found)
         self._compared = self.data.sample(self.data.test, MOST_COMPARED)
         self._results = {winner: self.chosen}
 
     def rival(self, candidate: Candidate) -> Result:
         if candidate not in self._results:
-            rows = self.data.cells(candidate.features, self.data.test[self._compared])
-            classifier = self.candidates.final(candidate).classifier
-            threat = self.data.threat_to(candidate.features)
-            found = measure(classifier, rows, threat, self.candidates.attack)
+            exposed = self._exposed(candidate, rows := self.data.test[self._compared])
+            found = exposed.measure(self.candidates.attack)
             both = (found, _of_rows(self.found, self._compared))
             marks = (worth_by_row(each, self.clean_weight) for each in both)
-            lead = Estimate(*map(float, paired(*marks, rows.labels.cpu(), self.balanced)))
-            self._results[candidate] = replace(
-                self._with_transfer(candidate, rows, found), lead=lead
-            )
+            lead = Estimate(*map(float, paired(*marks, found.labels.cpu(), self.balanced)))
+            result = self._with_transfer(candidate, rows, exposed, found)
+            self._results[candidate] = replace(result, lead=lead)
         return self._results[candidate]
 
     def probed(self, timetable: Timetable) -> tuple[dict[float, Result], list[Effect]]:
         """Return the curve over budgets, and the columns' effects."""
-        sample, attack = self.data.sample(self.data.test, MOST_PROBED), self.candidates.attack
-        probe = Probe(
-            self.classifier,
-            self.export.encoder,
-            self.rows[sample],
-            self.threat,
-            attack,
-            self.balanced,
-            timetable,
-        )
+        sample = self.data.sample(self.data.test, MOST_PROBED)
+        few = replace(self.exposed, rows=self.exposed.rows[sample])
+        probe = Probe(few, self.export.encoder, self.candidates.attack, self.balanced, timetable)
         curve = probe.budget_curve(_of_rows(self.found, sample))
         budgets = {factor: self._result(self.winner, found) for factor, found in curve.items()}
         return budgets, probe.effects()
 
     def evasions(self) -> Evasions:
         """They are replayed through the saved form, which is what `predict` runs."""
-        scores = scorer(self.export.form)
+        scores, width = scorer(self.export.form), len(self.export.encoder.feature_of_column)
+        rows, features = self.exposed.rows, self.exposed.features
+        region = region_of(rows, self.exposed.threat, rows.columns)
 
         def decide(cells: np.ndarray) -> np.ndarray:
-            return scores(cells).argmax(1)
+            return scores(cells[:, :width]).argmax(1)
 
-        arrays = (self.rows.columns, self.found.examples, self.rows.labels)
+        def allows(places: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            points = torch.from_numpy(cells).to(region.x)
+            return region[torch.from_numpy(places)].allows(points).cpu().numpy()
+
+        arrays = (rows.columns, self.found.examples, rows.labels)
         cells, examples, labels = (each.cpu().numpy() for each in arrays)
-        encoder, threat = self.export.encoder, self.data.threat
-        found = Evasions.among(
-            decide, encoder, cells, examples, labels, threat, self.winner.features
-        )
-        return found.thinned(decide)
+        encoder = self.data.table.encoder.subset(features)
+        found = Evasions.among(decide, encoder, cells, examples, labels, self.data.threat, features)
+        return found.thinned(decide, allows)
 
     def detection(self) -> Detection | None:
-        positive = self.candidates.positive
-        is_positive = self.rows.labels.cpu().numpy() == positive
+        positive, rows = self.candidates.positive, self.exposed.rows
+        is_positive = rows.labels.cpu().numpy() == positive
         if positive is None or is_positive.all() or not is_positive.any():
             return None
         scores, attacked = (
-            self.classifier(x).cpu().numpy() for x in (self.rows.columns, self.found.examples)
+            self.exposed.classifier(x).cpu().numpy() for x in (rows.columns, self.found.examples)
         )
         flagged, lead = scores.argmax(1) == positive, margins(scores, positive)
         roc_auc, average_precision = (Estimate(*row) for row in areas(lead, is_positive).tolist())
@@ -116,12 +102,19 @@ class FinalTest:
             curves(lead, is_positive),
         )
 
-    def _with_transfer(self, candidate: Candidate, rows: Rows, found: Measurement) -> Result:
-        hits, threat = found.white_box, self.data.threat_to(candidate.features)
-        if (threat.continuous or threat.swaps) and (twin := self.candidates.twin(candidate)):
-            on_twin = measure(twin, rows, threat, self.candidates.attack, effort="none")
-            hits = on_twin.transferred(self.candidates.final(candidate).classifier, rows.columns)
-        transfer = self.data.problem.score(hits, rows.labels)
+    def _exposed(self, candidate: Candidate, rows: np.ndarray) -> Exposed:
+        classifier = self.candidates.final(candidate).classifier
+        return self.data.expose(classifier, candidate.features, rows)
+
+    def _with_transfer(
+        self, candidate: Candidate, rows: np.ndarray, exposed: Exposed, found: Measurement
+    ) -> Result:
+        hits = found.white_box
+        if exposed.threatened and (twin := self.candidates.twin(candidate)):
+            stand_in = self.data.expose(twin, candidate.features, rows)
+            on_twin = stand_in.measure(self.candidates.attack, effort="none")
+            hits = on_twin.transferred(exposed.classifier, exposed.rows.columns)
+        transfer = self.data.problem.score(hits, found.labels)
         return replace(self._result(candidate, found), transfer=transfer)
 
     def _result(self, candidate: Candidate, found: Measurement) -> Result:

@@ -147,15 +147,6 @@ class LaterReader:
         return pd.DataFrame(data, index=pd.RangeIndex(table.rows), copy=False), notes
 
 
-def read_for(
-    encoder: Encoder, path: str | Path, options: TableOptions | None = None, had_header: bool = True
-) -> pd.DataFrame:
-    batches = list(read_batches(encoder, path, {"had_header": had_header}, options))
-    frame = pd.concat([batch.frame for batch in batches], ignore_index=True)
-    frame.attrs["notes"] = [note for batch in batches for note in batch.notes]
-    return frame
-
-
 def _training_names(table: RawTable, positions: Positions, wanted: Sequence[str]) -> list[str]:
     """Work out, from its width, which columns a file without a header has left out."""
     target, dropped, needed = {positions.target}, set(positions.dropped), set(wanted)

@@ -1,5 +1,6 @@
 """An export as one ONNX graph, from the chosen columns' cells to labels, all in float64."""
 
+import json
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -73,13 +74,15 @@ def to_onnx(export: Export) -> bytes:
         declare(probabilities, TensorProto.DOUBLE, ["rows", len(export.labels)]),
     ]
     has_trees = any(node.op_type == "TreeEnsemble" for node in graph.nodes)
-    return helper.make_model(
+    model = helper.make_model(
         helper.make_graph(graph.nodes, "robusta", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid(ML, 5 if has_trees else 2)],
         ir_version=IR_VERSION,
         producer_name="robusta-fs",
         producer_version=version("robusta-fs"),
-    ).SerializeToString()
+    )
+    helper.set_model_props(model, {"labels": json.dumps(export.labels)})
+    return model.SerializeToString()
 
 
 def _double(values: Any) -> np.ndarray:
