@@ -24,6 +24,8 @@ UNTHREATENED = ("standard", "boosting", "additive")
 SEARCHED, EVERYTHING = "The search", "All columns"
 SEARCH_SHARE = 0.5  # of a time limit
 HOPELESS = 10  # points behind on the searched columns, and a model gets no second subset
+MOST_HOPEFUL = 3
+MOST_SWAPPABLE = 8  # features; the bound that `certified` trains on visits each for every unit
 TRYING = "Trying models"
 
 
@@ -45,7 +47,10 @@ class Choice:
         self.problem, self.auto = self.candidates.data.problem, self.settings.model.name == AUTO
         self.models: tuple[str, ...] = (self.settings.model.name,)
         if self.auto:
-            self.models = UNTHREATENED if self.candidates.data.threat.frozen.all() else UNDER_THREAT
+            threat = self.candidates.data.threat
+            self.models = UNTHREATENED if threat.frozen.all() else UNDER_THREAT
+            if (threat.flippable | threat.deletable).sum() > MOST_SWAPPABLE:
+                self.models = tuple(name for name in self.models if name != "certified")
         self.settings = self.settings.updated(
             model=self.settings.model.updated(name=self.models[0])
         )
@@ -71,22 +76,32 @@ class Choice:
         return self._best()
 
     def _try_other_subsets(self) -> None:
-        size, k = len(self.searched.features), self.settings.k or len(self.everything)
-        larger = [p["features"] for p in self.trade_off if size < len(p["features"]) <= k]
-        subsets = [(each, SEARCHED) for each in larger if len(each) < len(self.everything)]
-        subsets += [(self.everything, EVERYTHING)] if k == len(self.everything) else []
+        first, k = self.searched, self.settings.k or len(self.everything)
+        most = min(k, len(self.everything) - 1)
+        larger = [
+            p["features"]
+            for p in self.trade_off
+            if len(first.features) < len(p["features"]) <= most
+        ]
+        subsets = [(each, SEARCHED) for each in larger]
+        subsets += [(self.everything, EVERYTHING)] if k > most else []
         if subsets:
-            worths = {each.model: self._worth(each) for each in self.candidates.validated}
-            hopeful = [name for name in worths if worths[name] > max(worths.values()) - HOPELESS]
-            features, source = subsets.pop()
+            leading = sorted(self.candidates.validated, key=self._worth, reverse=True)[
+                :MOST_HOPEFUL
+            ]
+            least, (features, source) = self._worth(leading[0]) - HOPELESS, subsets.pop()
+            hopeful = [each.model for each in leading if self._worth(each) > least]
             self._try([self._candidate(features, model, source) for model in hopeful])
-        # A size between the two may do as well as the wider, for the model that leads.
-        model = self._best().model
-        between = subsets[(len(subsets) - 1) % 2 :: 2][-2:]
-        self._try([self._candidate(features, model, source) for features, source in between])
+        if subsets and (best := self._best()).features != first.features:
+            # More columns helped, and a size between the two may do as well.
+            self._try([self._candidate(subsets[len(subsets) // 2][0], best.model, SEARCHED)])
         self.searched = self._best(only=SEARCHED)
         for name in self.timetable.each(TRYING, BASELINES):
-            self.candidates.validate(self._baseline(name))
+            # The search's model is the quickest to train, so it screens the baselines.
+            rival = self._baseline(name)
+            theirs, ours = (each._replace(model=first.model) for each in (rival, self.searched))
+            if self._worth(theirs) > self._worth(ours) - self.settings.plus.tolerance:
+                self.candidates.validate(rival)
 
     def rivals(self, winner: Candidate) -> dict[str, "Candidate | str"]:
         """The rows of the report. Text names a baseline that `resolve` has yet to run."""
@@ -122,7 +137,7 @@ class Choice:
             self.candidates.validate(candidate)
 
     def _worth(self, candidate: Candidate, kind: Kind = "white_box") -> float:
-        found, weight = self.candidates.validated[candidate], self.settings.plus.clean_weight
+        found, weight = self.candidates.validate(candidate), self.settings.plus.clean_weight
         robust = 0 if getattr(found, kind) is None else found.score(kind, self.problem.balanced)
         return weight * found.score("clean", self.problem.balanced) + (1 - weight) * robust
 

@@ -25,7 +25,7 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.threats.budgets import ResolvedThreat
-from robusta_cli.threats.of_table import in_words
+from robusta_cli.threats.of_table import in_words, relation_notes
 
 FEW_TEST_ROWS = 100
 FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance
@@ -85,7 +85,7 @@ def select(
 
     if choice.cut_short and len(features) == len(problem.names) > 1:
         cautions.append("Nothing was selected within the time limit: every column is kept.")
-    notes = [*table.notes, *data.notes, *test.chosen.warnings]
+    notes = [*table.notes, *data.notes, *test.chosen.warnings, *_joint_notes(data, test)]
     notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
     notes += [caution for caution in cautions if caution not in notes]
     if timetable.skipped:
@@ -152,6 +152,19 @@ def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -
                 f"{negatives:,} validation rows, and {FEW_ALARMS / fpr:,.0f} would be needed."
             )
     return cautions
+
+
+def _joint_notes(data: TableProblem, test: FinalTest) -> list[str]:
+    threat, notes = data.threat, []
+    if threat.relations:
+        rows = data.cells(range(len(data.problem.names)), data.test)
+        region = data.cell_threat.around(rows.columns, rows.labels)
+        notes += relation_notes(threat, region, data.table.source_rows[data.test])
+    if test.exposed.threat.joint and test.found.undecided.any():
+        notes.append(
+            "Bounds on a network ignore a ball and relations, so more rows may be safe than proved."
+        )
+    return notes
 
 
 def _export(candidates: Candidates, settings: SelectionSettings, winner: Candidate) -> Export:

@@ -5,18 +5,12 @@ from statistics import fmean, stdev
 
 from robusta_cli.progress import State
 
-ACCURACIES = ("clean", "transfer", "white_box", "certified")
-
 
 def spread(values: Sequence[float]) -> State | None:
     """Return the mean and the sample standard deviation, or None if nothing was measured."""
     if not values:
         return None
     return {"mean": round(fmean(values), 4), "std": round(stdev(values), 4) if values[1:] else 0.0}
-
-
-def summary(evaluation: State) -> State:
-    return {name: spread(evaluation[name]) for name in ACCURACIES}
 
 
 def plus_minus(figure: State | None) -> str:
