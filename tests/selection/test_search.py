@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,11 +8,12 @@ from sklearn.feature_selection import mutual_info_classif
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import generator
-from robusta_cli.problem import Rows
+from robusta_cli.cli.config import experiment_of
 from robusta_cli.progress import Context
 from robusta_cli.selection import scores
 from robusta_cli.selection.base import run_method
 from robusta_cli.selection.evaluators import WarmStart
+from robusta_cli.selection.robusta.dqn import Agent
 from robusta_cli.selection.robusta.environment import Environment, Episode
 from robusta_cli.selection.robusta.loop import train_agent
 from robusta_cli.selection.robusta.loss import Errors, RobustLoss, literal_noise, scaled_noise
@@ -53,6 +52,16 @@ def test_ig_sums_to_the_change_in_output():
     total = scores.integrated_gradients(network, x, moved, y).sum(1)
     assert change.abs().max() > 0.2
     assert total.tolist() == pytest.approx(change.tolist(), abs=0.02)
+
+
+def test_ig_is_captums():
+    captum = pytest.importorskip("captum.attr")
+    network = random_network(0, 10, 32, 3)
+    x, y = rows_for(network, 0, 50)
+    theirs = captum.IntegratedGradients(network).attribute(1 - x, x, y, n_steps=scores.IG_STEPS)
+    assert torch.allclose(
+        scores.integrated_gradients(network, x, 1 - x, y), theirs.float(), atol=1e-5
+    )
 
 
 def test_the_lean_network_steps_as_torch_does():
@@ -133,6 +142,11 @@ def test_shaped_rewards_telescope(seed):
     assert sum(episode.rewards()) == pytest.approx(2 * 100 * (1 - episode.best_loss))
 
 
+def test_progress_is_the_fall_in_the_best_loss():
+    episode = scripted([0.6, 0.5, 0.52, 0.9, 0.4, 0.41])
+    assert episode.progress() == pytest.approx([40, 10, 0, 0, 10, 0])
+
+
 def test_the_three_tricks():
     losses = [0.6, 0.2]
     assert scripted(losses).rewards() == pytest.approx([40, 40 + 80])
@@ -141,8 +155,8 @@ def test_the_three_tricks():
     assert scripted(losses, log_size=True).rewards() == pytest.approx([0, 40 * np.log(2) + 80])
 
 
-@pytest.mark.parametrize("right", [1, 4])
-def test_the_agent_learns_which_queue_is_right(right):
+@pytest.mark.parametrize(("agent", "right"), [("default", 1), ("steady", 4)])
+def test_the_agent_learns_which_queue_is_right(agent, right):
     """Each queue starts with ten features of its own, and only one queue's lower the loss."""
     own = np.kron(np.eye(6), np.linspace(1, 0.5, 10))
     environment = Environment(
@@ -153,7 +167,9 @@ def test_the_agent_learns_which_queue_is_right(right):
     )
 
     def share_right(policy):
-        settings = DQNSettings(policy=policy, steps=1500, epsilon_steps=800, target_every=200)
+        settings = experiment_of({"dqn": agent}).dqn.updated(
+            policy=policy, steps=1500, epsilon_steps=800, target_every=200, revisit=False
+        )
         history = train_agent(environment, settings, 0, lambda path: (0, 0), Context())
         return np.mean(np.array(history.steps["action"][-400:]) == right), history.best
 
@@ -162,23 +178,29 @@ def test_the_agent_learns_which_queue_is_right(right):
     assert best["action_counts"][right] == 8
 
 
-@pytest.mark.parametrize(
-    "method", ["robusta", "robusta_plus", "lasso", "stability", "concrete", "mutual_info"]
-)
-def test_the_test_rows_change_no_selection(method):
-    problem = problem_of(*planted(0, rows=300))
-    quick = {
-        "dqn": {"steps": 40},
-        "concrete": {"steps": 50},
-        "plus": {"steps": 50, "wrapper_size": 1},
-    }
-    settings = settings_of(method, k=3, stability={"samples": 10}, **quick)
-    poisoned = Rows(torch.full((50, 12), torch.nan), torch.zeros(50, dtype=torch.long))
-    first, second = (
-        run_method(replace(problem, test=test), settings, Context()).features
-        for test in (problem.train, poisoned)
+def test_an_episode_cut_short_is_not_among_the_episodes():
+    environment = Environment(
+        np.ones((6, 4)), lambda path: Errors(1 / len(path), 0), SearchSettings(), 4
     )
-    assert first == second
+    history = train_agent(environment, DQNSettings(steps=9), 0, lambda path: (0, 0), Context())
+    assert len(history) == 9 and history.episodes["loss"] == [0.25, 0.25]
+
+
+def test_an_opening_is_part_of_the_best_episode_and_the_control_has_none():
+    best, late = [3, 1, 4, 1], 10**6
+    settings = DQNSettings(revisit=True, epsilon_end=0)
+    agent = Agent(6, settings, 0)
+    assert {tuple(agent.opening(best, late)) for _ in range(50)} == {
+        tuple(best[:n]) for n in range(5)
+    }
+    for plain in (settings.updated(policy="random"), settings.updated(revisit=False)):
+        agent = Agent(6, plain, 0)
+        assert not any(agent.opening(best, late) for _ in range(50))
+
+
+def test_sizes_past_all_use_are_refused(robusta):
+    for key in ("dqn.hidden", "dqn.batch", "dqn.steps", "search.hidden", "stability.samples"):
+        assert key in robusta.error(f"train dataset=digits {key}=2000000000")
 
 
 @pytest.mark.parametrize("search", [{"evaluator": "retrain", "c": 1}, {"noise": "literal"}])

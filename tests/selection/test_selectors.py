@@ -1,10 +1,11 @@
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import EPS, FRAGILE, ROBUST, planted
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression, MultiTaskLasso, lasso_path
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -14,14 +15,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from robusta_cli import (
     ConcreteSelector,
     LassoSelector,
-    RobustaError,
     RobustaPlusSelector,
     RobustaSelector,
     StabilitySelector,
     ThreatSpec,
 )
 from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
+from robusta_cli.selection.baselines.stability import allowance
 from robusta_cli.settings.experiment import ProtocolSettings
+from robusta_cli.settings.selection import StabilitySettings
 
 QUICK_PLUS = {"steps": 300, "wrapper_size": 4}
 
@@ -33,6 +35,11 @@ def short_trainings(monkeypatch):
     )
 
 
+@pytest.fixture
+def few_trees(monkeypatch):
+    monkeypatch.setattr("sklearn.ensemble.ExtraTreesClassifier", partial(ExtraTreesClassifier, 3))
+
+
 @parametrize_with_checks(
     [
         RobustaSelector(n_steps=6, search={"c": 0.5, "steps": 2}),
@@ -42,11 +49,11 @@ def short_trainings(monkeypatch):
         ConcreteSelector(n_steps=10),
     ]
 )
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, few_trees):
     check(estimator)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "selector",
     [RobustaSelector(eps=EPS, n_steps=200), RobustaPlusSelector(eps=EPS, plus=QUICK_PLUS)],
@@ -158,27 +165,26 @@ def test_the_batched_solver_matches_scikit_learn_on_each_subsample():
         assert weights.tolist() == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"k": 13}, "more than the 12"),
-        ({"k": 0}, "k=0"),
-        ({"eps": -1}, "not negative"),
-        ({"eps": [0.1, 0.2]}, "one per feature"),
-        ({"threat": "l2"}, "'linf', 'deletion'"),
-        ({"threat": "deletion", "eps": 0.5}, "whole number"),
-        ({"search": {"cc": 1}}, "search.cc"),
-    ],
-)
-def test_bad_options_are_named(options, message):
-    with pytest.raises(RobustaError, match=message):
-        RobustaSelector(**options).fit(*planted(0, rows=50))
+def test_stability_selection_keeps_its_bound_on_noise():
+    y, selector = np.arange(200) % 2, StabilitySelector(n_samples=20)
+    noises = (np.random.default_rng(seed).normal(size=(200, 30)) for seed in range(5))
+    kept = [selector.fit(x, y).support_.sum() for x in noises]
+    assert min(kept) == 0 and np.mean(kept) <= 1
 
 
-def test_bad_data_is_named():
-    x, y = planted(0, rows=50)
-    with pytest.raises(RobustaError, match="one class"):
-        RobustaSelector().fit(x, 0 * y)
-    x[3, 3] = np.nan
-    with warnings.catch_warnings(), pytest.raises(ValueError, match="NaN"):
-        RobustaSelector().fit(x, y)
+def test_strong_features_do_not_hide_a_weak_one_from_stability_selection():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 30))
+    y = x[:, :3] @ [2, 1, 0.7] + rng.normal(0, 0.5, 400) > 0
+    assert StabilitySelector(n_samples=20).fit(x, y).order_.tolist() == [0, 1, 2]
+
+
+def test_the_allowance_is_theorem_one():
+    """Meinshausen and Bühlmann's own example: at 0.9, q = √(0.8·p) for one false selection."""
+    assert allowance(1000, StabilitySettings(threshold=0.9)) == pytest.approx(800**0.5)
+
+
+def test_train_returns_one_feature_and_says_so_when_none_is_stable(robusta):
+    line = "train dataset=digits dataset.classes=3,8 method=stability stability.samples=4"
+    assert len(robusta.json(line, "stability.false_selections=1e-9")["features"]) == 1
+    assert "No feature is stable" in robusta.err

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from robusta_cli.classifiers.tensors import derived_seed
+from robusta_cli.errors import DataError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Progress, State
 from robusta_cli.selection.base import Selection, first
 from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
 from robusta_cli.settings.selection import SelectionSettings, StabilitySettings
-from robusta_cli.tables.splits import stratified_split
+from robusta_cli.tables.splits import sample_by_class, stratified_split
 from robusta_cli.threads import threads_for
 
 USUAL_REACH = 100  # how many features the weakest penalty lets in, unless k needs more
+LEAST_GROUPS = 4
 SCOUTING = 0.9 ** np.arange(1, 60)
 
 
@@ -48,11 +50,20 @@ def _weakest_penalty(
 
 
 def frequencies(
-    problem: Problem, settings: StabilitySettings, reach: int, seed: int, progress: Progress
+    problem: Problem,
+    settings: StabilitySettings,
+    reach: int,
+    seed: int,
+    progress: Progress,
+    groups: np.ndarray | None = None,
 ) -> State:
     """Return, for each penalty, the `shares` of half-samples in which each feature is used by any
     class against the rest, and those in which it has `entered` at that penalty or a stronger."""
-    rows = problem.part("fit", settings.rows)
+    fit = problem.parts["fit"]
+    fit = fit[sample_by_class(problem.train.labels[fit].cpu().numpy(), settings.rows)]
+    rows, groups = problem.train[fit], None if groups is None else groups[fit]
+    if groups is not None and len(np.unique(groups)) < LEAST_GROUPS:
+        raise DataError(f"Half-samples of whole groups need {LEAST_GROUPS} groups or more.")
     weights = problem.row_weights(rows.labels, rows.weights)
     x = rows.columns - weights @ rows.columns
     x /= torch.where(x.amax(0) > x.amin(0), (weights @ x.square()).sqrt(), torch.inf)
@@ -61,7 +72,7 @@ def frequencies(
     halves = torch.zeros(len(x), settings.samples, device=x.device)
     labels = rows.labels.cpu().numpy()
     for sample in range(settings.samples):
-        half = stratified_split(labels, (1, 1), derived_seed(seed, sample))[0]
+        half = stratified_split(labels, (1, 1), derived_seed(seed, sample), groups)[0]
         halves[half, sample] = weights[half] / weights[half].sum()
     owner = torch.as_tensor(problem.feature_of_column, device=x.device)
     used = x.new_zeros(settings.penalties, len(problem.names), settings.samples, dtype=torch.bool)
@@ -92,14 +103,24 @@ def bounded_stability(path: State, settings: StabilitySettings) -> np.ndarray:
             return stability
 
 
-def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
-    """Without `k`, keep the `stable` features. A classifier needs one, so the best stands in."""
+def select(
+    problem: Problem,
+    settings: SelectionSettings,
+    context: Context,
+    groups: np.ndarray | None = None,
+) -> Selection:
+    """Without `k`, keep the `stable` features. A classifier needs one, so the best stands in.
+
+    A half-sample takes the training rows of one of `groups` together.
+    """
     options, k, seed, count = settings.stability, settings.k, settings.seed, len(problem.names)
     reach = max(k or 1, min(USUAL_REACH, count // 2))
     config = {"reach": reach, "seed": seed}
     config |= options.model_dump(exclude={"threshold", "false_selections"})
     path = context.remember(
-        "stability", config, lambda: frequencies(problem, options, reach, seed, context.progress)
+        "stability",
+        config,
+        lambda: frequencies(problem, options, reach, seed, context.progress, groups),
     )
     stability = path["shares"].max(0) if k else bounded_stability(path, options)
     # Many features reach 100% at the weakest penalty: those that get there sooner come first.

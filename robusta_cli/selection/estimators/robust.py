@@ -2,12 +2,52 @@
 
 from typing import Any
 
-from robusta_cli.problem import Problem
+from robusta_cli.errors import RobustaError
+from robusta_cli.problem import CPU, Problem
 from robusta_cli.progress import Context, State
+from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import Selection
-from robusta_cli.selection.estimator import RobustSelector, Seed
+from robusta_cli.selection.estimators.attacker import attacker
+from robusta_cli.selection.estimators.base import Selector
+from robusta_cli.selection.estimators.inputs import Sample, Seed
+from robusta_cli.selection.estimators.own_model import OwnModel
+from robusta_cli.selection.plus import search as plus_search
 from robusta_cli.selection.robusta.search import Search
+from robusta_cli.settings.base import defaults
+from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
+from robusta_cli.tables.prepare.splitting import split_rows
+from robusta_cli.tables.splits import SPLIT_SEED
+from robusta_cli.threats.tables import table_threat
+
+AGENTS = ("default", "steady")
+_DQN, _PLUS = DQNSettings(), PlusSettings()
+
+
+class RobustSelector(Selector):
+    eps: Any
+    threat: Any
+    bounds: Any
+    balanced: bool
+    estimator: Any = None
+
+    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+        resolved = attacker(sample, encoder, self.threat, self.eps, self.bounds)
+        own = None if self.estimator is None else OwnModel(self.estimator, sample, encoder)
+        columns, labels = encoder.transform(sample.frame), sample.labels
+        by_column = (column.astype(float) for column in columns.T)
+        split = split_rows(by_column, labels, SPLIT_SEED, sample.groups, None, len(labels))
+        threat = table_threat(resolved, encoder, CPU)
+        problem = self._problem(
+            sample, encoder, columns, threat, parts=split.parts, balanced=self.balanced
+        )
+        problem.check_size(settings.k)
+        return self._search(problem, settings, own)
+
+    def _search(
+        self, problem: Problem, settings: SelectionSettings, own: OwnModel | None
+    ) -> Selection:
+        raise NotImplementedError
 
 
 class RobustaSelector(RobustSelector):
@@ -17,15 +57,18 @@ class RobustaSelector(RobustSelector):
     ----------
     estimator : classifier, default=None
         The model to select for, refitted on each subset tried. By default a small network that
-        is warm-started, which is far quicker. It sees the columns scaled to [0, 1].
+        is warm-started, which is far quicker. It gets the columns of the subset as `X` has them,
+        with a missing number as the median.
     k : int, default=None
         The most features to keep. The search chooses the size.
-    eps : float or array of shape (n_features,), default=0.1
-        The attacker's budget, in the units of `X`; under deletion, how many features go.
+    eps : float, or one per feature, default=0.1
+        The attacker's budget, in the units of `X`; a Series or a dict goes by the columns' names.
+        One category, of those whose budget is not 0, may also change its level. Under deletion,
+        how many features go.
     threat : {"linf", "deletion"} or ThreatSpec, default="linf"
         A `ThreatSpec` names columns as `X` does, and brings its own budgets.
-    bounds : pair of floats or of arrays, default=None
-        The range that attacked values stay in.
+    bounds : pair (low, high), default=None
+        The range that attacked values stay in. Each side is given as `eps` is, or is None.
     balanced : bool, default=False
         Score by the mean recall of the classes. Use it on skewed data.
     n_steps : int, default=4000
@@ -33,6 +76,10 @@ class RobustaSelector(RobustSelector):
     search : dict, default=None
         Any of the command line's `search.*` settings, such as `{"c": 0.5}`.
     random_state : int, RandomState or None, default=0
+    keep : list of names or positions, default=None
+        Features that are always selected. They count toward `k`.
+    dqn : {"default", "steady"}, default="default"
+        The paper's agent, or ours, which learns.
 
     Attributes
     ----------
@@ -50,6 +97,8 @@ class RobustaSelector(RobustSelector):
     True
     """
 
+    dqn: str = "default"
+
     def __init__(
         self,
         estimator: Any = None,
@@ -59,9 +108,11 @@ class RobustaSelector(RobustSelector):
         threat: Any = "linf",
         bounds: Any = None,
         balanced: bool = False,
-        n_steps: int = 4000,
+        n_steps: int = _DQN.steps,
         search: State | None = None,
         random_state: Seed = 0,
+        keep: Any = None,
+        dqn: str = dqn,
     ) -> None:
         self.estimator = estimator
         self.k = k
@@ -72,16 +123,22 @@ class RobustaSelector(RobustSelector):
         self.n_steps = n_steps
         self.search = search
         self.random_state = random_state
+        self.keep = keep
+        self.dqn = dqn
 
-    def _settings(self) -> State:
-        steps = DQNSettings.read({"steps": self.n_steps}).steps
-        quarter = max(1, steps // 4)
-        dqn = {"steps": steps, "epsilon_steps": 3 * quarter, "target_every": quarter}
+    def _settings(self, sample: Sample) -> State:
+        if self.dqn not in AGENTS:
+            raise RobustaError(f"dqn={self.dqn}: should be 'default' or 'steady'.")
+        values = {key: v for key, v in defaults(f"dqn/{self.dqn}").items() if key != "defaults"}
+        dqn = DQNSettings.read(values | {"steps": self.n_steps}).model_dump()
+        for period in ("epsilon_steps", "target_every"):
+            dqn[period] = max(1, dqn[period] * dqn["steps"] // _DQN.steps)
         return {"method": "robusta", "k": self.k, "search": self.search or {}, "dqn": dqn}
 
-    def _select(self, problem: Problem, settings: SelectionSettings) -> Selection:
-        problem.check_size(settings.k)
-        return Search(problem, settings, Context(), self.estimator).run()
+    def _search(
+        self, problem: Problem, settings: SelectionSettings, own: OwnModel | None
+    ) -> Selection:
+        return Search(problem, settings, Context(), own).run()
 
 
 class RobustaPlusSelector(RobustSelector):
@@ -96,11 +153,16 @@ class RobustaPlusSelector(RobustSelector):
         As for `RobustaSelector`.
     clean_weight : float, default=0.5
         The weight of clean accuracy. Attacked accuracy gets the rest.
-    model : {"standard", "adversarial", "svm", "fdrop"}, default="standard"
-        The kind of classifier that will be trained on the subset.
+    model : str, default="standard"
+        The kind of classifier that will be trained on the subset: any of the command's `model=`.
     plus : dict, default=None
         Any of the command line's `plus.*` settings, such as `{"steps": 500}`.
     random_state : int, RandomState or None, default=0
+    keep : list of names or positions, default=None
+        Features that are always selected. They count toward `k`.
+    estimator : classifier, default=None
+        As for `RobustaSelector`. It judges the subsets in place of `model`, under an attack that
+        needs no gradients.
 
     Attributes
     ----------
@@ -123,10 +185,12 @@ class RobustaPlusSelector(RobustSelector):
         threat: Any = "linf",
         bounds: Any = None,
         balanced: bool = False,
-        clean_weight: float = 0.5,
+        clean_weight: float = _PLUS.clean_weight,
         model: str = "standard",
         plus: State | None = None,
         random_state: Seed = 0,
+        keep: Any = None,
+        estimator: Any = None,
     ) -> None:
         self.k = k
         self.eps = eps
@@ -137,10 +201,17 @@ class RobustaPlusSelector(RobustSelector):
         self.model = model
         self.plus = plus
         self.random_state = random_state
+        self.keep = keep
+        self.estimator = estimator
 
-    def _settings(self) -> State:
+    def _settings(self, sample: Sample) -> State:
         plus = {"clean_weight": self.clean_weight, **(self.plus or {})}
         return {"method": "robusta_plus", "k": self.k, "model": {"name": self.model}, "plus": plus}
+
+    def _search(
+        self, problem: Problem, settings: SelectionSettings, own: OwnModel | None
+    ) -> Selection:
+        return plus_search.select(problem, settings, Context(), own)
 
     @property
     def trade_off_(self) -> list[State]:

@@ -1,0 +1,98 @@
+"""From a selector's `threat`, `eps` and `bounds` to what may happen to each column."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robusta_cli.errors import RobustaError
+from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.selection.estimators.inputs import Sample
+from robusta_cli.tables.read.cells import level
+from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
+from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
+
+NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
+
+
+def attacker(
+    sample: Sample, encoder: Encoder, threat: Any, eps: Any, bounds: Any
+) -> ResolvedThreat:
+    labels, features = [level(label) for label in sample.classes.tolist()], encoder.features
+    if isinstance(threat, ThreatSpec):
+        return resolve_threat(threat, features, labels)
+    if threat == "deletion":
+        return resolve_threat(_deletion(eps, len(features)), features, labels)
+    if threat != "linf":
+        raise RobustaError(
+            f"threat={threat}: should be 'linf', 'deletion' or a ThreatSpec, as from load_threat."
+        )
+    numbers = np.array([feature.kind == "number" for feature in features])
+    budgets = _per_feature("eps", eps, sample, numbers)
+    if ((budgets < 0) | (budgets > MOST_BUDGET)).any():
+        raise RobustaError(f"eps should be finite, at most {MOST_BUDGET:g}, and not negative.")
+    low, high = _bounds(bounds, sample, numbers)
+    still = resolve_threat(ThreatSpec(eps=0), features, labels)
+    flippable, moves = still.flippable & (budgets != 0), np.where(numbers, budgets, 0)
+    return replace(
+        still,
+        down=moves,
+        up=moves,
+        low=low,
+        high=high,
+        integer=np.zeros_like(numbers),
+        flippable=flippable,
+        flips=int(flippable.any()),
+    )
+
+
+def _deletion(count: Any, features: int) -> ThreatSpec:
+    if not isinstance(count, Real) or count not in range(features + 1):
+        raise RobustaError(
+            f"eps={count}: under deletion, eps is the number of features deleted, "
+            f"a whole number from 0 to {features}."
+        )
+    return ThreatSpec(eps=0, flips=0, deletions=round(count), others=ColumnRule(deleted_value=0))
+
+
+def _bounds(bounds: Any, sample: Sample, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(bounds, pd.DataFrame):  # as from X.agg(["min", "max"])
+        bounds = [row for _, row in bounds.iterrows()]
+    try:
+        low, high = (None, None) if bounds is None else bounds
+    except (TypeError, ValueError):
+        raise RobustaError(NO_PAIR) from None
+    low, high = (
+        np.where(
+            numbers, _per_feature("bounds", end if side is None else side, sample, numbers), end
+        )
+        for side, end in ((low, -np.inf), (high, np.inf))
+    )
+    if (low > high).any():
+        names = listing(sample.frame.columns[low > high])
+        raise RobustaError(f"The bounds are reversed for {names}: give (low, high).")
+    return low, high
+
+
+def _per_feature(option: str, values: Any, sample: Sample, numbers: np.ndarray) -> np.ndarray:
+    """Read one value, or one per feature. Those with labels go by them; a category needs none."""
+    if isinstance(values, Mapping):
+        values = pd.Series(values, dtype=object)
+        columns = sample.frame.columns if sample.columns is None else sample.columns
+    else:
+        labelled = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
+        columns = sample.columns if labelled else None
+    try:
+        values = np.asarray(values if columns is None else values.reindex(columns), object)
+        found = np.broadcast_to(values, numbers.shape)
+        # What a category is given need not be a number: X.min() has a word for it.
+        found = np.where(numbers, found, pd.to_numeric(found, errors="coerce")).astype(float)
+    except (TypeError, ValueError):
+        raise RobustaError(f"{option} should be a number, or one per feature.") from None
+    if (absent := numbers & np.isnan(found)).any():
+        raise RobustaError(f"{option} has no number for {listing(sample.frame.columns[absent])}.")
+    return found

@@ -1,0 +1,81 @@
+"""What all the selectors share."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from robusta_cli.problem import Problem, Rows
+from robusta_cli.progress import State
+from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.selection.base import Selection
+from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
+from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.threads import computing
+from robusta_cli.threats.threat import Threat
+
+
+class Selector(SelectorMixin, BaseEstimator):
+    """Runs a method on a table. Subclasses store their options and turn them into settings.
+
+    Attributes
+    ----------
+    order_ : ndarray of shape (n_selected,)
+        The positions of the selected features, in the order in which they were chosen.
+    support_ : ndarray of shape (n_features_in_,)
+    history_ : dict
+        What the method recorded on its way.
+    """
+
+    k: int | None
+    keep: Any = None  # an option's default stands on its class for pickles that lack it
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Select features of `X`, for the class labels `y`.
+
+        `X` is an array, a sparse matrix, or a pandas or polars DataFrame, and may hold categories
+        and missing values. Rows of one of `groups` stay on one side of every split. Rows count by
+        their `sample_weight`.
+        """
+        sample = read_sample(self, X, y, groups, sample_weight)
+        values = self._settings(sample)
+        method = {"name": values["method"], "module": values["method"]}
+        seed = seed_of(getattr(self, "random_state", 0))
+        settings = SelectionSettings.read({**values, "method": method, "seed": seed})
+        with computing():
+            selection = self._select(sample, sample.encoder(), settings)
+        self.classes_, self.history_ = sample.classes, selection.details
+        self.order_ = np.array(selection.features, dtype=int)
+        self.support_ = np.isin(np.arange(self.n_features_in_), self.order_)
+        return self
+
+    def _settings(self, sample: Sample) -> State:
+        raise NotImplementedError
+
+    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+        raise NotImplementedError
+
+    def _problem(
+        self, sample: Sample, encoder: Encoder, columns: np.ndarray, threat: Threat, **others: Any
+    ) -> Problem:
+        return Problem.build(
+            Rows.of(columns, sample.labels, weights=sample.weights),
+            threat,
+            names=sample.frame.columns.tolist(),
+            feature_of_column=encoder.feature_of_column,
+            keep=sample.positions("keep", self.keep),
+            **others,
+        )
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,179 @@
+"""From what a scikit-learn user passes to `fit` to one checked frame with its labels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import _check_sample_weight, validate_data
+
+from robusta_cli.errors import DataError, RobustaError
+from robusta_cli.runtime.encoder import Encoder, is_numeric
+from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells, check_shape
+from robusta_cli.tables.read.names import quoted, suggest
+
+Seed = int | np.random.RandomState | None
+MOST_COPIES = 4  # of a row, on average. With more, a table's few different rows are not merged
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: pd.DataFrame  # float64 numbers and categories, under names that are text and differ
+    columns: pd.Index | None  # the labels of X's own columns, if it has any
+    classes: np.ndarray
+    labels: np.ndarray  # each row's place in `classes`
+    groups: np.ndarray | None
+    weights: np.ndarray | None
+
+    def rows(self, rows: np.ndarray) -> "Sample":
+        groups, weights = (v if v is None else v[rows] for v in (self.groups, self.weights))
+        frame = self.frame.iloc[rows].reset_index(drop=True)
+        return replace(self, frame=frame, labels=self.labels[rows], groups=groups, weights=weights)
+
+    def encoder(self) -> Encoder:
+        """The types decide: a number stays a number, even if it is only ever 0 or 1."""
+        encoder = Encoder.fit(self.frame, numeric=set(self.frame.columns))
+        check_cells(len(self.frame) * len(encoder.feature_of_column))
+        return encoder
+
+    def positions(self, option: str, chosen: Any) -> tuple[int, ...]:
+        """Find the columns that an option gives by name or by position."""
+        if chosen is None:
+            return ()
+        names = [] if self.columns is None else list(map(str, self.columns))
+        names, found = names or self.frame.columns.tolist(), []
+        for each in chosen if pd.api.types.is_list_like(chosen) else [chosen]:
+            if isinstance(each, str) and each in names:
+                found.append(names.index(each))
+            elif isinstance(each, str):
+                raise RobustaError(
+                    f"{option}: X has no column {quoted(each)}. {suggest(each, names)}"
+                )
+            elif (
+                isinstance(each, Integral)
+                and each is not bool(each)
+                and 0 <= int(each) < len(names)
+            ):
+                found.append(int(each))
+            else:
+                raise RobustaError(
+                    f"{option}: {each} is no column's name, or position from 0 to {len(names) - 1}."
+                )
+        return tuple(dict.fromkeys(found))
+
+
+def seed_of(state: Seed) -> int:
+    with _as_ours():
+        return int(
+            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )  # type: ignore[call-overload]
+
+
+def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> Sample:
+    """Check the arguments of `fit`, and record `X`'s names and width on `estimator`."""
+    with _as_ours():
+        given = _frame(estimator, X)
+        validate_data(estimator, y=y, reset=False, skip_check_array=True)
+        y = pd.Series(column_or_1d(y, warn=True)).infer_objects().to_numpy()
+        check_consistent_length(given, y, groups)
+        weights = _check_sample_weight(sample_weight, y, np.float64, ensure_non_negative=True)
+        groups = None if groups is None else _group_numbers(column_or_1d(groups))
+    if not (counted := np.flatnonzero(weights)).size:
+        raise DataError("Every sample weight is zero, so there is nothing to learn.")
+    classes = _classes(y[counted])
+    names = getattr(estimator, "feature_names_in_", ())
+    if len(set(names)) < given.shape[1]:
+        names = [f"x{place}" for place in range(given.shape[1])]
+    cells = {name: _typed(*item) for name, item in zip(names, given.items(), strict=True)}
+    columns = given.columns if hasattr(X, "columns") else None
+    labels = pd.Index(classes).get_indexer(y)
+    sample = Sample(pd.DataFrame(cells), columns, classes, labels, groups, weights)
+    return _canonical(sample.rows(counted) if len(counted) < len(y) else sample)
+
+
+@contextmanager
+def _as_ours() -> Iterator[None]:
+    """scikit-learn's checks word their faults well; only the type is ours."""
+    try:
+        yield
+    except RobustaError:
+        raise
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+
+def _frame(estimator: Any, X: Any) -> pd.DataFrame:
+    if sparse.issparse(X):
+        check_cells(np.prod(X.shape, dtype=float))
+        X = X.toarray()
+    if not hasattr(X, "columns"):
+        X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
+    validate_data(estimator, X, skip_check_array=True)
+    if not (len(X) and X.shape[1]):
+        raise DataError(f"X is empty: it has {len(X)} rows and {X.shape[1]} columns.")
+    check_shape(*X.shape)
+    return pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X).reset_index(drop=True)
+
+
+def _typed(label: Any, column: pd.Series) -> Any:
+    """Return a column as float64 if it holds numbers, and else as a category."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    if column.dtype.kind in "cmM":
+        raise DataError(
+            f"Column {quoted(str(label))} is of type {column.dtype}. Turn it into real numbers."
+        )
+    with suppress(ValueError, TypeError):
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        column = pd.Series(numbers)
+    if not is_numeric(column):
+        return column.map(str, na_action="ignore")
+    if np.isinf(numbers).any():
+        raise DataError(f"Column {quoted(str(label))} holds infinity. Use NaN for a missing value.")
+    return numbers
+
+
+def _group_numbers(groups: np.ndarray) -> np.ndarray:
+    """A row without a group is a group of its own."""
+    numbers = pd.factorize(groups)[0]
+    return pd.factorize(np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers))[0]
+
+
+def _classes(y: np.ndarray) -> np.ndarray:
+    if missing := pd.isna(y).sum():
+        raise DataError(f"y lacks a label in {missing:,} row(s). Leave them out, or name a class.")
+    if y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all():
+        raise DataError("y is continuous, and classes are needed. Cut it up, as pandas.qcut does.")
+    if y.dtype.kind in "Oc" and not all(isinstance(label, str) for label in y):
+        raise DataError("y should be all text, or all whole numbers.")
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise DataError("y holds one class only, so there is nothing to learn.")
+    if len(classes) == len(y):
+        raise DataError("Every class of y has one row. Is it an id, or a quantity?")
+    if len(classes) > MAX_CLASSES:
+        raise DataError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    return classes
+
+
+def _canonical(sample: Sample) -> Sample:
+    """Sort the rows by their content and merge copies, so that the order of the rows changes
+    nothing, and a row of weight 2 is the same as that row twice."""
+    assert sample.weights is not None
+    hashes = pd.util.hash_pandas_object(sample.frame, index=False)
+    keys = np.column_stack([hashes.to_numpy().view(np.int64), sample.labels])
+    keys = keys if sample.groups is None else np.column_stack([keys, sample.groups])
+    _, first, number = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    number = number.ravel()
+    if len(first) < len(keys) and max(len(keys), sample.weights.sum()) > MOST_COPIES * len(first):
+        rows = np.argsort(number, kind="stable")
+        weights = sample.weights[rows]
+    else:
+        rows, weights = first, np.bincount(number, sample.weights)
+    # Around 1, weights survive float32 and mean the same to every estimator.
+    return replace(sample.rows(rows), weights=weights / weights.mean() if np.ptp(weights) else None)

@@ -1,0 +1,103 @@
+"""A user's classifier inside a search, which works on encoded columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_regressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
+
+from robusta_cli.errors import RobustaError
+from robusta_cli.runtime.encoder import Encoder, Feature
+from robusta_cli.selection.estimators.inputs import Sample
+
+FLOAT32_ERROR = 1e-5
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    """Gives `estimator` the columns of each subset as `X` had them: names, units and levels."""
+
+    estimator: Any
+    sample: Sample
+    encoder: Encoder
+
+    def __post_init__(self) -> None:
+        complete = all(hasattr(self.estimator, need) for need in ("fit", "predict", "get_params"))
+        if not complete or isinstance(self.estimator, type) or self._regresses():
+            raise RobustaError(
+                "estimator should be a scikit-learn classifier, such as LogisticRegression()."
+            )
+
+    def _regresses(self) -> bool:
+        return isinstance(self.estimator, BaseEstimator) and is_regressor(self.estimator)
+
+    def for_subset(self, subset: Sequence[int]) -> "Decoding":
+        return Decoding(self.estimator, lambda x: self._decode(subset, x))
+
+    def _decode(self, subset: Sequence[int], x: np.ndarray) -> Any:
+        features = [self.encoder.features[each] for each in subset]
+        blocks = np.split(x, np.cumsum([feature.width for feature in features])[:-1], axis=1)
+        cells = [
+            _numbers(feature, block[:, 0]) if feature.kind == "number" else self._levels(at, block)
+            for at, feature, block in zip(subset, features, blocks, strict=True)
+        ]
+        frame, columns = pd.DataFrame(dict(enumerate(cells))), self.sample.columns
+        return (
+            frame.to_numpy() if columns is None else frame.set_axis(columns[list(subset)], axis=1)
+        )
+
+    def _levels(self, feature: int, block: np.ndarray) -> Any:
+        levels = np.where(block.max(1) > 0.5, block.argmax(1), -1)
+        return self._examples[feature].take(levels)
+
+    @cached_property
+    def _examples(self) -> dict[int, Any]:
+        """For each category, a cell of each level, and last one that is blank or rare. Where
+        there is none such, the estimator has never met one, and the commonest stands in."""
+        examples = {}
+        for at, feature in enumerate(self.encoder.features):
+            if feature.kind == "category":
+                column = self.sample.frame.iloc[:, [at]]
+                levels = self.encoder.subset([at]).values(column)[:, 0].clip(-1)
+                seen, rows, counts = np.unique(levels, return_index=True, return_counts=True)
+                rows = np.roll(rows, -1) if seen[0] < 0 else np.r_[rows, rows[counts.argmax()]]
+                examples[at] = column.iloc[rows, 0].array
+        return examples
+
+
+def _numbers(feature: Feature, encoded: np.ndarray) -> np.ndarray:
+    values = np.sinh(encoded.astype(np.float64)) * feature.scale + feature.center
+    # A count of 0 must not come back as -1e-8, which some estimators refuse.
+    error = FLOAT32_ERROR * (np.abs(values - feature.center) + feature.scale)
+    exact = values.round() if feature.integer else feature.minimum
+    return np.where(np.abs(values - exact) <= error, exact, values)
+
+
+class Decoding(ClassifierMixin, BaseEstimator):
+    """`estimator`, on what `decode` makes of the columns."""
+
+    def __init__(self, estimator: Any, decode: Callable[[np.ndarray], Any]) -> None:
+        self.estimator = estimator
+        self.decode = decode
+
+    def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        last, option = self.estimator, "sample_weight"
+        if isinstance(last, Pipeline):
+            last, option = last[-1], f"{last.steps[-1][0]}__{option}"
+        weighs = sample_weight is not None and has_fit_parameter(last, "sample_weight")
+        self.fitted_, self.classes_ = clone(self.estimator), np.unique(y)
+        self.fitted_.fit(self.decode(x), y, **{option: sample_weight} if weighs else {})
+        return self
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self.fitted_.predict(self.decode(x))
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def predict_proba(self, x: np.ndarray) -> np.ndarray:
+        return self.fitted_.predict_proba(self.decode(x))
