@@ -77,11 +77,10 @@ def seed_of(state: Seed) -> int:
 def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> Sample:
     """Check the arguments of `fit`, and record `X`'s names and width on `estimator`."""
     with _as_ours():
-        given = _frame(estimator, X)
-        validate_data(estimator, y=y, reset=False, skip_check_array=True)
+        given = _frame(estimator, X, y)
         y = pd.Series(column_or_1d(y, warn=True)).infer_objects().to_numpy()
         check_consistent_length(given, y, groups)
-        weights = _check_sample_weight(sample_weight, y, np.float64, ensure_non_negative=True)
+        weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
         groups = None if groups is None else _group_numbers(column_or_1d(groups))
     if not (counted := np.flatnonzero(weights)).size:
         raise DataError("Every sample weight is zero, so there is nothing to learn.")
@@ -107,13 +106,13 @@ def _as_ours() -> Iterator[None]:
         raise DataError(str(error)) from None
 
 
-def _frame(estimator: Any, X: Any) -> pd.DataFrame:
+def _frame(estimator: Any, X: Any, y: Any) -> pd.DataFrame:
     if sparse.issparse(X):
         check_cells(np.prod(X.shape, dtype=float))
         X = X.toarray()
     if not hasattr(X, "columns"):
         X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
-    validate_data(estimator, X, skip_check_array=True)
+    validate_data(estimator, X, y, skip_check_array=True)
     if not (len(X) and X.shape[1]):
         raise DataError(f"X is empty: it has {len(X)} rows and {X.shape[1]} columns.")
     check_shape(*X.shape)
