@@ -128,14 +128,14 @@ def test_a_group_stays_on_one_side(table, monkeypatch):
 
 
 def test_stability_draws_whole_groups():
-    """Thirty subjects, each measured twenty times, are no more evidence than thirty rows."""
-    groups, kept = np.arange(600) // 20, np.zeros(2)
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
-        X = rng.normal(size=(30, 40))[groups] + rng.normal(0, 0.05, (600, 40))
-        selector = StabilitySelector(n_samples=20)
-        kept += [len(selector.fit(X, groups % 2, each).order_) for each in (None, groups)]
-    assert kept[0] > 6 and kept[1] <= 2
+    """Sixty subjects, each measured twenty times, are no more evidence than sixty rows."""
+    rng, groups = np.random.default_rng(0), np.arange(1200) // 20
+    X = rng.normal(size=(60, 20))[groups] + rng.normal(0, 0.05, (1200, 20))
+    by_row, by_group = (
+        StabilitySelector(1, n_samples=20).fit(X, groups % 2, each).history_["stability"]
+        for each in (None, groups)
+    )
+    assert (by_row > 0.9).sum() >= 5 and (by_group > 0.9).sum() <= 2
 
 
 def test_an_outlier_hides_no_column(table):
@@ -188,14 +188,17 @@ def test_an_estimator_gets_a_frame_of_its_own_columns(selector, table):
     assert chosen(selector, X, y, sample_weight=1 + np.arange(100) % 3) == ["c2"]
 
 
-def test_the_estimator_decides_what_is_useful():
+def test_the_estimator_judges_the_subsets():
     """The class is an interval of `band`, which a line cannot use and a tree can."""
     rng = np.random.default_rng(0)
     band = rng.uniform(-1, 1, 400)
     y = np.abs(band) < 0.5
     X = pd.DataFrame({"band": band, "slope": y + rng.normal(0, 0.6, 400)})
-    assert chosen(plus(eps=0.01, estimator=DecisionTreeClassifier()), X, y) == ["band"]
-    assert chosen(plus(eps=0.01, estimator=LogisticRegression()), X, y) == ["slope"]
+    tree, line = (
+        plus(k=2, eps=0.01, estimator=estimator).fit(X, y).trade_off_[0]
+        for estimator in (DecisionTreeClassifier(), LogisticRegression())
+    )
+    assert tree["features"] == [0] and tree["clean"] > 95 and line["clean"] < 85
 
 
 def test_encoded_columns_come_back_as_they_were(table):

@@ -114,7 +114,8 @@ def select(
     A half-sample takes the training rows of one of `groups` together.
     """
     options, k, seed, count = settings.stability, settings.k, settings.seed, len(problem.names)
-    reach = max(k or 1, min(USUAL_REACH, count // 2))
+    # With more features than half its rows, a half-sample is separable and slow to fit.
+    reach = max(k or 1, min(USUAL_REACH, count // 2, len(problem.parts["fit"]) // 4))
     config = {"reach": reach, "seed": seed}
     config |= options.model_dump(exclude={"threshold", "false_selections"})
     path = context.remember(

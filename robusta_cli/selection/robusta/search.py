@@ -95,7 +95,10 @@ class Search:
             if not (trials and self.context.out_of_time):
                 trials.append({"c": c, **self._trial(self.environment(c))})
         self.context.progress.step("Choosing the noise", len(NOISE_SCALES), len(NOISE_SCALES))
-        return max(trials, key=lambda trial: trial["clean"] + trial["attacked"])["c"], trials
+        worths = [trial["clean"] + trial["attacked"] for trial in trials]
+        best = [t["c"] for t, worth in zip(trials, worths, strict=True) if worth == max(worths)]
+        # Next to a scale that is too low, a long search finds fragile features that trials miss.
+        return best[len(best) // 2], trials
 
     def _trial(self, environment: Environment) -> State:
         """Follow each queue alone for an episode, and judge the best subset by a real attack."""
