@@ -20,6 +20,7 @@ MOST_SUBSTITUTES = 3
 MOST_EFFECTS = 30
 BUDGET_FACTORS = (0, 0.5, 1, 2, 4)
 OTHER_SEEDS = 2
+SHORTER = 4  # their searches take this many times fewer steps
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,13 @@ def other_seeds(
         return []
     plus = settings.plus.updated(
         exact=True,
+        steps=-(-settings.plus.steps // SHORTER),
         pruning=settings.plus.pruning[:1],
         wrapper_size=0 if settings.plus.pruning else settings.plus.wrapper_size,
     )
-    settings, context = settings.updated(k=size, plus=plus), Context(deadline=timetable.deadline)
+    model = settings.model.updated(steps=-(-settings.model.steps // SHORTER))
+    settings = settings.updated(k=size, plus=plus, model=model)
+    context = Context(deadline=timetable.deadline)
     seeds = [(settings.seed + 1 + i) % 2**32 for i in range(OTHER_SEEDS)]
     return [
         run_method(problem, settings.updated(seed=seed), context).features
