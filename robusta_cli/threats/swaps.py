@@ -86,22 +86,25 @@ class Swaps:
     def reach(self, x: Tensor, directions: Tensor) -> Tensor:
         """Return the greatest rise (n, d) along each of `directions` (n or 1, d, m), from `x`:
         (n, 1, m), or (n, d, m) for a start of its own for each direction."""
-        gains = self._by_feature(directions * (self.blank.to(x.dtype) - x))
+        # Columns go first, since sums and maxima over them are then far quicker.
+        directions = directions.movedim(-1, 0).contiguous()
+        changes = (self.blank.to(x.dtype) - x).movedim(-1, 0).contiguous()
+        gains = self._by_feature(directions * changes, 0)
+        blanking = self._by_feature(self.legal[-len(self.feature) :].to(x.dtype), 0) > 0
+        ending = torch.where(blanking, 0, -torch.inf).to(x.dtype)[:, None, None]
         if self.flips:
-            index = self.feature.expand_as(directions)
-            chosen = directions.masked_fill(~self.allowed, -torch.inf)
-            blanking = self._by_feature(self.legal[len(self.feature) :].to(x.dtype)) > 0
-            floor = torch.where(blanking, 0, -torch.inf).to(x.dtype)
-            floor = floor.expand(*directions.shape[:-1], -1)
-            gains = gains + floor.scatter_reduce(-1, index, chosen, "amax")
-        else:
-            gains = gains * (self._by_feature(self.allowed.to(x.dtype)) > 0)
-        count = min(self.count, gains.shape[-1])
-        return gains.topk(count, sorted=False).values.clamp(min=0).sum(-1)
+            levels = directions.masked_fill(~self.allowed[:, None, None], -torch.inf)
+            index = self.feature[:, None, None].expand_as(levels)
+            ending = ending.expand(-1, *levels.shape[1:]).scatter_reduce(0, index, levels, "amax")
+        gains = gains + ending
+        if self.count == 1:
+            return gains.amax(0).clamp(min=0)
+        return gains.topk(min(self.count, len(gains)), 0, sorted=False).values.clamp(min=0).sum(0)
 
-    def _by_feature(self, values: Tensor) -> Tensor:
-        totals = values.new_zeros(*values.shape[:-1], self._features)
-        return totals.index_add(-1, self.feature, values)
+    def _by_feature(self, values: Tensor, dim: int = -1) -> Tensor:
+        shape = list(values.shape)
+        shape[dim] = self._features
+        return values.new_zeros(shape).index_add_(dim, self.feature, values)
 
     @cached_property
     def _features(self) -> int:

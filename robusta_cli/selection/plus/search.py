@@ -41,6 +41,8 @@ def select(
         )
     tournament = Tournament(problem, settings, context, estimator)
     orders = _orders(tournament, top)
+    if orders and estimator is not None:  # which may have no use for what suits a network
+        orders["F score"] = _by_relevance(tournament)
     sizes = [top] if plus.exact else _sizes(top, max(1, len(keep)))
     reached = _climb_down(tournament, orders, sizes) if orders else 0
     if wrapped > len(keep) and reached <= wrapped / LADDER:
@@ -106,10 +108,14 @@ def _climb_down(tournament: Tournament, orders: Orders, sizes: list[int]) -> int
     return size
 
 
+def _by_relevance(tournament: Tournament) -> list[int]:
+    problem, most = tournament.problem, tournament.settings.plus.rows
+    return best_first(problem.by_feature(f_score(*training_arrays(problem, most)))).tolist()
+
+
 def _wrap(tournament: Tournament, orders: Orders, most: int) -> list[list[int]]:
     problem, settings = tournament.problem, tournament.settings
-    relevance = problem.by_feature(f_score(*training_arrays(problem, settings.plus.rows)))
-    rankings = [best_first(relevance).tolist(), *orders.values()]
+    rankings = [_by_relevance(tournament), *orders.values()]
     pool = list(dict.fromkeys(feature for ranking in rankings for feature in ranking[:POOL]))
     score = quick_score(problem, tournament.worth, tournament.trainer.reads_threat, settings.seed)
     return list(map(list, wrapper_subsets(score, pool, problem.keep, most, tournament.context)))
