@@ -12,6 +12,7 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Progress
 from robusta_cli.selection.base import Selection, exact_size, first
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings
+from robusta_cli.threads import flushing_denormals, threads_for
 
 HOT, COLD = 10.0, 0.01
 CONVERGED = 0.99  # mean of each selector's top probability
@@ -75,9 +76,10 @@ def select(problem: Problem, settings: SelectionSettings, context: Context) -> S
         raise RobustaError(
             f"k={k}: on {width:,} columns, method=concrete takes {MOST_LOGITS // width:,} at most."
         )
-    chances, history = _selector_chances(
-        problem, k, settings.concrete, settings.seed, context.progress
-    )
+    with threads_for(3 * settings.concrete.batch * width * (k + HIDDEN)), flushing_denormals():
+        chances, history = _selector_chances(
+            problem, k, settings.concrete, settings.seed, context.progress
+        )
     # Two selectors can settle on one feature. One of them then takes its runner-up in training.
     by_feature = [problem.by_feature(row) for row in (chances + history).cpu().numpy()]
     features = linear_sum_assignment(by_feature, maximize=True)[1]

@@ -10,6 +10,7 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection, best_first, exact_size, first
 from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.threads import threads_for
 
 MOST_ROWS = 60000
 RANKED_AT_LEAST = 100  # so that one path serves all the usual sizes
@@ -62,7 +63,8 @@ def _ranking(problem: Problem, target: str, count: int) -> State:
         (values - weights @ values / len(weights)) * np.sqrt(weights)[:, None]
         for values in (x, targets)
     )
-    x, targets = _compressed(x, targets)
+    with threads_for(x.size * min(x.shape)):
+        x, targets = _compressed(x, targets)
     count = min(x.shape[1], count + x.shape[1] - len(problem.names))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

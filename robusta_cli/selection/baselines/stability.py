@@ -80,8 +80,8 @@ def frequencies(
         weakest = _weakest_penalty(x, targets, weights[:, None], owner, reach)
         penalties = np.geomspace(_strongest_penalty(x, targets, halves), weakest, len(used))
         for label, y in enumerate(targets.T):
-            for i, fit in enumerate(l1_logistic_path(x, y, halves, penalties.tolist())):
-                columns, samples = fit.nonzero().T
+            for i, fitted in enumerate(l1_logistic_path(x, y, halves, penalties.tolist())):
+                columns, samples = fitted.nonzero().T
                 used[i, owner[columns], samples] = True
             progress.step("Resampling", label + 1, targets.shape[1])
     uses = used.cpu().numpy()

@@ -56,7 +56,8 @@ def _deletion(count: Any, features: int) -> ThreatSpec:
             f"eps={count}: under deletion, eps is the number of features deleted, "
             f"a whole number from 0 to {features}."
         )
-    return ThreatSpec(eps=0, flips=0, deletions=round(count), others=ColumnRule(deleted_value=0))
+    to_zero = ColumnRule(deleted_value=0)
+    return ThreatSpec(eps=0, flips=0, deletions=int(float(count)), others=to_zero)
 
 
 def _bounds(bounds: Any, sample: Sample, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

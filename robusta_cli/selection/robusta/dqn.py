@@ -34,7 +34,7 @@ class Agent:
     def _explores(self, step: int) -> bool:
         s = self.settings
         epsilon = np.interp(step, [0, s.epsilon_steps], [s.epsilon_start, s.epsilon_end])
-        return s.policy == "random" or self.rng.random() < epsilon
+        return s.policy == "random" or self.rng.random() < float(epsilon)
 
     def opening(self, best_actions: list[int], step: int) -> list[int]:
         """Return the actions that an episode starts with: none, or part of the best episode's.

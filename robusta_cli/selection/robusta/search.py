@@ -23,6 +23,7 @@ from robusta_cli.selection.robusta.loss import (
 from robusta_cli.selection.scores import QUEUES, feature_scores, full_model
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.threads import flushing_denormals
 
 SCALE_WITHOUT_GRADIENTS = 0.5
 FEATURES_PER_SWAP = 3  # with fewer, the attacker removes nearly all and the loss is flat
@@ -118,13 +119,14 @@ class Search:
 
         @cache
         def holdout(path: OrderedSubset) -> tuple[float, float]:
-            model = self.classifier_of(path)
+            model: Any = self.classifier_of(path)
             if self.has_gradients:
                 return validator(path, model)
             return validator.clean(path, model), math.nan
 
         dqn, seed = self.settings.dqn, self.settings.seed
-        history = train_agent(self.environment(c), dqn, seed, holdout, self.context)
+        with flushing_denormals(self.has_gradients):
+            history = train_agent(self.environment(c), dqn, seed, holdout, self.context)
         return Selection(history.best["features"], {"c": c, "trials": trials, **history.state()})
 
 
