@@ -59,7 +59,18 @@ def _proofs(results: Results) -> Table:
     header = ["Data set", "Model", "Features", "Clean", "Certified"]
     header += ["Sample: strong attack", "Sample: certified", "Its rows"]
     note = f"Robusta+ selects for the proof, with one seed; means over the trainings. {BETWEEN}"
-    return Table("proofs", "Models that are trained for their proof", header, rows, note)
+    return Table("proofs_attacked", "Models that are trained for their proof", header, rows, note)
+
+
+def _short(results: Results) -> Table:
+    rows: list[list[Cell]] = [
+        [f"{record.title}, {task}", *(each.text for each in figures(found, "clean", "certified"))]
+        for record, task, found in proofs(results)
+    ]
+    note = "Accuracy in % on all test rows, at the paper's ε unless another is named."
+    return Table(
+        "proofs", "What is proved", ["Model", "Features", "Clean", "Certified"], rows, note
+    )
 
 
 def _by_size(results: Results) -> Table:
@@ -90,4 +101,4 @@ def _benchmarks(results: Results) -> Table:
 
 
 def proof_tables(results: Results) -> list[Table]:
-    return [make(results) for make in (_proofs, _by_size, _benchmarks, _defences)]
+    return [make(results) for make in (_short, _proofs, _by_size, _benchmarks, _defences)]
