@@ -23,6 +23,7 @@ readings:
 # k: the size of the paper's subset (Table 6), which is Robusta+'s ceiling and each baseline's size,
 #   unless `sizes` has another.
 # precomputed_rows, white_box_rows: attack a sample of this many test rows.
+# white_box_trainings: attack only so many trainings, where that is costly.
 # without: the studies that this data set does not have.
 # defended_k: Robusta+'s ceiling under adversarial training.
 # proofs: models that are trained for their proof, on Robusta+'s subset of at most k features, or
@@ -34,6 +35,7 @@ plans:
     eps: [8/255]
     k: 4
     sizes: {stability: 22}
+    without: [backbones, pictures]
     defended_k: 20
     minutes: 5
     proofs:
@@ -50,6 +52,7 @@ plans:
     eps: ["0.1"]
     k: 40
     sizes: {stability: 61, lasso: 45, lasso_classes: 45, concrete: 50}
+    without: [backbones, pictures, deletion]
     defended_k: 40
     minutes: 10
     proofs:
@@ -59,10 +62,9 @@ plans:
     k: 71
     sizes: {concrete: 66}
     white_box_rows: 2000
-    without: [ablation]
+    without: [backbones, ablation]
     defended_k: 71
     minutes: 25
-    pictures: true
     proofs:
       certified, ε 0.1: {settings: {model: certified, eps: "0.1"}, k: 71, curve: true}
       certified, ε 0.2: {settings: {model: certified, eps: "0.2"}, k: 71}
@@ -73,7 +75,7 @@ plans:
       data: {}
       eps: 3
       k: 40
-      methods: [robusta, robusta_plus]
+      methods: [robusta_plus]
       tasks:
         4 against 7: &pair
           data: {dataset.classes: "4,7", dataset.rows: "4000"}
@@ -85,7 +87,7 @@ plans:
   digits:
     eps: ["0.1"]
     k: 20
-    without: [readings]
+    without: [readings, backbones, pictures, proofs, deletion]
     defended_k: 20
     minutes: 5
   cifar10:
@@ -94,12 +96,13 @@ plans:
     sizes: {lasso: 25, lasso_classes: 25}
     precomputed_rows: 500
     white_box_rows: 500
-    without: [readings, ablation]
+    white_box_trainings: 1
+    without: [readings, pictures, proofs, defences, deletion, ablation]
     minutes: 90
 
 # For datasets=FILE. The command line's k= and eps= replace these.
 own:
   eps: ["0.25"]
   k: 10
-  without: [readings, training, ablation]
+  without: [readings, backbones, pictures, training, proofs, defences, deletion, ablation]
   minutes: 5

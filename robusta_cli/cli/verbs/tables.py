@@ -187,20 +187,22 @@ def _run_row(
         fill(runner, plan, row.plan)
     except DataError as error:
         runner.cells["data"] = {"failed": str(error)}
+    same_settings = old and all(old[key] == record[key] for key in record)
     record["baselines"] = list(plan.baselines)
-    if old and all(old[key] == record[key] for key in record.keys() - {"baselines"}):
-        return _with_the_rest(record, old, runner, partial=set(plan.studies) != set(STUDIES))
+    record["not_run"] = [name for name in STUDIES if name not in (*plan.studies, *row.plan.without)]
+    if old and same_settings:
+        return _with_the_rest(record, old, runner)
     return record | {"cells": runner.cells}
 
 
-def _with_the_rest(record: State, old: State, runner: Runner, partial: bool) -> State:
+def _with_the_rest(record: State, old: State, runner: Runner) -> State:
     """Keep the columns and the studies that this run left out, as long as they are current."""
     others = set(old["baselines"]) - set(record["baselines"])
     left_out = {
         name: cell
         for name, cell in old["cells"].items()
         if name not in runner.cells and "failed" not in cell
-        if partial or others.intersection(name.split("/"))
+        if record["not_run"] or others.intersection(name.split("/"))
     }
     before, now = finished(old), finished({"cells": runner.cells})
     # What was left out builds on what was run again, so any change there outdates all of it.
@@ -209,4 +211,5 @@ def _with_the_rest(record: State, old: State, runner: Runner, partial: bool) -> 
         return record | {"cells": runner.cells}
     kept = {n: cell for n, cell in left_out.items() if "chosen" in cell or runner.is_fresh(cell)}
     baselines = list(dict.fromkeys([*old["baselines"], *record["baselines"]]))
-    return record | {"baselines": baselines, "cells": kept | runner.cells}
+    not_run = [name for name in record["not_run"] if name in old.get("not_run", ())]
+    return record | {"baselines": baselines, "not_run": not_run, "cells": kept | runner.cells}

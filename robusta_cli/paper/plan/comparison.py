@@ -80,6 +80,8 @@ class Comparison:
 
     def white_box(self, subset: Sequence[int], *, paired: bool = False, **values: str) -> Cell:
         usual = self.sample(self.plan.white_box_rows) | {"protocol.certify": "false"}
+        if self.plan.white_box_trainings:
+            usual["protocol.trainings"] = str(self.plan.white_box_trainings)
         return Cell("evaluation", usual | values, subset, paired)
 
     def test_further(self, name: str, subsets: Mapping[str, Sequence[int]]) -> None:

@@ -48,8 +48,6 @@ def readings(comparison: Comparison) -> None:
 
 def backbones(comparison: Comparison) -> None:
     """What a sceptic asks of CIFAR-10: is a selection any better than the robust network itself?"""
-    if not comparison.on_images:
-        return
     runner, k = comparison.runner, {"k": str(comparison.size_of("robusta_plus"))}
     rows = comparison.sample(comparison.plan.white_box_rows)
     runner.run(
@@ -72,8 +70,7 @@ def backbones(comparison: Comparison) -> None:
 
 
 def pictures(comparison: Comparison) -> None:
-    if not comparison.plan.pictures:
-        return
+    """Figures 2, 4 and 6."""
     cells = {"attributions": Cell("attributions"), "rankings": Cell("rankings")}
     rankings = comparison.runner.run("attributions", cells).get("rankings", {})
     once, cells = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}, {}

@@ -35,9 +35,9 @@ class DatasetPlan(Settings):
     sizes: dict[str, Count] = Field(default_factory=dict)
     precomputed_rows: Count | None = None
     white_box_rows: Count | None = None
+    white_box_trainings: Count | None = None
     without: tuple[str, ...] = ()
     defended_k: Count | None = None
-    pictures: bool = False
     proofs: dict[str, ProofTask] = Field(default_factory=dict)
     deletion: DeletionPlan | None = None
 

@@ -24,6 +24,7 @@ comparison's figures as numbers, with their intervals.
   every seed, and the subset that is best on validation rows is tested with several trainings.
 - Brackets hold the 95% interval over the draw of the test rows. ± is the deviation over trainings,
   which that interval leaves out.
+- A data set is missing from a table if [its study was not run](#how-these-were-run).
 - *Italics* are the published figure, and our gap to it.
 - **Precomputed** examples are made once, on a twin with all features. That is the paper's measure,
   and the weakest. **Transfer** attacks a twin on the same subset, **white-box** the model itself.
@@ -46,11 +47,15 @@ def _runs(results: Results) -> Table:
                 record.title,
                 changed or "defaults",
                 " and ".join(sorted(described)),
+                ", ".join(record.data.get("not_run", ())) or "none",
                 failures or "none",
             ]
         )
     return Table(
-        "runs", "How these were run", ["Data set", "Settings", "Machine", "Failures"], rows
+        "runs",
+        "How these were run",
+        ["Data set", "Settings", "Machine", "Studies not run", "Failures"],
+        rows,
     )
 
 

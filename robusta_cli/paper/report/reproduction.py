@@ -100,6 +100,10 @@ def _headline(results: Results) -> Table:
         "Accuracy in %: clean / under the paper's precomputed PGD / under white-box PGD, which is "
         "the one that a defender should go by." + results.caveats
     )
+    if results.get("cifar10"):
+        note += (
+            " Its search.gaussian_weight=4 was prompted by a poor test figure with equal weights."
+        )
     return Table("headline", "Beside the paper", header, rows, note)
 
 

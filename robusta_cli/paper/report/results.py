@@ -178,6 +178,10 @@ class Results:
             ]
             attack = "precomputed" if prefix == "precomputed" else "white-box"
             note += f" The {attack} attack is on {' and '.join(samples)}." if samples else ""
+        for record in self.records if "test" in prefixes else ():
+            overrides = record.cell(f"test/robusta/pgd/{record.eps}").get("overrides", {})
+            if trainings := overrides.get("protocol.trainings"):
+                note += f" On {record.title} it meets {trainings} of the trainings."
         return note
 
     @property
@@ -191,5 +195,5 @@ class Results:
                     "figures are under transfer from a twin on the same subset."
                 )
             if backbone := record.data.get("overrides", {}).get("backbone"):
-                note += f" {record.title} was run with backbone={backbone}."
+                note += f" {record.title} was run with backbone={backbone}, not the default."
         return note
