@@ -3,14 +3,13 @@
 import html
 import math
 import time
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
@@ -21,6 +20,7 @@ from robusta_cli.defence.select import select
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.progress import State
+from robusta_cli.selection.estimators.inputs import seed_of
 from robusta_cli.settings.base import CONFIGS, defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import MethodSettings, SelectionSettings
@@ -203,8 +203,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _settings(self) -> SelectionSettings:
-        state, start = self.random_state, defaults("experiment/table")
-        seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        start = defaults("experiment/table")
         method: State = {"method": MethodSettings.plug_in(self.method)}
         if self.method in _choices("method"):
             chosen = defaults(f"method/{self.method}")
@@ -213,7 +212,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
             {
                 **method,
                 "k": self.k,
-                "seed": seed,
+                "seed": seed_of(self.random_state),
                 "model": start["model"] | (self.training or {}) | {"name": self.model},
                 "plus": start["plus"] | (self.plus or {}),
             }
