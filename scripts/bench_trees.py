@@ -7,12 +7,16 @@ class last. A table may be given in several parts, in order. It writes results/b
 """
 
 import argparse
+import io
 import json
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
-from measuring import CHECKOUT, command, new_folder
+from measuring import CHECKOUT, new_folder
+
+from robusta_cli.cli.main import main
 
 SEEDS = (0, 1, 2)
 EPS = {"wisconsin": 0.3, "diabetes": 0.05}
@@ -48,14 +52,23 @@ def split(paths: list[Path]) -> tuple[pd.DataFrame, pd.DataFrame]:
     return table[:size], table[size:]
 
 
+def selected(seed: int) -> dict:
+    """The published figures are plain accuracies, whatever the shares of the classes."""
+    line = "select train.csv target=label test=test.csv threat=threat.yaml metric=accuracy"
+    with redirect_stdout(io.StringIO()) as printed:
+        if code := main(f"{line} evidence=false seed={seed} out={seed} format=json".split()):
+            raise SystemExit(code)
+    return json.loads(printed.getvalue())
+
+
 def section(name: str, paths: list[Path]) -> str:
     folder, (train, test) = new_folder(), split(paths)
     train.to_csv(folder / "train.csv", index=False)
     test.to_csv(folder / "test.csv", index=False)
     rule = {"budget": EPS[name], "min": "-inf", "integer": False}
     (folder / "threat.yaml").write_text(json.dumps({"others": rule}))
-    line = "select train.csv target=label test=test.csv threat=threat.yaml metric=accuracy"
-    runs = [command(f"{line} seed={seed} out={seed}", folder=folder).result for seed in SEEDS]
+    with chdir(folder):
+        runs = [selected(seed) for seed in SEEDS]
 
     def figure(found: dict) -> str:
         return "{:.1f} ({:.1f} to {:.1f})".format(found["mean"], *found["interval"])

@@ -5,3 +5,4 @@ model:
   attack_steps: 3
 plus:
   steps: 800
+  wrapper_size: 4

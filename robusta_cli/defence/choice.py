@@ -25,7 +25,7 @@ SEARCHED, EVERYTHING = "The search", "All columns"
 SEARCH_SHARE = 0.5  # of a time limit
 HOPELESS = 10  # points behind on the searched columns, and a model gets no second subset
 MOST_HOPEFUL = 3
-MOST_SWAPPABLE = 8  # features; the bound that `certified` trains on visits each for every unit
+WIDEST_FOR_BOUND = 24  # columns; under flips or deletions, `certified` visits each for every unit
 TRYING = "Trying models"
 
 
@@ -49,7 +49,8 @@ class Choice:
         if self.auto:
             threat = self.candidates.data.threat
             self.models = UNTHREATENED if threat.frozen.all() else UNDER_THREAT
-            if (threat.flippable | threat.deletable).sum() > MOST_SWAPPABLE:
+            wide = len(self.problem.feature_of_column) > WIDEST_FOR_BOUND
+            if wide and (threat.flippable | threat.deletable).any():
                 self.models = tuple(name for name in self.models if name != "certified")
         self.settings = self.settings.updated(
             model=self.settings.model.updated(name=self.models[0])

@@ -59,7 +59,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     random_state : int, RandomState or None, default=0
     eps : float, default=None
         The default budget, as a multiple of each column's spread; under deletion, a count.
-    method, attack, metric, time_limit, keep, categorical, numeric, device
+    method, attack, metric, time_limit, evidence, keep, categorical, numeric, device
         As the command's keys of those names.
     plus, training : dict, default=None
         Any of the command's `plus.*` and `model.*` settings, such as `{"steps": 200}`.
@@ -96,6 +96,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         attack: str | None = None,
         metric: str = "auto",
         time_limit: float | None = None,
+        evidence: bool = True,
         keep: Any = (),
         categorical: Any = (),
         numeric: Any = (),
@@ -114,6 +115,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         self.attack = attack
         self.metric = metric
         self.time_limit = time_limit
+        self.evidence = evidence
         self.keep = keep
         self.categorical = categorical
         self.numeric = numeric
@@ -128,7 +130,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """
         started, target = time.monotonic(), getattr(y, "name", None)
         settings, attack = self._settings(), self._attack()
-        goal = {name: getattr(self, name) for name in ("metric", "fpr", "time_limit")}
+        goal = {name: getattr(self, name) for name in ("metric", "fpr", "time_limit", "evidence")}
         goal = Goal.read(goal | {"positive": None if self.positive is None else str(self.positive)})
         frame = self._frame(X, reset=True)
         if y is None:

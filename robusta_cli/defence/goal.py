@@ -22,6 +22,7 @@ class Goal(Settings):
     fpr: Annotated[float, Field(gt=0, lt=1)] | None = None
     time_limit: Positive | None = None
     proof_limit: Amount = 3  # seconds of exact proofs for the exported model
+    evidence: bool = True  # the report's baselines, other budgets, effects and other seeds
 
     def positive_class(self, labels: list[str], attacks: np.ndarray) -> int | None:
         """Return the class that is named, or else the only one that attacks."""

@@ -11,7 +11,7 @@ from robusta_cli.defence import report
 from robusta_cli.defence.candidates import Candidate, Candidates
 from robusta_cli.defence.choice import SEARCHED, Choice
 from robusta_cli.defence.explain import other_seeds, substitutes
-from robusta_cli.defence.findings import Column, Findings, Tried
+from robusta_cli.defence.findings import Column, Findings, Result, Tried
 from robusta_cli.defence.goal import Goal
 from robusta_cli.defence.operating_point import calibrate
 from robusta_cli.defence.scorecard import scorecard
@@ -74,13 +74,13 @@ def select(
     proof_seconds = min(goal.proof_limit, max(1, timetable.seconds_left))
     test = FinalTest(candidates, winner, export, settings.plus.clean_weight, proof_seconds)
     evasions = test.evasions()
-    rivals = {
-        name: test.rival(choice.resolve(rival))
-        for name, rival in timetable.each("Running baselines", choice.rivals(winner).items())
-    }
-    budgets, effects = test.probed(timetable)
+    rivals: dict[str, Result] = {}
+    if goal.evidence:
+        for name, rival in timetable.each("Running baselines", choice.rivals(winner).items()):
+            rivals[name] = test.rival(choice.resolve(rival))
+    budgets, effects = test.probed(timetable) if goal.evidence else ({}, [])
     repeats = []
-    if source == SEARCHED:
+    if goal.evidence and source == SEARCHED:
         repeats = other_seeds(problem, choice.settings, len(features), timetable)
 
     if choice.cut_short and len(features) == len(problem.names) > 1:

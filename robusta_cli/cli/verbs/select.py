@@ -15,6 +15,7 @@ usage: robusta select FILE target=COLUMN out=DIR [key=value ...]
   attack       pgd (default), strong, fgsm
   metric       auto (default: balanced on skewed data, or with fpr), accuracy, balanced
   time_limit   seconds; the search, and then the report's extras, stop when it has passed
+  evidence     false to skip those extras: baselines, other budgets, effects and other seeds
   proof_limit  seconds for exact proofs of the rows that bounds leave undecided (3)
   fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
   seed, device, format, plus.clean_weight ...   as in `robusta train`
