@@ -8,10 +8,11 @@ import traceback
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
+FAKED = {"device": GPU, "is_cuda": True, "is_cpu": False}
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_parse_to", "__set__", "backward"}
+TO_NUMPY = {"numpy", "__array__"}
 SHAPE_ONLY = {"view_as", "expand_as", "reshape_as"}
 
 
@@ -21,7 +22,13 @@ def on_gpu(tensor):
 
 
 def tensors_in(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)]
+    found = []
+    for tree in trees:
+        if isinstance(tree, Tensor):
+            found.append(tree)
+        elif isinstance(tree, list | tuple):
+            found += tensors_in(*tree)
+    return found
 
 
 def is_gpu(device):
@@ -48,10 +55,8 @@ class FakeGpu(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
-        if name == "__get__" and on_gpu(args[0]):
-            faked = {"device": GPU, "is_cuda": True, "is_cpu": False}
-            if function.__self__.__name__ in faked:
-                return faked[function.__self__.__name__]
+        if name == "__get__" and function.__self__.__name__ in FAKED and on_gpu(args[0]):
+            return FAKED[function.__self__.__name__]
         if name in MAY_MIX:
             return function(*args, **kwargs)
         if name in ("cpu", "cuda"):
@@ -68,25 +73,27 @@ class FakeGpu(TorchFunctionMode):
         elif name in ("to", "type_as") and isinstance([*args, 0][1], str | torch.device | Tensor):
             target = args[1]
             args = (args[0], target if isinstance(target, Tensor) else "cpu", *args[2:])
-        inputs = tensors_in(args[:1] if name in SHAPE_ONLY else (args, kwargs))
-        gpu = any(map(on_gpu, inputs)) if target is None else is_gpu(target)
+        inputs = [args[0]] if name in SHAPE_ONLY else tensors_in(*args, *kwargs.values())
+        places = {on_gpu(tensor) for tensor in inputs}
+        gpu = True in places if target is None else is_gpu(target)
         if gpu:
             self.operations += 1
             if kwargs.get("generator") is not None:
                 self.report(f"{name} draws on the GPU with a generator of the CPU")
-            if target is None and (fault := fault_of(name, args, inputs)):
+            suspect = False in places or name in TO_NUMPY
+            if target is None and suspect and (fault := fault_of(name, args, inputs)):
                 self.report(fault)
         result = function(*args, **kwargs)
         if target is not None and isinstance(result, Tensor):
             return placed(result, gpu, inputs[0] if inputs else None)
         for tensor in tensors_in(result) if gpu else ():
-            if all(tensor.untyped_storage() is not other.untyped_storage() for other in inputs):
+            if not any(tensor is other for other in inputs):
                 placed(tensor, True)
         return result
 
 
 def fault_of(name, args, inputs):
-    if name in ("numpy", "__array__"):
+    if name in TO_NUMPY:
         return "a tensor on the GPU is given to NumPy"
     if name in ("__getitem__", "__setitem__"):
         if not on_gpu(args[0]) and any(on_gpu(i) and i.dim() for i in tensors_in(args[1])):
