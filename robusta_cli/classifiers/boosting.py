@@ -18,7 +18,8 @@ NEVER = -1e6  # the score of a class without training rows
 def fit(task: Task, settings: ModelSettings) -> ForestClassifier:
     x, labels, weights = (values.cpu().numpy() for values in (task.x, task.labels, task.weights))
     classes, base = np.unique(labels), np.full(task.n_classes, NEVER)
-    base[classes], trees = 0, []
+    base[classes] = 0
+    trees: list[Tree] = []
     if len(classes) > 1:
         model = HistGradientBoostingClassifier(
             max_iter=max(LEAST_ROUNDS, min(ROUNDS, MOST_TREES // len(classes))),

@@ -142,8 +142,8 @@ class JointRegion:
         untouched = point == self.x
         for relation in (self._excess(point) > 0).any(0).nonzero()[:, 0].tolist():
             weights, excess = joint.weights[relation], self._excess(point)[:, relation]
-            columns = (weights * free.any(0)).nonzero()[:, 0]
-            columns = columns[(joint.cost[columns] / weights[columns].abs()).argsort()].tolist()
+            used = (weights * free.any(0)).nonzero()[:, 0]
+            columns = used[(joint.cost[used] / weights[used].abs()).argsort()].tolist()
             for usable in (free & untouched, free):
                 for column in columns:
                     now, weight = point[:, column], weights[column]

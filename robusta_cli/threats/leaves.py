@@ -39,7 +39,8 @@ class Leaves:
     def _walk(self) -> _Walk:
         forest = self.forest
         numbered: dict[tuple[int, int], int] = {}  # (feature, states as bits)
-        leaves, paths, branches, starts = [], [], [], []
+        leaves: list[int] = []
+        paths, branches, starts = [], [], []
         tests = list(self._tests())
         children = list(zip(forest.left.tolist(), forest.right.tolist(), strict=True))
         sizes = (self.states.ends - self.states.starts).tolist()

@@ -46,9 +46,14 @@ def _pieces(classifier: ForestClassifier | Network, width: int) -> tuple[Forest,
     bits = zip(
         array(classifier.steps.column), array(classifier.steps.threshold), weight.T, strict=True
     )
+    sides, blank_left = np.array([[1, 0, 0], [2, 0, 0]]), np.ones(3, bool)
     stumps = [
         Tree(
-            *map(np.array, ([column, -1, -1], [edge] * 3, [1] * 3, [1] * 3, [2] * 3)),
+            np.array([column, -1, -1]),
+            np.full(3, edge),
+            blank_left,
+            sides[0],
+            sides[1],
             np.outer([0, 0, 1], rise),
         )
         for column, edge, rise in bits

@@ -1,7 +1,7 @@
 """Attacking and proving a subject, at the threat's own budgets or at others."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,6 +27,7 @@ from robusta_cli.verify.enumeration import ENUMERATION
 
 STRONG = AttackSettings.read(defaults("attack/strong"))
 QUERIES = (100, 400, 1600)  # for each row that still stands, in turn
+EVERY_ROW = 0  # in place of a number of queries: try all that the threat allows
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,39 +100,47 @@ class Examination:
         self, resolved: ResolvedThreat, rows: np.ndarray, seconds: float, full: bool = True
     ) -> Measurement:
         """`full=False` is for the report's many smaller questions, which get a shorter search."""
-        threat, part, deadline = self.threat(resolved), self.rows[rows], time.monotonic() + seconds
+        threat, part = self.threat(resolved), self.rows[rows]
+        if self.opaque:
+            small = ENUMERATION.supports(None, threat)
+            turns = QUERIES[1:2] if not full else (QUERIES[0], EVERY_ROW) if small else QUERIES
+            return self._searched(threat, part, turns, time.monotonic() + seconds)
+        attack = STRONG if full else AttackSettings()
+        found = measure(
+            self.subject.classifier,
+            part,
+            threat,
+            attack,
+            effort="exact",
+            seconds=seconds,
+            seed=self.seed,
+        )
+        return self._replayed(found, part)
+
+    def _searched(
+        self, threat: Threat, rows: Rows, turns: Sequence[int], deadline: float
+    ) -> Measurement:
+        """Each turn gives so many queries to the rows that still stand. The first always runs."""
         classifier = self.subject.classifier
-        if not self.opaque:
-            attack = STRONG if full else AttackSettings()
-            found = measure(
-                classifier, part, threat, attack, effort="exact", seconds=seconds, seed=self.seed
-            )
-            return self._replayed(found, part)
-        found = measure(classifier, part, threat, None, effort="none")
-        small = full and ENUMERATION.supports(None, threat)
-        for turn, queries in enumerate(
-            [QUERIES[0], 0] if small else QUERIES if full else QUERIES[1:2]
-        ):
-            if turn and time.monotonic() > deadline:
-                return replace(found, warnings=frozenset({"The time limit cut the search short."}))
-            if not len(standing := (found.white_box & threat.attacks(part.labels)).nonzero()[:, 0]):
+        found = measure(classifier, rows, threat, None, effort="none")
+        for turn, queries in enumerate(turns):
+            standing = (found.white_box & threat.attacks(rows.labels)).nonzero()[:, 0]
+            if not len(standing):
                 break
-            attack, left = (
-                STRONG.updated(queries=queries) if queries else None,
-                deadline - time.monotonic(),
-            )
-            again = measure(
-                classifier,
-                part[standing],
-                threat,
-                attack,
-                effort="none" if queries else "exact",
-                seconds=left,
-                seed=self.seed + turn,
-            )
+            part, left = rows[standing], deadline - time.monotonic()
+            if queries == EVERY_ROW:
+                again = measure(classifier, part, threat, None, effort="exact", seconds=left)
+                late = time.monotonic() > deadline
+            elif not (late := turn > 0 and left < 0):
+                attack = STRONG.updated(queries=queries)
+                again = measure(
+                    classifier, part, threat, attack, effort="none", seed=self.seed + turn
+                )
+            else:
+                again = measure(classifier, part, threat, None, effort="none")
             found.white_box[standing], found.examples[standing] = again.white_box, again.examples
-        if small and time.monotonic() > deadline:
-            return replace(found, warnings=frozenset({"The time limit cut the search short."}))
+            if late:
+                return replace(found, warnings=frozenset({"The time limit cut the search short."}))
         return found
 
     def _replayed(self, found: Measurement, rows: Rows) -> Measurement:
@@ -154,7 +163,8 @@ class Examination:
         arrays = (each.numpy() for each in (part.columns, found.examples, part.labels))
         evasions = Evasions.among(subject.decide, encoder, *arrays, resolved)  # type: ignore[arg-type, call-arg]
         return evasions.thinned(
-            subject.decide, lambda at, cells: region[at].allows(torch.from_numpy(cells)).numpy()
+            subject.decide,
+            lambda at, cells: region[torch.from_numpy(at)].allows(torch.from_numpy(cells)).numpy(),
         )
 
     def notes(self, row_names: np.ndarray) -> list[str]:

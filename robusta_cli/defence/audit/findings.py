@@ -204,7 +204,7 @@ class Audit:
             for factor, hits in stands.items()
         }
         order = np.argsort(_changed(cheapest).sum(1), kind="stable")
-        arrays = {
+        arrays: dict[str, Any] = {
             name: each[order]
             for name, each in vars(cheapest).items()
             if isinstance(each, np.ndarray)

@@ -104,7 +104,8 @@ def joined(
     """Renumber each tree from its root, leaving out unused nodes, and check the whole."""
     nodes = sum(len(tree.column) for tree in trees)
     check_size(nodes, len(base))
-    ordered, all_codes, start = [], {}, 0
+    all_codes: dict[int, frozenset[int]] = {}
+    ordered, start = [], 0
     for tree, own in zip(trees, codes, strict=True):
         layers = [np.zeros(1, np.int64)]
         while len(splits := layers[-1][tree.column[layers[-1]] >= 0]):

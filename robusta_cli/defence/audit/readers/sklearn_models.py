@@ -43,7 +43,7 @@ Sources = list[int]  # for each column of a step, the table's column that it sti
 
 def of_estimator(estimator: Any, width: int) -> Model:
     estimator = getattr(estimator, "best_estimator_", estimator)
-    if np.ndim(getattr(estimator, "classes_", None)) != 1:
+    if np.ndim(getattr(estimator, "classes_", 0)) != 1:
         raise RobustaError("model should be a fitted classifier of one target: it has no classes_.")
     classes, steps, final = pd.Index(estimator.classes_), [], estimator
     while type(final) is pipeline.Pipeline:
@@ -135,7 +135,8 @@ def _last(final: Any) -> Model:
         return lightgbm_models.of_booster(final.booster_)
     if origin == "xgboost" and np.isnan(final.missing):
         return xgboost_models.of_booster(xgboost_models.best_rounds(final.get_booster()))
-    scores, insides, levels = None, None, {}
+    insides: Trees | Linear | None = None
+    scores, levels = None, {}
     classes = len(final.classes_)
     if kind in _AVERAGED:
         members = getattr(final, "estimators_", [final])
