@@ -108,7 +108,7 @@ def main(paths: list[Path], folder: Path) -> None:
         (place / "url-threat.yaml").write_text(text)
     train.to_csv(folder / "train.csv", index=False)
     test.to_csv(folder / "test.csv", index=False)
-    plain = lightgbm.LGBMClassifier(verbose=-1).fit(train[COLUMNS], train.status)
+    plain = lightgbm.LGBMClassifier(n_jobs=1, verbose=-1).fit(train[COLUMNS], train.status)
     plain.booster_.save_model(folder / "lightgbm.txt")
 
     audited = robusta(folder, "audit", "lightgbm.txt", "test.csv", "train=train.csv", "out=audit")

@@ -35,7 +35,16 @@ def small_table(rows, seed, blanks=True):
     return table, np.digitize(score, score.quantile([0.33, 0.66]))
 
 
-def variants(row, threat, blanks=True):
+_KNOWN = {}
+
+
+def variants(row, threat):
+    if (key := repr((row.tolist(), threat))) not in _KNOWN:
+        _KNOWN[key] = _variants(row, threat)
+    return _KNOWN[key]
+
+
+def _variants(row, threat):
     """Return every row that `threat`, one of `THREATS`, allows in place of `row`."""
     reach = {"a": (2, 2, 99), "b": (1, 2, 9), "c": (int(0.3 * row.c + 1e-9),) * 2 + (99,)}
     options = [
@@ -44,8 +53,8 @@ def variants(row, threat, blanks=True):
         else np.arange(max(0, row[name] - down), min(most, row[name] + up) + 1)
         for name, (down, up, most) in reach.items()
     ]
-    colours = threat["columns"].get("colour", {}).get("becomes", LEVELS + [np.nan] * blanks)
-    options += [[row.colour, *colours], [0.0, 1.0] + [np.nan] * blanks]
+    colours = threat["columns"].get("colour", {}).get("becomes", [*LEVELS, np.nan])
+    options += [[row.colour, *colours], [0.0, 1.0, np.nan]]
     found = pd.DataFrame(product(*options), columns=row.index)
     changed = (found != row) & ~(found.isna() & row.isna())
     allowed = changed[["colour", "flag"]].sum(axis=1) <= threat.get("flips", 1 + ("ball" in threat))
@@ -62,11 +71,11 @@ def variants(row, threat, blanks=True):
     return found.assign(colour=pd.Categorical(found.colour, LEVELS)).drop_duplicates()
 
 
-def stands(predict, table, labels, threat, blanks=True):
+def stands(predict, table, labels, threat):
     """Return which rows `predict` gets right, whatever the attacker does."""
     attackers = [int(label) for label in threat.get("attackers", "012")]
     made = [
-        variants(table.loc[index], threat, blanks) if label in attackers else table.loc[[index]]
+        variants(table.loc[index], threat) if label in attackers else table.loc[[index]]
         for index, label in zip(table.index, labels, strict=True)
     ]
     sizes = [len(each) for each in made]

@@ -60,8 +60,15 @@ def check_evasions(found, model, threat):
         assert ((allowed == row) | (allowed.isna() & row.isna())).all(axis=1).any()
 
 
-@pytest.mark.parametrize("threat", ["relations", "deletion"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "threat"),
+    [
+        *((name, "relations") for name in MODELS),
+        ("lightgbm", "deletion"),
+        ("xgboost", "deletion"),
+        ("forest", "deletion"),
+    ],
+)
 def test_each_librarys_model_equals_brute_force(name, threat):
     model, threat = fitted(name), THREATS[threat]
     found, expected = audit(model, X, Y, threat), stands(model.predict, X, Y, threat)

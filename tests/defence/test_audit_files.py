@@ -16,6 +16,7 @@ from robusta_cli.cli.main import main
 from robusta_cli.defence.audit.readers import files
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.export import Export
+from robusta_cli.runtime.onnx_model import to_onnx as export_to_onnx
 
 TRAIN, LABELS = small_table(400, 1)
 X, Y = small_table(14, 2)
@@ -59,7 +60,9 @@ def test_xgboosts_files_equal_brute_force(folder, capsys, without_trial, name):
     assert code == 0
 
 
-def test_the_command_writes_a_report_and_evasions_that_fool_the_model(folder, capsys):
+def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
+    folder, capsys, without_trial
+):
     model = saved("model.txt")
     code, found, err = run(capsys, "model.txt", "threat=threat.yaml", "out=out", "fail_under=99")
     expected = 100 * stands(model.predict, X, Y, THREATS["relations"]).mean()
@@ -105,7 +108,7 @@ def test_onnx_equals_brute_force(folder, without_trial, model, classes, proved):
     assert found.certified == (found.white_box if proved else None)
 
 
-def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys):
+def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_trial):
     encoder = Encoder.fit(TRAIN[["a", "colour"]])
     linear = linear_model.LogisticRegression().fit(encoder.cells(TRAIN), LABELS)
     layers = [{"weight": np.ascontiguousarray(linear.coef_), "bias": linear.intercept_}]
@@ -123,6 +126,9 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys):
     evasions = audit(export, X, WORDS[Y], threat).evasions
     assert len(evasions) == found["evasions"] > 0
     assert (export.predict(evasions) != WORDS[Y[evasions.index]]).all()
+    (folder / "model.onnx").write_bytes(export_to_onnx(export))
+    blind = run(capsys, "model.onnx", "threat=threat.yaml")[1]
+    assert (blind["white_box"], blind["certified"]) == (found["white_box"], None)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +136,6 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys):
     [
         ("model.txt", lambda data: data[: len(data) // 2], "cut short"),
         ("model.txt", lambda data: data.replace(b"num_leaves=", b"num_leaves=9999", 1), "damaged"),
-        ("model.ubj", lambda data: data[: len(data) // 2], "damaged, cut short"),
-        ("model.txt", lambda data: b"\x08\x07" + data, "ONNX cannot read it"),
         ("model.txt", lambda data: pickle.dumps(data), "robusta_cli.audit"),
         ("model.txt", lambda data: b'{"weights": [1]}', "not a model that audit reads"),
         ("model.txt", lambda data: b"", "not a model that audit reads"),

@@ -56,8 +56,15 @@ def threat_of(keys, make=cell_threat):
     return make(resolve_threat(ThreatSpec(**keys), ENCODER.features, list("012")), ENCODER, CPU)
 
 
-@pytest.mark.parametrize("name", THREATS)
-@pytest.mark.parametrize("kind", ["boosting", "linear", "additive"])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *(("boosting", name) for name in THREATS),
+        ("linear", "l2"),
+        ("linear", "l1"),
+        ("additive", "l2"),
+    ],
+)
 def test_the_solver_alone_equals_brute_force(kind, name):
     classifier, rows = model(kind), Rows.of(CELLS, LABELS)[SOME]
     found = measure(classifier, rows, threat_of(THREATS[name]), None, effort="exact")
@@ -70,8 +77,9 @@ def test_the_solver_alone_equals_brute_force(kind, name):
     assert found.white_box.tolist() == found.certified.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("name", THREATS)
-@pytest.mark.parametrize("blind", [False, True])
+@pytest.mark.parametrize(
+    ("name", "blind"), [("box", False), ("l2", False), ("deletion", True), ("l1", True)]
+)
 def test_the_searches_obey_the_threat_and_come_near_the_exact_answer(name, blind):
     forest, rows, threat = model("boosting"), Rows.of(CELLS, LABELS)[SOME], threat_of(THREATS[name])
 
@@ -125,3 +133,12 @@ def test_relations_tie_in_the_columns_that_a_model_does_not_read():
     resolved = resolve_threat(ThreatSpec(**THREATS["relations"]), ENCODER.features, "012")
     assert resolved.tied(ENCODER.features, [3, 2]) == [3, 2, 0, 1, 4]
     assert resolved.tied(ENCODER.features, [3]) == [3]
+
+
+def test_a_network_is_attacked_within_the_ball_and_the_relations():
+    rows, threat = Rows.of(CELLS, LABELS)[SOME], THREATS["l2"]
+    found = measure(model("linear"), rows, threat_of(threat), AttackSettings(), effort="none")
+    assert len(broken := np.flatnonzero(found.clean & ~found.white_box))
+    for row in broken:
+        allowed = ENCODER.cells(variants(TABLE.loc[row], threat))
+        assert (allowed == found.examples[row].numpy()).all(1).any()

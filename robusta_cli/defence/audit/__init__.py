@@ -67,7 +67,9 @@ def audit(
         raise DataError(f"y has {len(labels):,} labels for {len(frame):,} rows.")
     read, reference = model_of(model, frame.shape[1]), None if train is None else frame_of(train)
     as_array = not hasattr(X, "columns")
-    if as_array and (names := list(getattr(model, "feature_names_in_", read.names or ()))):
+    # A RobustaClassifier takes all the columns that it was fitted on, though its export has fewer.
+    names = getattr(model, "feature_names_in_", ()) if hasattr(model, "export_") else read.names
+    if as_array and names is not None and len(names):
         if len(names) != frame.shape[1]:
             raise DataError(f"The model takes {len(names)} columns, and X has {frame.shape[1]}.")
         frame, reference = (

@@ -1,5 +1,7 @@
 """Attacks by name. Each is a module here with `attack(victim, region, settings, rng)`."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,18 @@ def run_attack(
     module = ATTACKS[settings.name]
     if module is not random and not victim.differentiable:
         module = bins if victim.steps else trees if hasattr(victim.model, "forest") else blind
-    found = region.repair(module.attack(victim, region, settings, rng))
-    if region.threat.joint and module not in (random, blind):  # the others head for corners
-        found = retry(victim, region, found, lambda part: blind.attack(victim, part, settings, rng))
-    return torch.where(region.allows(found)[:, None], found, region.x)
+    if not region.threat.joint or module in (random, blind):
+        return region.repair(module.attack(victim, region, settings, rng))
+
+    # Rows that stand the whole box are spared the slower searches within a ball or relations.
+    exposed, found = region.active, region.x.clone()
+    if module is not trees:
+        box = replace(region, threat=replace(region.threat, joint=None))
+        exposed = exposed & victim.fooled(module.attack(victim, box, settings, rng), region.labels)
+    if exposed.any():
+        part = region[exposed]
+        first = part.repair(module.attack(victim, part, settings, rng))
+        found[exposed] = retry(
+            victim, part, first, lambda rest: blind.attack(victim, rest, settings, rng)
+        )
+    return found

@@ -67,6 +67,7 @@ def read(content: bytes) -> Model:
         width if isinstance(width, int) else None,
         classes,
         None if named or not isinstance(width, int) else _insides(nodes, inputs[0], width),
+        lambda rows: {at: [] for at, each in enumerate(inputs) if named and "string" in each.type},
     )
 
 
