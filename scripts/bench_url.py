@@ -60,7 +60,7 @@ phishing.
 | STG, adversarial training (TabularBench's leader) | 86.2 | | 90.0 | no proof |
 | VIME, adversarial training | 92.5 | | 69.8 | no proof |
 
-`select` chose `model={model}` on {count} columns: {names}.
+`select` chose `model={model}` on {count} columns.
 
 The last two rows are the leaderboard's, under its own attack on 1,000 rows. The split is
 scikit-learn's stratified 80/20 with seed 42, which is the benchmark's if it keeps the publisher's
@@ -120,7 +120,6 @@ def main(paths: list[Path], folder: Path) -> None:
         + row("LightGBM with defaults, by `robusta audit`", audited),
         model=selected["model"],
         count=len(selected["names"]),
-        names=", ".join(f"`{name}`" for name in selected["names"]),
     )
     (RESULTS / "url.md").write_text(page, "utf-8")
     print(page)

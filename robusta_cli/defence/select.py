@@ -162,7 +162,7 @@ def _joint_notes(data: TableProblem, test: FinalTest) -> list[str]:
         notes += relation_notes(threat, region, data.table.source_rows[data.test])
     if test.exposed.threat.joint and test.found.undecided.any():
         notes.append(
-            "Bounds on a network ignore a ball and relations, so more rows may be safe than proved."
+            "Bounds on a network loosen a ball and ignore relations, so more rows may be safe."
         )
     return notes
 

@@ -6,7 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from robusta_cli.threats.budgets import ROUNDING
 from robusta_cli.threats.threat import Region
+
+MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,37 @@ class StepRegion:
         last.scatter_reduce_(-1, column.expand_as(tops), torch.where(tops, places, -1), "amax")
         return torch.where(places <= last.index_select(-1, column), self.bits.high[:, None], low)
 
+    @cached_property
+    def prices(self) -> Tensor | None:
+        """Under a ball, `prices · (bits - x)` is the least share of it that reaching `bits` takes.
+
+        None where there is no ball, or a deletion could change bits for nothing.
+        """
+        threat, column = self.cells.threat, self.steps.column
+        joint = threat.joint
+        if not (joint and 0 < joint.radius < torch.inf and all(k.flips for k in threat.swaps)):
+            return None
+        x, edge, on = self.cells.x[:, column], self.steps.threshold.to(self.x), self.x > 0
+        edge = torch.where(joint.integer[column], edge.floor() + ~on, edge)
+        length = (edge - x).abs() * joint.cost[column] / (joint.radius * (1 + ROUNDING))
+        spent = (length**joint.power).masked_fill(self.bits.low == self.bits.high, 0)
+        # Each bit adds to what was spent on its neighbour nearer to the row.
+        follows = self.steps.first != torch.arange(len(column), device=column.device)
+        below, above = (spent * ~on).roll(1, 1) * follows, (spent * on * follows).roll(-1, 1)
+        return torch.where(on, above - spent, spent - below) * (self.bits.low < self.bits.high)
+
     def reach(self, directions: Tensor) -> Tensor:
         """Return the rise (n, d) along each of `directions` (n or 1, d, bits). It is exact unless
-        the threat has both flips and deletions, and then it is a bound from above."""
+        the threat has both flips and deletions, or joint limits: then it is a bound from above."""
+        rise = widest = self._reach_in_box(directions)
+        if self.prices is not None:  # any multiplier of the ball's constraint gives a bound
+            for share in MULTIPLIERS:
+                multiplier = share * widest.detach().clamp(min=0)
+                charged = directions - multiplier[:, :, None] * self.prices[:, None]
+                rise = torch.minimum(rise, self._reach_in_box(charged) + multiplier)
+        return rise
+
+    def _reach_in_box(self, directions: Tensor) -> Tensor:
         best = self._best_bits(directions)
         rise = (directions * (best - self.x[:, None])).sum(-1)
         for kind in self.bits.threat.swaps:

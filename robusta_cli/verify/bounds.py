@@ -58,7 +58,13 @@ def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
     """Return the least and the greatest input of each hidden layer's units."""
     if not layers[1:]:
         return []
-    limits = [first_limits(layers[0], inputs.bits if isinstance(inputs, StepRegion) else inputs)]
+    if isinstance(inputs, StepRegion) and inputs.prices is not None:
+        weight, bias = layers[0]
+        now = torch.addmm(bias, inputs.x, weight.T)
+        limits = [(now - inputs.reach(-weight[None]), now + inputs.reach(weight[None]))]
+    else:
+        seen = inputs.bits if isinstance(inputs, StepRegion) else inputs
+        limits = [first_limits(layers[0], seen)]
     for depth, (_, bias) in enumerate(layers[1:-1], 2):
         eye = torch.eye(len(bias)).to(bias)
         both = torch.cat([-eye, eye]).expand(len(inputs.x), -1, -1)

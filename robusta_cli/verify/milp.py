@@ -82,6 +82,9 @@ class RowProgram(Program):
         if network.steps:  # a column's bits turn on in order
             later = _array(network.steps.column.diff() == 0) & free[1:] & free[:-1]
             self.at_least_zero(self.moved[:-1][later], -self.moved[1:][later])
+        if isinstance(self.inputs, StepRegion) and self.inputs.prices is not None:
+            prices = _array(self.inputs.prices)
+            self.at_least_zero(-prices @ self.moved, 1 + prices @ x)
         values = self._swapped(network, x, low, high)
         layers = network.layers_as(region.x)
         for (weight, bias), limits in zip(layers, unit_limits(layers, self.inputs), strict=False):

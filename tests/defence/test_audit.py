@@ -92,7 +92,10 @@ def test_a_function_is_attacked_but_not_proved():
         (ensemble.GradientBoostingClassifier(n_estimators=5, learning_rate=0.5), True),
         (ensemble.ExtraTreesClassifier(4, random_state=0), True),
         (xgboost.XGBClassifier(n_estimators=4, booster="dart", rate_drop=0.5), True),
-        (lightgbm.LGBMClassifier(n_estimators=3, linear_tree=True, verbose=-1), False),
+        (
+            lightgbm.LGBMClassifier(n_estimators=3, learning_rate=1, linear_tree=True, verbose=-1),
+            False,
+        ),
         (neighbors.KNeighborsClassifier(3), False),
         (FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8), False),
     ],

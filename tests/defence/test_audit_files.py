@@ -17,6 +17,7 @@ from robusta_cli.defence.audit.readers import files
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.onnx_model import to_onnx as export_to_onnx
+from robusta_cli.tables.read.numbers import Notation
 
 TRAIN, LABELS = small_table(400, 1)
 X, Y = small_table(14, 2)
@@ -113,7 +114,11 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     linear = linear_model.LogisticRegression().fit(encoder.cells(TRAIN), LABELS)
     layers = [{"weight": np.ascontiguousarray(linear.coef_), "bias": linear.intercept_}]
     export = Export(
-        encoder, {"kind": "network", "layers": layers, "steps": None}, WORDS.tolist(), {}, {}
+        encoder,
+        {"kind": "network", "layers": layers, "steps": None},
+        WORDS.tolist(),
+        Notation().to_json(),
+        {},
     )
     export.save(folder / "export")
     threat = THREATS["deletion"] | {"attackers": ["phish", "spam"]}

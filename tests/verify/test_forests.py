@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from robusta_cli.classifiers import boosting
 from robusta_cli.classifiers.base import Task
-from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.network import Network, random_layer
 from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import restore
 from robusta_cli.classifiers.widened import widened
@@ -21,6 +22,7 @@ from robusta_cli.threats.budgets import resolve_threat
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.steps import Steps
 from robusta_cli.threats.tables import cell_threat, table_threat
+from robusta_cli.verify.bounds import lead_bounds
 
 TABLE, LABELS = small_table(300, 0, blanks=False)
 ENCODER = Encoder.fit(TABLE)
@@ -138,7 +140,23 @@ def test_relations_tie_in_the_columns_that_a_model_does_not_read():
 def test_a_network_is_attacked_within_the_ball_and_the_relations():
     rows, threat = Rows.of(CELLS, LABELS)[SOME], THREATS["l2"]
     found = measure(model("linear"), rows, threat_of(threat), AttackSettings(), effort="none")
-    assert len(broken := np.flatnonzero(found.clean & ~found.white_box))
+    broken = np.flatnonzero(found.clean & ~found.white_box)
+    assert len(broken)
     for row in broken:
         allowed = ENCODER.cells(variants(TABLE.loc[row], threat))
         assert (allowed == found.examples[row].numpy()).all(1).any()
+
+
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_bounds_behind_thresholds_hold_in_a_ball_and_beat_its_box(name):
+    rng, steps = torch.Generator().manual_seed(0), model("additive").steps
+    layers = (random_layer(len(steps.column), 8, rng), random_layer(8, 3, rng))
+    network, threat = Network(layers, steps), threat_of(THREATS[name])
+    x, labels = torch.from_numpy(CELLS[SOME]), torch.from_numpy(LABELS[SOME])
+    bounds = lead_bounds(network, threat.around(x, labels), tuning=2)
+    for row, label in enumerate(labels):
+        scores = network(torch.from_numpy(ENCODER.cells(variants(TABLE.loc[row], THREATS[name]))))
+        leads = (scores - scores[:, [label]]).amax(0).index_fill(0, label, -torch.inf)
+        assert (leads <= bounds[row] + 1e-9).all()
+    in_box = lead_bounds(network, replace(threat, joint=None).around(x, labels), tuning=2)
+    assert bounds.amax(1).mean() < in_box.amax(1).mean()

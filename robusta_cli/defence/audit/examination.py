@@ -93,7 +93,7 @@ class Examination:
             return "Every allowed row is tried, but a model that cannot be read gets no proof."
         if self.opaque:
             return "A search without gradients. Nothing is proved, and a stronger attack may exist."
-        ignores = " The proof ignores the ball and the relations, which can only lower it."
+        ignores = " The proof ignores relations, and may ignore a ball, which can only lower it."
         return "Attacks, then bounds and a solver." + (ignores if threat.joint else "")
 
     def measure(
