@@ -31,7 +31,7 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | np.ndarray | slice) -> "Rows":
-        return Rows(*(None if values is None else values[rows] for values in vars(self).values()))
+        return Rows(**{name: each[rows] for name, each in vars(self).items() if each is not None})
 
     def only(self, columns: Tensor) -> "Rows":
         blank = None if self.blank is None else self.blank[:, columns]

@@ -100,7 +100,8 @@ def test_what_a_user_pickled_with_the_release_still_works():
     archive = subprocess.run(git, capture_output=True, check=False)
     if archive.returncode:
         pytest.skip("this copy lacks the release's history")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall("release", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall("release", filter="data")
     release = os.environ | {"PYTHONPATH": str(Path("release").resolve())}
     subprocess.run([sys.executable, "-c", PICKLING, FORMAT_1], env=release, check=True)
 

@@ -23,7 +23,7 @@ class Scaling(NamedTuple):
     scale: Tensor
     curved: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def apply(self, x: Tensor) -> Tensor:
         return torch.where(self.curved, ((x - self.center) / self.scale).asinh(), x)
 
     def undo(self, z: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
@@ -37,7 +37,7 @@ class Scaled:
     inner: Classifier
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.inner(self.scaling(x))
+        return self.inner(self.scaling.apply(x))
 
     @property
     def differentiable(self) -> bool:

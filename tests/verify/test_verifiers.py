@@ -122,7 +122,7 @@ def test_against_brute_force(model, threat):
 
     network, region = case.classifier, case.region
     if isinstance(network, Scaled):
-        network, region = network.inner, region.through(network.scaling, torch.arange(7))
+        network, region = network.inner, region.through(network.scaling.apply, torch.arange(7))
     for verifier in (INTERVALS, LINEAR, TUNED):
         if verifier.supports(network, case.threat):
             assert not (verifier.verify(network, region, math.inf).safe & ~case.safe).any()

@@ -38,7 +38,8 @@ def bound_order(
     columns = problem.columns_of(pool)[steps.column if steps else slice(None)]
     owner = torch.as_tensor(problem.feature_of_column).to(columns.device)[columns]
     spreads = training.spread / training.scale
-    alive, dropped, total = np.array(pool), [], max(ROUND_STEPS, settings.plus.steps // 2)
+    alive, total = np.array(pool), max(ROUND_STEPS, settings.plus.steps // 2)
+    dropped: list[int] = []
     kept = torch.ones_like(spreads)
 
     def sizes() -> Tensor:
