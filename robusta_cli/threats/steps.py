@@ -10,6 +10,7 @@ from robusta_cli.threats.budgets import ROUNDING
 from robusta_cli.threats.threat import Region
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
+BISECTIONS = 7
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,8 @@ class StepRegion:
     def cells_of(self, bits: Tensor) -> Tensor:
         """Return the rows of the box that have these bits, leaving alone what need not move."""
         cells, column = self.cells, self.steps.column
+        if self.prices is not None:
+            return self._nearest_cells(bits)
 
         def bins(bits: Tensor) -> Tensor:
             return torch.zeros_like(cells.x).index_add_(1, column, bits)
@@ -136,9 +139,42 @@ class StepRegion:
         point = torch.where(wanted == bins(self.bits.high), cells.high, point)
         return cells.snap(torch.where(wanted == bins(self.x), cells.x, point))
 
+    def _nearest_cells(self, bits: Tensor) -> Tensor:
+        """A ball is spent best by only just crossing each threshold."""
+        cells, edge = self.cells, self.steps.threshold.to(self.x)
+        assert cells.threat.joint
+        whole, column = (
+            cells.threat.joint.integer[self.steps.column],
+            self.steps.column.expand_as(bits),
+        )
+        past = 1e-6 * (edge.abs() + (cells.high - cells.low)[:, self.steps.column])
+        over = torch.where(whole, edge.floor() + 1, edge + past).masked_fill(
+            bits <= self.x, -torch.inf
+        )
+        under = torch.where(whole, edge.floor(), edge - past).masked_fill(bits >= self.x, torch.inf)
+        point = cells.x.scatter_reduce(1, column, over, "amax").scatter_reduce(
+            1, column, under, "amin"
+        )
+        return point.clamp(cells.low, cells.high)
+
+    def _affordable_bits(self, direction: Tensor) -> Tensor:
+        """Return the best bits at the least multiplier, by bisection, that keeps them in a ball."""
+        best = self._best_bits(direction[:, None])[:, 0]
+        if self.prices is None:
+            return best
+        high = 1.01 * (direction * (best - self.x)).sum(1, keepdim=True)
+        best, low = self.x, 0 * high
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            bits = self._best_bits((direction - middle * self.prices)[:, None])[:, 0]
+            fits = (self.prices * (bits - self.x)).sum(1, keepdim=True) <= 1
+            best = torch.where(fits, bits, best)
+            low, high = torch.where(fits, low, middle), torch.where(fits, middle, high)
+        return best
+
     def farthest(self, direction: Tensor) -> Tensor:
         """Return the allowed rows of cells whose bits go farthest along `direction`."""
-        point = self.cells_of(self._best_bits(direction[:, None])[:, 0])
+        point = self.cells_of(self._affordable_bits(direction))
         moves_of = torch.cat([self.steps.column, self.steps.column + point.shape[1]])
         for kind, on_bits in zip(self.cells.threat.swaps, self.bits.threat.swaps, strict=True):
             for _ in range(kind.count):

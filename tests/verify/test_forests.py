@@ -137,9 +137,10 @@ def test_relations_tie_in_the_columns_that_a_model_does_not_read():
     assert resolved.tied(ENCODER.features, [3]) == [3]
 
 
-def test_a_network_is_attacked_within_the_ball_and_the_relations():
+@pytest.mark.parametrize("kind", ["linear", "additive"])
+def test_a_network_is_attacked_within_the_ball_and_the_relations(kind):
     rows, threat = Rows.of(CELLS, LABELS)[SOME], THREATS["l2"]
-    found = measure(model("linear"), rows, threat_of(threat), AttackSettings(), effort="none")
+    found = measure(model(kind), rows, threat_of(threat), AttackSettings(), effort="none")
     broken = np.flatnonzero(found.clean & ~found.white_box)
     assert len(broken)
     for row in broken:
