@@ -87,7 +87,7 @@ def section(name: str, paths: list[Path]) -> str:
             f"## {name.capitalize()}: {len(train)} + {len(test)} rows, ε {EPS[name]}\n",
             "| Model | Clean | Certified |\n|---|---|---|",
             *(f"| {' | '.join(row)} |" for row in rows),
-            f"\nThe commonest class has {100 * test.label.value_counts().max() / len(test):.1f}%.\n",
+            f"\nThe commonest class has {test.label.value_counts(normalize=True).max():.1%}.\n",
         ]
     )
 

@@ -20,7 +20,7 @@ from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
 VALIDATION_ROWS = 2000
 TWIN_SHORTER = 5  # a twin only has to resemble a model, so it trains this many times less
-GREATEST_AIM = 3  # an offset weighs a class by its exponential
+GREATEST_AIM = 4  # an offset weighs a class by its exponential
 
 
 class Candidate(NamedTuple):
@@ -63,8 +63,8 @@ class Candidates:
         """Return the model as trained on the fitting rows, which the held-out rows can judge."""
         if candidate not in self.trials:
             fit = self.data.problem.part("fit")
-            if self.fpr and self._aim is None and trainer_of(candidate.model).reads_threat:
-                # A defence guards the boundary that it trains at. A first fit shows where it is.
+            if self.fpr and self._aim is None:
+                # A model is best at the boundary that it trains at. A first fit shows where it is.
                 aim = np.clip(self._train(candidate, fit, 1).threshold, -GREATEST_AIM, GREATEST_AIM)
                 self._aim = self._offsets(aim)
             self.trials[candidate] = self._train(candidate, fit, 1)
@@ -111,7 +111,7 @@ class Candidates:
         problem, (features, name) = self.data.problem, candidate
         problem = replace(
             problem,
-            offsets=self._aim if trainer_of(name).reads_threat else None,
+            offsets=self._aim,
             protocol=problem.protocol.updated(epochs=-(-problem.protocol.epochs // shorter)),
         )
         model = self.model.updated(name=name, steps=-(-self.model.steps // shorter))
