@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import pickle
 import shutil
 import sys
@@ -120,3 +121,12 @@ def test_a_newer_export_is_refused(robusta):
     index = Path("run/manifest.json")
     index.write_text(index.read_text().replace('"format": 1', '"format": 3', 1))
     assert "newer Robusta" in robusta.error("predict run", TESTS / "format1/table.csv")
+
+
+@pytest.mark.parametrize("model", ["adversarial", "certified", "boosting"])
+def test_a_format_2_export_predicts_as_it_did(robusta, model):
+    """Never regenerate `format2/`."""
+    released = json.loads((TESTS / "format2/predicted.json").read_text())[model]
+    found = robusta.json("predict", TESTS / "format2" / model, TESTS / "format2/table.csv")
+    assert found["predictions"] == released["predictions"]
+    assert found["probabilities"] == pytest.approx(released["probabilities"], abs=2e-6)
