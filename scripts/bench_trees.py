@@ -75,7 +75,7 @@ def section(name: str, paths: list[Path]) -> str:
 
     kinds = ("clean", "certified")
     rows = [
-        [f"`select`, seed {seed}: {run['model']} on {run['size']} columns"]
+        [f"`select`, seed {seed}: {run['model']} with k = {run['size']}"]
         + [figure(run[kind]) for kind in kinds]
         for seed, run in zip(SEEDS, runs, strict=True)
     ]

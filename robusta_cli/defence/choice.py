@@ -92,6 +92,8 @@ class Choice:
             ]
             least, (features, source) = self._worth(leading[0]) - HOPELESS, subsets.pop()
             hopeful = [each.model for each in leading if self._worth(each) > least]
+            if len(features) > len(self.problem.train):  # slow to train on, and it seldom wins
+                del hopeful[1:]
             self._try([self._candidate(features, model, source) for model in hopeful])
         if subsets and (best := self._best()).features != first.features:
             # More columns helped, and a size between the two may do as well.

@@ -12,7 +12,7 @@ from robusta_cli.runtime.export import Calibration
 CLEARANCE = 1e-6  # between the threshold and the nearest negative that it must not flag
 HOPELESS = -100  # a score this far behind the best is as good as any lower one
 RESAMPLES = 200
-CURVE_POINTS = 300
+CURVE_POINTS = 150
 
 
 def margins(scores: np.ndarray, positive: int) -> np.ndarray:
@@ -71,7 +71,9 @@ def curves(lead: np.ndarray, is_positive: np.ndarray) -> Curves:
     false_alarms, recall, _ = metrics.roc_curve(is_positive, lead, drop_intermediate=False)
     caught, wrong = recall[1:] * is_positive.sum(), false_alarms[1:] * (~is_positive).sum()
     # The low false-alarm rates are the ones that matter, so the points crowd there.
-    kept = np.unique(np.geomspace(1, len(caught), CURVE_POINTS).round().astype(int)) - 1
+    by_alarms = wrong.searchsorted(np.geomspace(0.5, wrong[-1] + 0.5, CURVE_POINTS)) - 1
+    by_recall = caught.searchsorted(np.linspace(0, caught[-1], CURVE_POINTS))
+    kept = np.union1d(by_alarms, by_recall).clip(0, len(caught) - 1)
     points = (false_alarms[1:], recall[1:], caught / (caught + wrong))
     return Curves(*(values[kept].round(6).tolist() for values in points))
 

@@ -14,6 +14,7 @@ from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.progress import State
 
 SIZE = (4.6, 3.6)
+MOST_NAMED = 8
 
 
 def alarms(findings: Findings) -> list[str]:
@@ -45,7 +46,7 @@ def verdict(findings: Findings) -> list[str]:
     if findings.tried:
         columns = {SEARCHED: f"the columns of method={findings.method}", EVERYTHING: "all columns"}
         lines.append(
-            f"Of {len(findings.tried)} candidate(s), the validation rows chose "
+            "The validation rows chose "
             f"model={findings.chosen.model} on "
             + columns.get(findings.source, f"the columns of the baseline “{findings.source}”")
             + "."
@@ -61,6 +62,7 @@ def verdict(findings: Findings) -> list[str]:
     if len(frozen) == len(findings.columns):
         lines.append("The threat can move none of these columns, so no robustness is shown.")
     elif frozen:
+        frozen[MOST_NAMED:] = [f"and {len(frozen) - MOST_NAMED} more"] * (len(frozen) > MOST_NAMED)
         lines.append(
             f"The threat cannot move {', '.join(frozen)}: that is assumed, not robustness shown."
         )

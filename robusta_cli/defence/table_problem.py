@@ -20,10 +20,12 @@ from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threats.budgets import ResolvedThreat
 from robusta_cli.threats.tables import cell_threat, table_threat
 from robusta_cli.threats.threat import Threat
+from robusta_cli.verify.enumeration import count_variants
 
 MOST_TRAINING_ROWS = 100_000
 MOST_TEST_ROWS = 20_000
 MOST_CELLS = 50_000_000  # once categories are spread over columns
+FEW_VARIANTS = 300  # of one row
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Exposed:
     threat: Threat
 
     def measure(self, attack: AttackSettings, **options: Any) -> Measurement:
+        """Gradients misjudge a flip, which would flatter a network. So a few are all tried."""
+        if self.classifier.differentiable and count_variants(self.threat) <= FEW_VARIANTS:
+            options = {"effort": "exact"} | options
         return measure(self.classifier, self.rows, self.threat, attack, **options)
 
     @property

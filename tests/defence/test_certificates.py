@@ -108,7 +108,7 @@ def test_no_certified_row_is_flipped_and_every_broken_one_is(robusta, seed):
     Path("threat.yaml").write_text(json.dumps(threat))
     result = robusta.json(
         f"select train.csv target=label test=test.csv threat=threat.yaml method=all model={model} "
-        f"model.steps=60 metric=accuracy time_limit=0.001 proof_limit=0.3 seed={seed} out=run",
+        f"model.steps=60 metric=accuracy evidence=false proof_limit=0.3 seed={seed} out=run",
         *["positive=1", "fpr=0.2"] * (seed % 5 == 0),
     )
     export, truth = load_export("run"), test.label.astype(str)
@@ -153,7 +153,20 @@ def test_a_cell_that_reads_as_missing_is_a_move(name):
     X, fraud, cell = trap(name, np.random.default_rng(0))
     moves = {"eps": 0, "deletions": 1} if name == "deleted" else {"frozen": ["risk"]}
     threat = ThreatSpec(attackers=["true"], **moves)
-    model = RobustaClassifier(threat=threat, model="standard", method="all", time_limit=0.001)
+    model = RobustaClassifier(threat=threat, model="standard", method="all", evidence=False)
     recall = model.fit(X, fraud).summary_["recall"]["true"]
     assert model.predict(X[fraud].assign(cell=cell)).mean() < 0.1
     assert recall["clean"] > 70 and recall["certified"] <= recall["white_box"] < 10
+
+
+def test_an_evasion_keeps_a_relation_with_a_column_that_was_not_chosen():
+    rng = np.random.default_rng(0)
+    links = rng.integers(10, size=200)
+    X = pd.DataFrame({"links": links, "words": links + rng.integers(2, size=200)})
+    threat = ThreatSpec(columns={"links": 3, "words": 1}, relations=["links <= words"])
+    options = {"method": "mutual_info", "keep": "links", "evidence": False}
+    RobustaClassifier(1, threat, "additive", **options).fit(X, links > 4).save("run")
+    evasions = pd.read_csv("run/evasions.csv")
+    moves = evasions[["links", "words"]].to_numpy() - X.to_numpy()[evasions.source_row]
+    assert (evasions.links <= evasions.words).all() and moves[:, 1].any()
+    assert (np.abs(moves) <= [3, 1]).all()

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from robusta_cli import RobustaClassifier, load_export
 
-BARE = {"model": "additive", "method": "all", "time_limit": 0.001, "training": {"steps": 60}}
+BARE = {"model": "additive", "method": "all", "evidence": False, "training": {"steps": 30}}
 
 
 @parametrize_with_checks([RobustaClassifier(**BARE, eps=0.05)])
@@ -34,10 +34,11 @@ def test_it_saves_what_the_command_does(robusta):
     X, y = shop()
     X.assign(fraud=y).to_csv("shop.csv", index=False)
     short = "plus.steps=50 plus.pruning=1 plus.wrapper_size=2 model.steps=30 model=additive"
+    short += " evidence=false"
     result = robusta.json(f"select shop.csv target=fraud k=2 seed=3 positive=7 out=run {short}")
     plus = {"steps": 50, "pruning": [1], "wrapper_size": 2}
     model = RobustaClassifier(2, "linf", "additive", 7, None, 3, plus=plus, training={"steps": 30})
-    model.fit(pl.from_pandas(X), y).save("saved")
+    model.set_params(evidence=False).fit(pl.from_pandas(X), y).save("saved")
     assert model.summary_ | {"out": "run"} == result
     assert "total  paid" in model.get_feature_names_out()
     assert {p.name for p in Path("saved").iterdir()} == {p.name for p in Path("run").iterdir()}

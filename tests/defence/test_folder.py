@@ -96,7 +96,7 @@ def test_the_working_folder_stays_in_place(out, monkeypatch):
 def test_the_gate_outlives_its_reader():
     rows = [f"{i * 7 % 31},{i % 2}" for i in range(60)]
     Path("noise.csv").write_text("\n".join(["a,label", *rows]))
-    line = "select noise.csv target=label method=all model=svm time_limit=0.001 fail_under=99 out=o"
+    line = "select noise.csv target=label method=all model=svm evidence=false fail_under=99 out=o"
     reader, writer = os.pipe()
     os.close(reader)
     command = [sys.executable, "-m", "robusta_cli.cli", *line.split()]

@@ -15,7 +15,7 @@ from robusta_cli import load_export
 
 FILE = "données (1).csv"
 SHORT = "plus.steps=100 plus.pruning=1 plus.wrapper_size=2 model.steps=40 proof_limit=0"
-BARE = "method=mutual_info k=2 time_limit=0.001"  # a model and its figures, and no more
+BARE = "method=mutual_info k=2 evidence=false proof_limit=0"
 SCRIPT, FORMULA, TEMPLATE = "<script>alert(1)</script>", "=1+1", "${x}"
 
 
@@ -90,8 +90,13 @@ def test_auto_overrules_the_search_and_ignores_the_test_labels(robusta):
     results = []
     for labels in (table.label, 1 - table.label):
         table.assign(label=labels)[200:].to_csv("test.csv", index=False)
-        line = f"select train.csv target=label test=test.csv eps=0.02 out=run overwrite=1 {SHORT}"
-        results.append((robusta.json(line), load_export("run").predict_proba(table)))
+        line = f"select train.csv target=label test=test.csv eps=0.02 {SHORT} evidence=false"
+        results.append(
+            (
+                robusta.json(f"{line} out=run overwrite=true"),
+                load_export("run").predict_proba(table),
+            )
+        )
     (honest, chances), (reversed_, same_chances) = results
     assert honest["model"] != "additive" and honest["clean"]["mean"] > 85
     assert reversed_["clean"]["mean"] == pytest.approx(100 - honest["clean"]["mean"], abs=1e-3)

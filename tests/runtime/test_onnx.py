@@ -25,7 +25,7 @@ def test_labels_and_probabilities_agree(model, classes):
             "flag": rng.random(150) < 0.2 + 0.3 * y,
         }
     )
-    options = {"method": "all", "time_limit": 0.001, "training": {"steps": 40}, "eps": 0.01}
+    options = {"method": "all", "evidence": False, "training": {"steps": 40}, "eps": 0.01}
     fitted = RobustaClassifier(threat="linf", model=model, positive=1, fpr=0.2, **options)
     export = fitted.fit(X, y).export_
     X = X.astype({"flag": str})
