@@ -21,7 +21,7 @@ ON_ALL_COLUMNS = {
 # What `auto` tries. The search selects for the first, which also stands if time runs out.
 UNDER_THREAT = ("additive", "certified", "adversarial", "boosting", "standard")
 UNTHREATENED = ("standard", "boosting", "additive")
-SEARCHED, EVERYTHING = "The search", "All columns"
+SEARCHED, EVERYTHING, FROZEN = "The search", "All columns", "Columns that cannot change"
 SEARCH_SHARE = 0.5  # of a time limit
 HOPELESS = 10  # points behind on the searched columns, and a model gets no second subset
 MOST_HOPEFUL = 3
@@ -98,6 +98,7 @@ class Choice:
         if subsets and (best := self._best()).features != first.features:
             # More columns helped, and a size between the two may do as well.
             self._try([self._candidate(subsets[len(subsets) // 2][0], best.model, SEARCHED)])
+        self._try_frozen(k)
         self.searched = self._best(only=SEARCHED)
         for name in self.timetable.each(TRYING, BASELINES):
             # The search's model is the quickest to train, so it screens the baselines.
@@ -105,6 +106,13 @@ class Choice:
             theirs, ours = (each._replace(model=first.model) for each in (rival, self.searched))
             if self._worth(theirs) > self._worth(ours) - self.settings.plus.tolerance:
                 self.candidates.validate(rival)
+
+    def _try_frozen(self, k: int) -> None:
+        """Columns that the attacker cannot touch need no defence, so the best plain model does."""
+        frozen = self.candidates.data.threat.frozen.nonzero()[0].tolist()
+        features = list(dict.fromkeys([*self.problem.keep, *frozen]))
+        if frozen and len(features) <= k:
+            self._try([self._candidate(features, "boosting", FROZEN)])
 
     def rivals(self, winner: Candidate) -> dict[str, "Candidate | str"]:
         """The rows of the report. Text names a baseline that `resolve` has yet to run."""
