@@ -14,7 +14,9 @@ from robusta_cli.threads import choose_device, computing, flushing_denormals, th
 
 
 def pools():
-    return {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+    """A solver that other tests import brings a BLAS that was built without threads."""
+    found = [p for p in threadpoolctl.threadpool_info() if p.get("threading_layer") != "disabled"]
+    return {pool["filepath"]: pool["num_threads"] for pool in found}
 
 
 def settings():

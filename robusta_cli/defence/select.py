@@ -85,6 +85,8 @@ def select(
 
     if choice.cut_short and len(features) == len(problem.names) > 1:
         cautions.append("Nothing was selected within the time limit: every column is kept.")
+    elif choice.cut_short and len(choice.trade_off) == 1 and not settings.k:
+        cautions.append("Nothing was selected within the time limit: no smaller subset was tried.")
     notes = [*table.notes, *data.notes, *test.chosen.warnings, *_joint_notes(data, test)]
     notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
     notes += [caution for caution in cautions if caution not in notes]

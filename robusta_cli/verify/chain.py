@@ -23,7 +23,9 @@ def _behind_scaling(verifier: Verifier) -> Verifier:
 
     def verify(classifier: Scaled, region: Region, deadline: float) -> Verdicts:
         scaling = classifier.scaling
-        inner = region.through(scaling.apply, torch.arange(region.x.shape[1], device=region.x.device))
+        inner = region.through(
+            scaling.apply, torch.arange(region.x.shape[1], device=region.x.device)
+        )
         verdicts = verifier.verify(classifier.inner, inner, deadline)
         found = verdicts.examples
         examples = region.snap(scaling.undo(found).clamp(region.low, region.high))

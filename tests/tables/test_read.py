@@ -199,6 +199,11 @@ def test_one_word_far_down_settles_the_encoding(read, word, encoding):
     assert read(content.encode(encoding))["text"].iloc[-1] == word
 
 
+def test_a_decimal_comma_before_a_unit_is_no_separator(read):
+    frame = read("weight;label\n" + "10,05 kg;no\n15,5 kg;yes\n" * 9)
+    assert frame["weight"].tolist()[:2] == [10.05, 15.5]
+
+
 def test_surprises_far_below_the_first_rows_are_noticed(read):
     start = "a,b\n" + "1.5,x\n" * 1000
     assert read(start + "oops,y\n")["a"].iloc[[0, -1]].tolist() == ["1.5", "oops"]

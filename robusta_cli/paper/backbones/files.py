@@ -62,7 +62,9 @@ def load_backbone(
         accuracy = 100 * (scores.argmax(1) == y).float().mean().item()
         trials.append((functional.cross_entropy(scores, y).item(), accuracy, state))
     _, accuracy, state = min(trials, key=lambda trial: trial[0])
-    found = f"{source}, read as {STEMS[str(state['stem'])]}, gets {accuracy:.0f}% of {len(y)} training"
+    found = (
+        f"{source}, read as {STEMS[str(state['stem'])]}, gets {accuracy:.0f}% of {len(y)} training"
+    )
     stated = getattr(settings, f"{role}_accuracy")
     if accuracy < NEAR_CHANCE or (stated and accuracy < stated - FAR_UNDER):
         fault = "near chance" if accuracy < NEAR_CHANCE else f"far under the stated {stated:g}%"

@@ -122,7 +122,7 @@ def _count(found: np.ndarray) -> int:
 
 def _encoding_of(sample: bytes) -> str:
     sample += bytes(-len(sample) % 4) if 0 in sample else b""  # lines may end within a wide unit
-    sample = re.sub(rb"[\x01-\x1f]", b"\n", sample)  # separators and escape codes are text too
+    sample = re.sub(rb"[\x01\x1a-\x1f]", b"\n", sample)  # separators and escape codes are text too
     if encoding := chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]:
         return codecs.lookup(encoding).name
     raise DataError(
