@@ -7,6 +7,7 @@ from pathlib import Path
 from robusta_cli.progress import State
 
 PAPER_BASELINES = ("stability", "mutual_info", "lasso", "concrete")
+UNEXPLAINED = ("mnist", "mutual_info")  # published as 55% accurate, where we find about 90%
 
 
 @cache

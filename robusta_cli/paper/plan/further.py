@@ -3,7 +3,7 @@
 from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.keys import BACKBONES
 from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, under
-from robusta_cli.paper.published import PAPER_BASELINES
+from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
 
 AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
 RATES = [rate / 100 for rate in range(1, 11)]
@@ -33,9 +33,11 @@ def agents(comparison: Comparison) -> None:
 def readings(comparison: Comparison) -> None:
     """The paper's baselines on validation rows, with one part of the reading changed at a time."""
     usual = ON_VALIDATION_ROWS | {"protocol.trainings": "2"}
-    cells = {}
-    for method in filter(comparison.subsets.__contains__, PAPER_BASELINES):
-        subset = comparison.subsets[method]
+    dataset, cells = comparison.runner.overrides["dataset"], {}
+    for method in PAPER_BASELINES:
+        compared = published("size", dataset, method) and (dataset, method) != UNEXPLAINED
+        if not (compared and (subset := comparison.subsets.get(method))):
+            continue
         for attack in ATTACKS:
             for eps in comparison.plan.eps:
                 place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from robusta_cli.paper.published import PAPER_BASELINES, published
+from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
 from robusta_cli.paper.report.paper_tables import average
 from robusta_cli.paper.report.results import Record, Results, figure
 from robusta_cli.paper.scores import Judgement
 from robusta_cli.presentation.table import Cell, Figure, Table
 
 SMALL = ("spambase", "isolet", "mnist")
-UNEXPLAINED = ("mnist", "mutual_info")  # published as 55% accurate, where any reading gives 90%
 TABLES = {"Table 8": "clean", "Table 9": "pgd", "Table 10": "fgsm"}
 Find = Callable[[Record, str], Judgement | None]
 """From a record and a place, method/attack/eps."""
