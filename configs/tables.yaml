@@ -23,6 +23,7 @@ readings:
 # k: the size of the paper's subset (Table 6), which is Robusta+'s ceiling and each baseline's size,
 #   unless `sizes` has another.
 # precomputed_rows, white_box_rows: attack a sample of this many test rows.
+# strong_rows: the same for attack=strong; 1,000 unless given.
 # white_box_trainings: attack only so many trainings, where that is costly.
 # without: the studies that this data set does not have.
 # defended_k: Robusta+'s ceiling under adversarial training.
@@ -62,6 +63,7 @@ plans:
     k: 71
     sizes: {concrete: 66}
     white_box_rows: 2000
+    strong_rows: 200
     without: [backbones, ablation]
     defended_k: 71
     minutes: 25

@@ -3,7 +3,6 @@
 from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.plan.comparison import ALL, Comparison
 
-STRONG_ROWS = 1000
 CURVE = (2, 4, 8)  # a half, a quarter and an eighth of the subset
 CHEAPEST = {"attack": "random"}
 STRONG = {"attack": "strong"}
@@ -19,7 +18,7 @@ def adversarial(comparison: Comparison) -> None:
     own = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
     subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
     subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
-    strong = STRONG | ONCE | comparison.sample(STRONG_ROWS)
+    strong = STRONG | ONCE | comparison.sample(comparison.plan.strong_rows)
     cells = {
         name: Cell("evaluation", strong | {"model": name.partition("/")[0]}, subset)
         for name, subset in subsets.items()
@@ -42,7 +41,7 @@ def proofs(comparison: Comparison) -> None:
         if task.k and not selection:
             continue
         subset = selection["features"] if selection else ALL
-        strong = task.settings | STRONG | comparison.sample(STRONG_ROWS)
+        strong = task.settings | STRONG | comparison.sample(comparison.plan.strong_rows)
         cells[f"proof/{name}"] = Cell("evaluation", task.settings | CHEAPEST, subset)
         cells[f"proof attacked/{name}"] = Cell("evaluation", strong, subset)
         for size in {len(subset) // part for part in CURVE if task.curve} - {0}:

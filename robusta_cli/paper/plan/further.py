@@ -67,8 +67,9 @@ def backbones(comparison: Comparison) -> None:
             cells[f"precomputed/{place}"] = comparison.precomputed(subset, paired=True, model=model)
             cells[f"test/{place}"] = comparison.white_box(subset, paired=True, model=model)
     runner.run("testing, robust features", cells)
-    others = runner.selected("other weights", comparison.each_seed(OTHER_WEIGHTS))
-    comparison.test_further("weights", others)
+    seed = comparison.first_seed
+    others = {f"{name}/seed={seed['seed']}": v | seed for name, v in OTHER_WEIGHTS.items()}
+    comparison.test_further("weights", runner.selected("other weights", others))
 
 
 def pictures(comparison: Comparison) -> None:

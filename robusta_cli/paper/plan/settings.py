@@ -36,6 +36,7 @@ class DatasetPlan(Settings):
     precomputed_rows: Count | None = None
     white_box_rows: Count | None = None
     white_box_trainings: Count | None = None
+    strong_rows: Count = 1000
     without: tuple[str, ...] = ()
     defended_k: Count | None = None
     proofs: dict[str, ProofTask] = Field(default_factory=dict)
