@@ -75,7 +75,7 @@ def removal(results: Results) -> Figure | None:
             axes.annotate(reading, (pixels + 6, 104), fontsize=8, color="dimgrey")
             axes.plot(pixels, FIGURE_2[order], "*", color="#cc79a7", markersize=11)
         axes.set_ylim(-4, 112)
-    all_axes[0].annotate("★ published", (330, 76), fontsize=8, color="#cc79a7")
+    all_axes[0].annotate("★ published", (560, 45), fontsize=8, color="#cc79a7")
     return figure
 
 
