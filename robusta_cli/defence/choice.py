@@ -159,8 +159,8 @@ class Choice:
         top = max(pool, key=self._worth)
 
         def level(candidate: Candidate) -> bool:
-            marks = (worth_by_row(validated[each], plus.clean_weight) for each in (top, candidate))
-            lead = paired(*marks, validated[top].labels.cpu(), self.problem.balanced)
+            a, b = (worth_by_row(validated[each], plus.clean_weight) for each in (top, candidate))
+            lead = paired(a, b, validated[top].labels.cpu(), self.problem.balanced)
             error = min((lead.high - lead.low) / (2 * Z), 2 * plus.tolerance)
             return self._worth(top) - self._worth(candidate) <= max(plus.tolerance, error)
 

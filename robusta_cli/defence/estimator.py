@@ -130,8 +130,8 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """
         started, target = time.monotonic(), getattr(y, "name", None)
         settings, attack = self._settings(), self._attack()
-        goal = {name: getattr(self, name) for name in ("metric", "fpr", "time_limit", "evidence")}
-        goal = Goal.read(goal | {"positive": None if self.positive is None else str(self.positive)})
+        aims = {name: getattr(self, name) for name in ("metric", "fpr", "time_limit", "evidence")}
+        goal = Goal.read(aims | {"positive": None if self.positive is None else str(self.positive)})
         frame = self._frame(X, reset=True)
         if y is None:
             raise DataError("RobustaClassifier requires y to be passed, but the target y is None.")

@@ -113,9 +113,9 @@ def _detection(detection: Detection, recall: Figures) -> Figure:
     for name, value, style in zip(names, recall.values().values(), STYLES[1:], strict=False):
         if value is not None:
             at = max(least, detection.false_alarms.value)
-            roc.plot(at, value, label=name, **style | {"linestyle": ""})
-    if detection.precision is not None:
-        precision.plot(recall.values()["clean"], detection.precision, **STYLES[1])
+            roc.plot(at, value, label=name, **style)[0].set_linestyle("")
+    if detection.precision is not None and (clean := recall.values()["clean"]) is not None:
+        precision.plot(clean, detection.precision, **STYLES[1])
     roc.set_xscale("log")
     roc.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     roc.legend(fontsize=8, loc="lower right")
@@ -146,8 +146,9 @@ def _figures(findings: Findings) -> dict[str, Figure]:
         figures["trade_off"] = _marked(lines, "Columns", scores.metric, size, "chosen")
     if findings.budgets:
         curve = [each.scores.overall.values() for each in findings.budgets.values()]
+        factors: list = list(findings.budgets)
         lines = {
-            name: (list(findings.budgets), [point[kind] for point in curve])
+            name: (factors, [point[kind] for point in curve])
             for name, kind in {"attacked": "white_box", "proved": "certified"}.items()
             if all(point[kind] is not None for point in curve)
         }

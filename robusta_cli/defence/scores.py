@@ -80,7 +80,9 @@ class Scores:
             "balanced accuracy" if balanced else "accuracy",
             figures(truth >= 0),
             {label: figures(truth == number) for number, label in enumerate(labels)},
-            [] if attacks.all() else [labels[number] for number in np.flatnonzero(attacks)],
+            []
+            if attacks.all()
+            else [labels[number] for number in np.flatnonzero(attacks).tolist()],
             positive,
         )
 

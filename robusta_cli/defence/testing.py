@@ -1,6 +1,7 @@
 """The only use of the test rows: the exported model's figures, and its rivals' beside them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,8 +48,8 @@ class FinalTest:
             exposed = self._exposed(candidate, rows := self.data.test[self._compared])
             found = exposed.measure(self.candidates.attack)
             both = (found, _of_rows(self.found, self._compared))
-            marks = (worth_by_row(each, self.clean_weight) for each in both)
-            lead = Estimate(*map(float, paired(*marks, found.labels.cpu(), self.balanced)))
+            theirs, ours = (worth_by_row(each, self.clean_weight) for each in both)
+            lead = Estimate(*map(float, paired(theirs, ours, found.labels.cpu(), self.balanced)))
             result = self._with_transfer(candidate, rows, exposed, found)
             self._results[candidate] = replace(result, lead=lead)
         return self._results[candidate]
@@ -133,4 +134,5 @@ class FinalTest:
 
 def _of_rows(found: Measurement, rows: np.ndarray) -> Measurement:
     tensors = {name: each for name, each in vars(found).items() if isinstance(each, torch.Tensor)}
-    return replace(found, **{name: each[rows] for name, each in tensors.items()})
+    chosen: dict[str, Any] = {name: each[rows] for name, each in tensors.items()}
+    return replace(found, **chosen)

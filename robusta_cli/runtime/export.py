@@ -117,8 +117,10 @@ def load_export(folder: str | Path) -> Export:
         manifest, value = read_bundle(folder, FORMAT)
         if manifest.get("stage") == "export":
             del value["names"]
-            fields = value | {"encoder": Encoder.from_json(value["encoder"]), "manifest": manifest}
+            encoder = Encoder.from_json(value["encoder"])
+            fields: State = {**value, "encoder": encoder, "manifest": manifest}
             if "layers" in fields:
                 return Export(**_migrated(fields))
-            return Export(**fields | {"calibration": Calibration(**value["calibration"])})
+            fields["calibration"] = Calibration(**value["calibration"])
+            return Export(**fields)
     raise StoreError(f"{folder} holds no model. Give the out= folder of `robusta select`.")

@@ -151,7 +151,8 @@ def _forest(graph: Graph, form: State, x: str) -> str:
     base = forest.base.copy()
     splits: list[int] = []
     sides: dict[str, list[int]] = {"true": [], "false": []}
-    roots, weights, targets = [], [], []
+    weights: list[float] = []
+    roots, targets = [], []
     is_leaf = forest.column < 0
     for root, end in zip(forest.roots, [*forest.roots[1:], len(is_leaf)], strict=False):
         if is_leaf[root]:

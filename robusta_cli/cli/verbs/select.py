@@ -95,7 +95,8 @@ def run(arguments: Arguments) -> int:
     findings, out = selected.findings, options.out.expanduser()
     for text in findings.notes:
         note(text)
-    result = summary(findings) | {"out": str(out)}
+    result = summary(findings)
+    result["out"] = str(out)
     show(result, _text(findings, result["verdict"], out), options.format)
     failures = findings.chosen.scores.failures(options.fail_under)
     for text in failures:

@@ -36,7 +36,7 @@ class Comparison:
         for method in methods:
             if best := runner.choose(f"best/{method}", under(method, self.runs)):
                 self.subsets[method] = self.runs[best]["features"]
-        cells = {}
+        cells: dict[str, Cell] = {}
         for prefix, cell in (("precomputed", self.precomputed), ("test", self.white_box)):
             cells |= {
                 f"{prefix}/{method}/{attack}/{eps}": cell(

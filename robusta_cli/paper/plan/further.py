@@ -42,9 +42,9 @@ def readings(comparison: Comparison) -> None:
             for eps in comparison.plan.eps:
                 place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}
                 for name, changes in comparison.tables.readings.items():
-                    cell = comparison.precomputed(subset, **values | changes)
+                    cell = comparison.precomputed(subset, paired=False, **values | changes)
                     cells[f"reading/{name}/{place}"] = cell
-                cells[f"own twin/{place}"] = comparison.white_box(subset, **values)
+                cells[f"own twin/{place}"] = comparison.white_box(subset, paired=False, **values)
     comparison.runner.run("readings", cells)
 
 
@@ -81,7 +81,8 @@ def pictures(comparison: Comparison) -> None:
         for size in (*CURVE_SIZES, len(ranking)):
             subset = ranking[:size] if size < len(ranking) else ALL
             cells[f"metric/{metric}/{size}"] = Cell("validation", {}, subset)
-            cells[f"metric precomputed/{metric}/{size}"] = comparison.precomputed(subset, **once)
+            cell = comparison.precomputed(subset, paired=False, **once)
+            cells[f"metric precomputed/{metric}/{size}"] = cell
     comparison.runner.run("existing metrics", cells)
 
 

@@ -51,7 +51,9 @@ def _proofs(results: Results) -> Table:
 
     rows: list[list[Cell]] = [
         [
-            *(record.title, task, *figures(found, "clean", "certified")),
+            record.title,
+            task,
+            *figures(found, "clean", "certified"),
             *sampled(record.judgement(f"proof attacked/{task}")),
         ]
         for record, task, found in proofs(results)
