@@ -1,7 +1,7 @@
 """The paper's comparison: each method's best subset, under each attack and budget."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.keys import BACKBONES
@@ -39,9 +39,7 @@ class Comparison:
         cells: dict[str, Cell] = {}
         for prefix, cell in (("precomputed", self.precomputed), ("test", self.white_box)):
             cells |= {
-                f"{prefix}/{method}/{attack}/{eps}": cell(
-                    subset, attack=attack, eps=eps, paired=True
-                )
+                f"{prefix}/{method}/{attack}/{eps}": paired(cell(subset, attack=attack, eps=eps))
                 for attack in ATTACKS
                 for eps in self.plan.eps
                 for method, subset in (self.subsets | {"all": ALL}).items()
@@ -75,14 +73,14 @@ class Comparison:
         key = "protocol.attacked_rows"
         return {key: str(rows)} if rows and key not in self.runner.overrides else {}
 
-    def precomputed(self, subset: Sequence[int], *, paired: bool = False, **values: str) -> Cell:
-        return Cell("precomputed", self.sample(self.plan.precomputed_rows) | values, subset, paired)
+    def precomputed(self, subset: Sequence[int], **values: str) -> Cell:
+        return Cell("precomputed", self.sample(self.plan.precomputed_rows) | values, subset)
 
-    def white_box(self, subset: Sequence[int], *, paired: bool = False, **values: str) -> Cell:
+    def white_box(self, subset: Sequence[int], **values: str) -> Cell:
         usual = self.sample(self.plan.white_box_rows) | {"protocol.certify": "false"}
         if self.plan.white_box_trainings:
             usual["protocol.trainings"] = str(self.plan.white_box_trainings)
-        return Cell("evaluation", usual | values, subset, paired)
+        return Cell("evaluation", usual | values, subset)
 
     def test_further(self, name: str, subsets: Mapping[str, Sequence[int]]) -> None:
         """Judge under PGD at the first budget. A white-box attack on images costs too much."""
@@ -94,3 +92,7 @@ class Comparison:
 
 def under(prefix: str, cells: Mapping[str, State]) -> dict[str, State]:
     return {name: value for name, value in cells.items() if name.startswith(f"{prefix}/")}
+
+
+def paired(cell: Cell) -> Cell:
+    return replace(cell, paired=True)

@@ -2,7 +2,7 @@
 
 from robusta_cli.paper.cells import Cell
 from robusta_cli.paper.keys import BACKBONES
-from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, under
+from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, paired, under
 from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
 
 AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
@@ -64,8 +64,8 @@ def backbones(comparison: Comparison) -> None:
     for name, model in {"f_score": "standard", "defended": "adversarial"}.items():
         if subset := found.get(f"select/{name}", {}).get("features"):
             place = f"{name}/pgd/{comparison.plan.eps[0]}"
-            cells[f"precomputed/{place}"] = comparison.precomputed(subset, paired=True, model=model)
-            cells[f"test/{place}"] = comparison.white_box(subset, paired=True, model=model)
+            cells[f"precomputed/{place}"] = paired(comparison.precomputed(subset, model=model))
+            cells[f"test/{place}"] = paired(comparison.white_box(subset, model=model))
     runner.run("testing, robust features", cells)
     seed = comparison.first_seed
     others = {f"{name}/seed={seed['seed']}": v | seed for name, v in OTHER_WEIGHTS.items()}
