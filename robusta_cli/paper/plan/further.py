@@ -42,9 +42,9 @@ def readings(comparison: Comparison) -> None:
             for eps in comparison.plan.eps:
                 place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}
                 for name, changes in comparison.tables.readings.items():
-                    cell = comparison.precomputed(subset, paired=False, **values | changes)
+                    cell = comparison.precomputed(subset, **values | changes)
                     cells[f"reading/{name}/{place}"] = cell
-                cells[f"own twin/{place}"] = comparison.white_box(subset, paired=False, **values)
+                cells[f"own twin/{place}"] = comparison.white_box(subset, **values)
     comparison.runner.run("readings", cells)
 
 
@@ -81,7 +81,7 @@ def pictures(comparison: Comparison) -> None:
         for size in (*CURVE_SIZES, len(ranking)):
             subset = ranking[:size] if size < len(ranking) else ALL
             cells[f"metric/{metric}/{size}"] = Cell("validation", {}, subset)
-            cell = comparison.precomputed(subset, paired=False, **once)
+            cell = comparison.precomputed(subset, **once)
             cells[f"metric precomputed/{metric}/{size}"] = cell
     comparison.runner.run("existing metrics", cells)
 
