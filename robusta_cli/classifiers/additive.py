@@ -3,7 +3,7 @@
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.thresholds import choose_steps
-from robusta_cli.classifiers.training import train_defence
+from robusta_cli.classifiers.training import by_autograd, train_defence
 from robusta_cli.classifiers.worst_case import BoundTraining
 from robusta_cli.settings.classifier import ModelSettings
 
@@ -21,5 +21,5 @@ def fit(task: Task, settings: ModelSettings) -> Network:
         rate=settings.rate * PACE,
         weight_decay=settings.weight_decay * DECAY,
     )
-    train_defence(task, training.layers, training.loss, schedule)
+    train_defence(task, training.layers, by_autograd(training.layers, training.loss), schedule)
     return training.network()

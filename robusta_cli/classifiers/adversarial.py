@@ -3,9 +3,16 @@
 import torch
 from torch import Tensor
 
+from robusta_cli.classifiers import backprop
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, standardizer
-from robusta_cli.classifiers.training import cross_entropy, frozen, random_layers, train_defence
+from robusta_cli.classifiers.training import (
+    frozen,
+    random_layers,
+    shares_of,
+    train_defence,
+    unstandardized,
+)
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threats.threat import Region
 
@@ -34,15 +41,16 @@ def _attacked(network: Network, region: Region, steps: int, rng: torch.Generator
 def fit(task: Task, settings: ModelSettings) -> Network:
     """`clean_weight` of the loss is on the rows as they are."""
     center, scale = standardizer(task.x)
-    network = Network(random_layers(task, task.x.shape[1], task.protocol.hidden))
+    layers = random_layers(task, task.x.shape[1], task.protocol.hidden)
+    mix = task.x.new_tensor([1 - settings.clean_weight, settings.clean_weight])
     region = task.threat.around(task.x, task.labels)
 
-    def loss(rows: Tensor, _: float) -> Tensor:
-        part, current = region[rows], Network(frozen(network.layers, center, scale))
+    def gradients(rows: Tensor, _: float) -> list[Tensor]:
+        part, current = region[rows], Network(unstandardized(layers, center, scale))
         attacked = _attacked(current, part, settings.attack_steps, task.rng)
-        worst, clean = network((torch.cat([attacked, part.x]) - center) / scale).chunk(2)
-        losses = cross_entropy(task, worst, rows), cross_entropy(task, clean, rows)
-        return torch.lerp(*losses, settings.clean_weight)
+        x = backprop.with_ones(torch.cat([attacked, part.x]).sub_(center).div_(scale))
+        shares = torch.outer(mix, shares_of(task, rows)).flatten()
+        return backprop.gradients(layers, x, part.labels.repeat(2), shares)
 
-    train_defence(task, network.layers, loss, settings)
-    return Network(frozen(network.layers, center, scale))
+    train_defence(task, layers, gradients, settings)
+    return Network(frozen(layers, center, scale))

@@ -3,7 +3,7 @@
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.thresholds import choose_steps
-from robusta_cli.classifiers.training import train_defence
+from robusta_cli.classifiers.training import by_autograd, train_defence
 from robusta_cli.classifiers.worst_case import BoundTraining
 from robusta_cli.settings.classifier import ModelSettings
 
@@ -15,5 +15,5 @@ def fit(task: Task, settings: ModelSettings) -> Network:
     steps = choose_steps(task, settings.thresholds, LEAST_GAIN) if settings.thresholds else None
     training = BoundTraining(task, steps, [task.protocol.hidden], settings.clean_weight)
     schedule = settings.updated(weight_decay=settings.weight_decay * DECAY)
-    train_defence(task, training.layers, training.loss, schedule)
+    train_defence(task, training.layers, by_autograd(training.layers, training.loss), schedule)
     return training.network()

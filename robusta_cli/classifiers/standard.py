@@ -2,14 +2,15 @@
 
 from torch import Tensor
 
+from robusta_cli.classifiers import backprop
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.training import (
-    cross_entropy,
     descend,
     frozen,
     one_cycle,
     random_layers,
+    shares_of,
 )
 from robusta_cli.settings.classifier import ModelSettings
 
@@ -19,9 +20,11 @@ def epochs(task: Task) -> list[Network]:
     protocol = task.protocol
     network = Network(random_layers(task, task.x.shape[1], protocol.hidden))
     per_epoch = -(-len(task.x) // protocol.batch)
+    x = backprop.with_ones(task.x)
 
-    def loss(rows: Tensor, _: float) -> Tensor:
-        return cross_entropy(task, network(task.x.index_select(0, rows)), rows)
+    def gradients(rows: Tensor, _: float) -> list[Tensor]:
+        batch = x.index_select(0, rows), task.labels.index_select(0, rows)
+        return backprop.gradients(network.layers, *batch, shares_of(task, rows))
 
     def rate(done: float) -> float:
         return protocol.rate * (one_cycle(done) if protocol.cycle else 1)
@@ -32,7 +35,7 @@ def epochs(task: Task) -> list[Network]:
 
     kept: list[Network] = []
     steps = protocol.epochs * per_epoch
-    descend(task, network.layers, loss, steps, protocol.batch, rate, after_step=keep)
+    descend(task, network.layers, gradients, steps, protocol.batch, rate, after_step=keep)
     return kept
 
 

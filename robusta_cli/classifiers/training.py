@@ -20,15 +20,14 @@ _ADAM |= {"amsgrad": False, "maximize": False}
 DEFENCE_BATCH = 256
 Loss = Callable[[Tensor, float], Tensor]
 """From the row numbers of a batch, and the share of the training that is done."""
+Gradients = Callable[[Tensor, float], Sequence[Tensor]]
+"""From the same: the gradient at each weight and bias, in their order."""
 
 
 def random_layers(task: Task, *sizes: int) -> tuple[Layer, ...]:
     """Draw the layers from the widths `sizes` to the classes."""
     drawn = (random_layer(a, b, task.rng) for a, b in pairwise([*sizes, task.n_classes]))
-    return tuple(
-        (weight.to(task.x.device).requires_grad_(), bias.to(task.x.device).requires_grad_())
-        for weight, bias in drawn
-    )
+    return tuple((weight.to(task.x.device), bias.to(task.x.device)) for weight, bias in drawn)
 
 
 def frozen(
@@ -45,10 +44,20 @@ def unstandardized(layers: Sequence[Layer], center: Tensor, scale: Tensor) -> tu
     return (weight, bias - weight @ center), *others
 
 
+def shares_of(task: Task, rows: Tensor) -> Tensor:
+    """How much each row of a batch counts in its loss."""
+    weights = task.weights.index_select(0, rows)
+    return weights / weights.sum().clamp(min=1e-30)
+
+
 def cross_entropy(task: Task, scores: Tensor, rows: Tensor) -> Tensor:
-    weights = task.weights[rows]
     losses = functional.cross_entropy(scores, task.labels[rows], reduction="none")
-    return losses @ (weights / weights.sum().clamp(min=1e-30))
+    return losses @ shares_of(task, rows)
+
+
+def by_autograd(layers: Sequence[Layer], loss: Loss) -> Gradients:
+    values = [tensor.requires_grad_() for layer in layers for tensor in layer]
+    return lambda rows, done: torch.autograd.grad(loss(rows, done), values)
 
 
 def batches(rows: int, size: int, rng: torch.Generator) -> Iterator[Tensor]:
@@ -64,7 +73,7 @@ def one_cycle(done: float) -> float:
 def descend(
     task: Task,
     layers: Sequence[Layer],
-    loss: Loss,
+    gradients: Gradients,
     steps: int,
     batch: int,
     rate: Callable[[float], float],
@@ -79,17 +88,18 @@ def descend(
     with threads_for(step_size), flushing_denormals():
         for step, rows in enumerate(islice(batches(len(task.x), batch, task.rng), steps)):
             done = step / steps
-            gradients = torch.autograd.grad(loss(rows.to(task.x.device), done), values)
+            packed = [each.contiguous() for each in gradients(rows.to(task.x.device), done)]
             with torch.no_grad():
                 # The function, unlike the class, spares each process the import of a compiler.
-                packed = [gradient.contiguous() for gradient in gradients]
                 adam(values, packed, means, squares, [], counts, fused=True, lr=rate(done), **_ADAM)
                 for weight, _ in layers if decay else ():
                     weight.mul_(1 - rate(done) * decay)
             after_step(step + 1)
 
 
-def train_defence(task: Task, layers: Sequence[Layer], loss: Loss, settings: ModelSettings) -> None:
+def train_defence(
+    task: Task, layers: Sequence[Layer], gradients: Gradients, settings: ModelSettings
+) -> None:
     """The schedule that all defences share. Robustness overfits, the more so on few rows, so the
     weights decay by the square root of their number."""
     batch = min(DEFENCE_BATCH, task.protocol.batch)
@@ -98,4 +108,4 @@ def train_defence(task: Task, layers: Sequence[Layer], loss: Loss, settings: Mod
     def rate(done: float) -> float:
         return settings.rate * one_cycle(done)
 
-    descend(task, layers, loss, settings.steps, batch, rate, decay)
+    descend(task, layers, gradients, settings.steps, batch, rate, decay)

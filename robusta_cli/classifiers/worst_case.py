@@ -56,7 +56,7 @@ class BoundTraining:
         self.scale = torch.ones_like(self.spread) if steps else self.spread
         self.layers = random_layers(task, len(self.center), *hidden)
         if not hidden:
-            self.layers[0][0].detach().zero_()
+            self.layers[0][0].zero_()
 
     def loss(self, rows: Tensor, done: float) -> Tensor:
         layers = unstandardized(self.layers, self.center, self.scale)

@@ -7,7 +7,7 @@ from torch import Tensor
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.thresholds import choose_steps
 from robusta_cli.classifiers.trainers import task_of
-from robusta_cli.classifiers.training import descend
+from robusta_cli.classifiers.training import by_autograd, descend
 from robusta_cli.classifiers.worst_case import BoundTraining
 from robusta_cli.problem import Problem
 from robusta_cli.selection.base import best_first
@@ -60,5 +60,6 @@ def bound_order(
             kept = torch.isin(owner, torch.as_tensor(alive).to(owner))
         weight.detach().mul_(kept)
 
-    descend(task, training.layers, loss, total, BATCH, lambda _: RATE, after_step=prune)
+    gradients = by_autograd(training.layers, loss)
+    descend(task, training.layers, gradients, total, BATCH, lambda _: RATE, after_step=prune)
     return [*alive.tolist(), *dropped]
