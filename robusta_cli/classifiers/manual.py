@@ -1,7 +1,8 @@
 """A one-hidden-layer network with hand-written gradients, for thousands of very short fits.
 
 At these sizes autograd and `torch.optim` cost more than the arithmetic. Here rows run along the
-last axis, which vectorises the softmax, and all weights share one buffer, so Adam is five calls.
+last axis of inputs and outputs, which vectorises the softmax, and all weights share one buffer, so
+Adam is five calls. A stack of buffers is as many networks, which take the same calls together.
 """
 
 import torch
@@ -16,12 +17,17 @@ class ManualNet:
     def __init__(self, weights: Tensor, hidden: int, outputs: int) -> None:
         self.weights, self.hidden, self.outputs = weights, hidden, outputs
         self.b2, self.w2, self.b1, self.w1 = self.views(weights)
+        self._affine = torch.addmm if weights.dim() == 1 else torch.baddbmm
 
     def views(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Cut a buffer into layers. The input weights come last, so that inputs can be added."""
         sizes = [self.outputs, self.outputs * self.hidden, self.hidden]
-        b2, w2, b1, w1 = flat.split([*sizes, len(flat) - sum(sizes)])
-        return b2[:, None], w2.view(-1, self.hidden), b1[:, None], w1.view(-1, self.hidden)
+        b2, *others = flat.split([*sizes, flat.shape[-1] - sum(sizes)], -1)
+        w2, b1, w1 = (values.unflatten(-1, (-1, self.hidden)) for values in others)
+        return b2[..., None], w2, b1, w1
+
+    def like(self, weights: Tensor) -> "ManualNet":
+        return ManualNet(weights, self.hidden, self.outputs)
 
     @staticmethod
     def random(
@@ -33,16 +39,23 @@ class ManualNet:
 
     def widened(self, inputs: int) -> "ManualNet":
         """Return a copy with more inputs, which do not affect its output yet."""
-        weights = torch.cat([self.weights, self.weights.new_zeros(inputs * self.hidden)])
-        return ManualNet(weights, self.hidden, self.outputs)
+        return self.like(torch.cat([self.weights, self.weights.new_zeros(inputs * self.hidden)]))
+
+    def with_inputs(self, w1: Tensor) -> "ManualNet":
+        """Return a copy with other input weights, of any number."""
+        return self.like(torch.cat([self.weights[: -self.w1.numel()], w1.flatten()]))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Map (inputs, n) to the hidden activations (hidden, n) and the outputs (outputs, n)."""
-        hidden = torch.addmm(self.b1, self.w1.T, x).relu_()
-        return hidden, torch.addmm(self.b2, self.w2, hidden)
+        """Map (inputs, n) to the hidden activations (n, hidden) and the outputs (outputs, n)."""
+        hidden = self._affine(self.b1, x.mT, self.w1).relu_()
+        return hidden, self._affine(self.b2, self.w2, hidden.mT)
 
     def hidden_gradient(self, hidden: Tensor, d_outputs: Tensor) -> Tensor:
-        return torch.ops.aten.threshold_backward.default(self.w2.T @ d_outputs, hidden, 0)
+        return torch.ops.aten.threshold_backward.default(d_outputs.mT @ self.w2, hidden, 0)
+
+    def input_gradient(self, hidden: Tensor, d_outputs: Tensor) -> Tensor:
+        """Its shape is (n, inputs)."""
+        return self.hidden_gradient(hidden, d_outputs) @ self.w1.mT
 
 
 class ManualAdam:
@@ -55,10 +68,10 @@ class ManualAdam:
         """Descend, given a forward pass and the gradient of the loss at its outputs."""
         d_b2, d_w2, d_b1, d_w1 = self._gradients
         d_hidden = self.net.hidden_gradient(hidden, d_outputs)
-        torch.sum(d_outputs, 1, keepdim=True, out=d_b2)
-        torch.mm(d_outputs, hidden.T, out=d_w2)
-        torch.sum(d_hidden, 1, keepdim=True, out=d_b1)
-        torch.mm(x, d_hidden.T, out=d_w1)
+        torch.sum(d_outputs, -1, keepdim=True, out=d_b2)
+        torch.matmul(d_outputs, hidden, out=d_w2)
+        torch.sum(d_hidden, -2, keepdim=True, out=d_b1)
+        torch.matmul(x, d_hidden, out=d_w1)
         self.steps += 1
         self.mean.lerp_(self.gradient, 1 - BETAS[0])
         self.square.lerp_(self.gradient.square_(), 1 - BETAS[1])

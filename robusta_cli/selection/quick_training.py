@@ -1,5 +1,8 @@
 """Short fits of a `ManualNet` on some of a problem's columns."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,7 +14,15 @@ from robusta_cli.problem import Problem, Subset
 from robusta_cli.threats.threat import Threat
 
 MOST_ROWS = 20000
+BATCHES_KEPT = 2048
 CLEAN_SHARE = 4  # a defended fit leaves one row in this many as it is
+
+
+class Batch(NamedTuple):
+    standard: Tensor  # (columns, n)
+    labels: Tensor
+    targets: Tensor  # (classes, n)
+    weights: Tensor
 
 
 class TrainingRows:
@@ -26,44 +37,57 @@ class TrainingRows:
         self.standard = rows.columns.sub_(self.center).div_(self.scale).T.contiguous()
         self.targets = torch.eye(problem.n_classes, device=problem.device)[:, rows.labels]
         self.weights = problem.row_weights(rows.labels, rows.weights) * len(rows)
+        self.batch_at = lru_cache(BATCHES_KEPT)(self._batch_at)
 
-    def window(self, step: int) -> slice:
+    def _batch_at(self, step: int) -> Batch:
         # Wrapping at a place that is no multiple of the batch mixes the batches between epochs.
         start = step * self.batch % (len(self.labels) - self.batch + 1)
-        return slice(start, start + self.batch)
+        per_row = (self.standard, self.labels, self.targets, self.weights)
+        return Batch(*(values[..., start : start + self.batch] for values in per_row))
 
 
 class SubsetTraining:
-    """Training steps on one subset: on attacked rows, if there is a `threat`."""
+    """Training steps on one subset: on attacked rows, if there is a `threat`.
 
-    def __init__(self, rows: TrainingRows, subset: Subset, threat: Threat | None) -> None:
+    `seen` (networks, columns) trains a stack of networks, each on some of the subset. The weights
+    of the other columns must be zero, and stay so: those then draw no attack either.
+    """
+
+    def __init__(
+        self, rows: TrainingRows, subset: Subset, threat: Threat | None, seen: Tensor | None = None
+    ) -> None:
         self.rows, self.columns = rows, rows.problem.columns_of(subset)
         self.center, self.scale = rows.center[self.columns], rows.scale[self.columns]
         self.threat = threat.restrict(self.columns) if threat else None
+        self.seen = seen
 
     def step(self, adam: ManualAdam, number: int, rate: float) -> tuple[Tensor, Tensor, Tensor]:
         """Take one step. Return its inputs, hidden activations and gradient at the logits."""
-        window = self.rows.window(number)
-        x = self.rows.standard[:, window].index_select(0, self.columns)
+        batch = self.rows.batch_at(number)
+        x = batch.standard.index_select(0, self.columns)
         if self.threat:
-            x = self._attacked(adam.net, x, window, self.threat)
-        hidden, d_logits = self._forward(adam.net, x, window)
+            x = self._attacked(adam.net, x, batch, self.threat)
+        x = self._visible(x)
+        hidden, d_logits = self._forward(adam.net, x, batch)
         adam.step(x, hidden, d_logits, rate)
         return x, hidden, d_logits
 
-    def _forward(self, net: ManualNet, x: Tensor, window: slice) -> tuple[Tensor, Tensor]:
+    def _visible(self, x: Tensor) -> Tensor:
+        return x if self.seen is None else x * self.seen[..., None]
+
+    def _forward(self, net: ManualNet, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         hidden, logits = net.forward(x)
         # Chances too small for a normal float would slow every later product down.
-        chances = logits.softmax(0).clamp_(min=1e-12)
-        return hidden, chances.sub_(self.rows.targets[:, window]).mul_(self.rows.weights[window])
+        chances = logits.softmax(-2).clamp_(min=1e-12)
+        return hidden, chances.sub_(batch.targets).mul_(batch.weights)
 
-    def _attacked(self, net: ManualNet, x: Tensor, window: slice, threat: Threat) -> Tensor:
-        gradient = (net.w1 @ net.hidden_gradient(*self._forward(net, x, window))).T / self.scale
-        gradient[: x.shape[1] // CLEAN_SHARE] = 0
-        region = threat.around(x.T * self.scale + self.center, self.rows.labels[window])
-        return ((region.farthest(gradient) - self.center) / self.scale).T
+    def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: Threat) -> Tensor:
+        gradient = net.input_gradient(*self._forward(net, self._visible(x), batch)) / self.scale
+        gradient[..., : len(batch.labels) // CLEAN_SHARE, :] = 0
+        region = threat.around(x.T * self.scale + self.center, batch.labels)
+        return ((region.farthest(gradient) - self.center) / self.scale).mT
 
     def network(self, net: ManualNet) -> Network:
         """Return `net` as a classifier of unscaled columns."""
         weight = net.w1.T / self.scale
-        return Network(((weight, net.b1[:, 0] - weight @ self.center), (net.w2, net.b2[:, 0])))
+        return Network(((weight, net.b1[0] - weight @ self.center), (net.w2, net.b2[:, 0])))

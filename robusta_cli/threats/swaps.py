@@ -62,15 +62,16 @@ class Swaps:
 
     def apply(self, x: Tensor, moves: Tensor, active: Tensor) -> Tensor:
         """Make one move in each row that is `active`."""
-        columns = torch.arange(x.shape[1], device=x.device)
-        touched = (self.feature == self.owner[moves, None]) & (active & self.legal[moves])[:, None]
-        values = self.blank + (columns == moves[:, None]) if self.flips else self.blank
+        columns = torch.arange(x.shape[-1], device=x.device)
+        moving = (active & self.legal[moves])[..., None]
+        touched = (self.feature == self.owner[moves][..., None]) & moving
+        values = self.blank + (columns == moves[..., None]) if self.flips else self.blank
         return torch.where(touched, values.to(x.dtype), x)
 
     def best(self, x: Tensor, direction: Tensor, active: Tensor) -> Tensor:
         """Make the moves that raise `direction · x` most."""
         for _ in range(self.count):
-            gain, moves = self.gains(x, direction).max(1)
+            gain, moves = self.gains(x, direction).max(-1)
             x = self.apply(x, moves, active & (gain > 0))
         return x
 

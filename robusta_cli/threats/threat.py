@@ -133,7 +133,10 @@ class Region:
         return point
 
     def farthest(self, direction: Tensor) -> Tensor:
-        """Return the allowed rows that go farthest along `direction`: a linear model's worst."""
+        """Return the allowed rows that go farthest along `direction`: a linear model's worst.
+
+        A stack of directions gives a stack of rows.
+        """
         corner = torch.where(direction > 0, self.high, torch.where(direction < 0, self.low, self.x))
         return self.swap(corner, direction)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,12 +14,13 @@ from robusta_cli.cli.config import experiment_of
 from robusta_cli.progress import Context
 from robusta_cli.selection import scores
 from robusta_cli.selection.base import run_method
-from robusta_cli.selection.evaluators import WarmStart
+from robusta_cli.selection.evaluators import WarmStart, WarmStarts
 from robusta_cli.selection.robusta.dqn import Agent
 from robusta_cli.selection.robusta.environment import Environment, Episode
 from robusta_cli.selection.robusta.loop import train_agent
 from robusta_cli.selection.robusta.loss import Errors, RobustLoss, literal_noise, scaled_noise
 from robusta_cli.settings.selection import DQNSettings, SearchSettings
+from robusta_cli.threats.swaps import Swaps
 
 
 def test_mutual_information_is_scikit_learns():
@@ -72,7 +75,7 @@ def test_the_lean_network_steps_as_torch_does():
     for _ in range(5):
         b2, w2, b1, w1 = net.views(weights)
         theirs.zero_grad()
-        ((w2 @ (w1.T @ x + b1).relu() + b2 - goal).square().sum() / 2).backward()
+        ((w2 @ (w1.T @ x + b1.T).relu() + b2 - goal).square().sum() / 2).backward()
         theirs.step()
         hidden, outputs = net.forward(x)
         ours.step(x, hidden, outputs - goal, 0.01)
@@ -85,6 +88,22 @@ def test_a_warm_start_depends_on_the_path_alone():
     used((4, 2)), used((0, 7, 1))
     x = problem.train.columns[:, [0, 1, 2]]
     assert torch.equal(fresh((0, 1, 2))(x), used((0, 1, 2))(x))
+
+
+@pytest.mark.parametrize("moves", ["none", "box", "deletions", "flips"])
+def test_subsets_that_train_together_end_as_they_do_alone(moves):
+    problem, owners = problem_of(*planted(0)), np.array([0, 1, 2, 2, 2, 3, 4, 4, 5, 6, 7, 8])
+    threat = problem.threat
+    if moves in ("deletions", "flips"):
+        everywhere = torch.ones(12, dtype=torch.bool)
+        swaps = Swaps(2, torch.from_numpy(owners), everywhere, torch.zeros(12), moves == "flips")
+        threat = replace(threat, swaps=(swaps,))
+    problem = replace(problem, names=problem.names[:9], feature_of_column=owners, threat=threat)
+    arguments = (problem, SearchSettings(steps=3, hidden=8), 0, moves != "none")
+    alone, paths = WarmStart(*arguments), [(4, 0, 2), (4, 0, 7), (1, 2, 0), (2, 8, 4)]
+    for path, network in zip(paths, WarmStarts(*arguments)(paths), strict=True):
+        x = problem.train.columns[:, problem.columns_of(path)]
+        assert torch.allclose(network(x), alone(path)(x), atol=1e-4)
 
 
 def two_points(y):

@@ -58,7 +58,7 @@ def pruning_order(
         seen = []
         for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
             x, hidden, d_logits = training.step(adam, step, RATE)
-            d_x = adam.net.w1 @ adam.net.hidden_gradient(hidden, d_logits)
+            d_x = adam.net.input_gradient(hidden, d_logits).T
             squares += (x * d_x).square().sum(1)
             _shrink(adam.net)
             seen.append(x)
@@ -123,12 +123,12 @@ def _schedule(count: int, goal: int, rounds: int) -> np.ndarray:
 
 def _narrowed(adam: ManualAdam, kept: Tensor) -> ManualAdam:
     """Remove inputs from a network in training. They are centred, so the bias needs no change."""
-    net = adam.net
 
-    def cut(flat: Tensor) -> Tensor:
-        *others, w1 = net.views(flat)
-        return torch.cat([values.flatten() for values in (*others, w1[kept])])
+    def cut(flat: Tensor) -> ManualNet:
+        whole = adam.net.like(flat)
+        return whole.with_inputs(whole.w1[kept])
 
-    narrow = ManualAdam(ManualNet(cut(net.weights), net.hidden, net.outputs))
-    narrow.mean, narrow.square, narrow.steps = cut(adam.mean), cut(adam.square), adam.steps
+    narrow = ManualAdam(cut(adam.net.weights))
+    narrow.mean, narrow.square = cut(adam.mean).weights, cut(adam.square).weights
+    narrow.steps = adam.steps
     return narrow

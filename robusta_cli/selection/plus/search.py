@@ -11,7 +11,7 @@ from robusta_cli.selection.base import Selection, best_first, first, training_ar
 from robusta_cli.selection.plus.bound_pruning import bound_order
 from robusta_cli.selection.plus.pruning import pruning_order
 from robusta_cli.selection.plus.tournament import Candidate, Tournament
-from robusta_cli.selection.plus.wrapper import quick_score, wrapper_subsets
+from robusta_cli.selection.plus.wrapper import quick_scores, wrapper_subsets
 from robusta_cli.selection.quick_training import TrainingRows
 from robusta_cli.selection.scores import f_score
 from robusta_cli.settings.selection import SelectionSettings
@@ -117,8 +117,8 @@ def _wrap(tournament: Tournament, orders: Orders, most: int) -> list[list[int]]:
     problem, settings = tournament.problem, tournament.settings
     rankings = [_by_relevance(tournament), *orders.values()]
     pool = list(dict.fromkeys(feature for ranking in rankings for feature in ranking[:POOL]))
-    score = quick_score(problem, tournament.worth, tournament.trainer.reads_threat, settings.seed)
-    return list(map(list, wrapper_subsets(score, pool, problem.keep, most, tournament.context)))
+    scores = quick_scores(problem, tournament.worth, tournament.trainer.reads_threat, settings.seed)
+    return list(map(list, wrapper_subsets(scores, pool, problem.keep, most, tournament.context)))
 
 
 def _choose(standings: list[Candidate], tolerance: float) -> Selection:

@@ -5,26 +5,27 @@ from collections.abc import Callable, Sequence
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
-from robusta_cli.selection.evaluators import OrderedSubset, WarmStart
+from robusta_cli.selection.evaluators import OrderedSubset, WarmStarts
 from robusta_cli.settings.selection import SearchSettings
 
 VALIDATION_ROWS = 1000
 ATTACK_STEPS = 3
 PATIENCE = 3  # additions that bring no new best
 QUICK_FIT = SearchSettings(hidden=32, steps=24, batch=128, rate=0.02)
+Scores = Callable[[list[OrderedSubset]], list[float]]  # of subsets of one size
 
 
-def quick_score(
+def quick_scores(
     problem: Problem, worth: Callable[[float, float], float], defended: bool, seed: int
-) -> Callable[[OrderedSubset], float]:
-    """Score a subset by the clean and attacked accuracy of a small, warm-started network."""
-    classifier_of = WarmStart(problem, QUICK_FIT, seed, defended)
+) -> Scores:
+    """Score subsets by the clean and attacked accuracy of small, warm-started networks."""
+    classifiers_of = WarmStarts(problem, QUICK_FIT, seed, defended)
     validator = Validator(problem, most=VALIDATION_ROWS, steps=ATTACK_STEPS)
-    return lambda path: worth(*validator(path, classifier_of(path)))
+    return lambda paths: [worth(*both) for both in map(validator, paths, classifiers_of(paths))]
 
 
 def wrapper_subsets(
-    score: Callable[[OrderedSubset], float],
+    scores: Scores,
     pool: Sequence[int],
     keep: OrderedSubset,
     most: int,
@@ -38,7 +39,9 @@ def wrapper_subsets(
     best: dict[int, tuple[float, OrderedSubset]] = {}
 
     def improves(candidates: list[OrderedSubset]) -> bool:
-        value, path = max(((score(path), path) for path in candidates), key=lambda pair: pair[0])
+        value, path = max(
+            zip(scores(candidates), candidates, strict=True), key=lambda pair: pair[0]
+        )
         better = len(path) not in best or value > best[len(path)][0]
         if better:
             best[len(path)] = (value, path)
