@@ -13,12 +13,14 @@ from functools import partial
 from pathlib import Path
 
 from bench_scale import write_table
-from measuring import CHECKOUT, RELEASE, Command, command, new_folder, release, row
+from measuring import CHECKOUT, RELEASE, Command, command, compile_source, new_folder, release, row
 
 from robusta_cli.threads import usable_cores
 
 TOY = "dqn.steps=20 search.c=1 protocol.epochs=1 plus.steps=9 plus.wrapper_size=1 model.steps=9"
 TOY_SELECT = "method=mutual_info k=2 time_limit=1"
+# What the release's tables ran too. The others would only add to the wait.
+COMMON_STUDIES = "studies=[seeds,agents,sizes,training,defences,deletion,ablation]"
 
 
 def compared(title: str, before: Command, after: Command, remark: str = "") -> None:
@@ -75,7 +77,8 @@ def select(options: argparse.Namespace, model: str) -> None:
         runs = both(line, Path(path).resolve(), *keys)
         attacked = "{:.1f}, then {:.1f}".format(*(run.result["white_box"]["mean"] for run in runs))
         title = f"`select {model}`" if model else "The default `select`"
-        compared(f"{title}, on {Path(path).name}", *runs, f"{sizes(*runs)}; attacked {attacked}")
+        remark = f"{sizes(*runs)}; attacked {attacked}. {' '.join(runs[1].result['verdict'])}"
+        compared(f"{title}, on {Path(path).name}", *runs, remark)
 
 
 def tables(options: argparse.Namespace, dataset: str) -> None:
@@ -84,9 +87,12 @@ def tables(options: argparse.Namespace, dataset: str) -> None:
     line = f"tables datasets={dataset} out=results {TOY if options.toy else ''}"
     line += "" if options.full else " seeds=0 baselines=lasso"
     runs, records = [], []
-    for source in (release(), CHECKOUT):
+    for source, studies in {
+        release(): [],
+        CHECKOUT: [] if options.full else [COMMON_STUDIES],
+    }.items():
         folder = new_folder()
-        runs.append(command(line, source=source, folder=folder))
+        runs.append(command(line, *studies, source=source, folder=folder))
         cells = json.loads((folder / f"results/records/{dataset}.json").read_bytes())["cells"]
         records.append({name: cell for name, cell in cells.items() if "seconds" in cell})
     shared = records[0].keys() & records[1].keys()
@@ -124,6 +130,7 @@ ROWS = {
     "tables-spambase": partial(tables, dataset="spambase"),
     "tables-isolet": partial(tables, dataset="isolet"),
     "search": lambda options: script(options, "search", f"digits {TOY}"),
+    "certified": lambda options: script(options, "certified", "digits model.steps=9"),
     "scale": lambda options: script(options, "scale", "100x6"),
 }
 MORE_ROWS = {
@@ -145,6 +152,7 @@ if __name__ == "__main__":
         parser.error(f"there is no row {', '.join(unknown)}")
     if options.toy:
         print("Toy sizes: the figures mean nothing.")
+    compile_source(CHECKOUT)
     row("", f"Release {RELEASE}", "Now", "Ratio", "Ratio of CPU time", "")
     row(*["---"] * 6)
     for name in options.rows or ROWS:

@@ -60,6 +60,11 @@ def new_folder() -> Path:
     return Path(tempfile.mkdtemp(dir=_SCRATCH.name))
 
 
+def compile_source(folder: Path) -> None:
+    """As an installation does, so that no timed command has to."""
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "robusta_cli"], check=True)
+
+
 @cache
 def release() -> Path:
     """Return the release's source. It runs on this environment's libraries."""
@@ -69,7 +74,7 @@ def release() -> Path:
     folder = new_folder()
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "robusta_cli"], check=True)
+    compile_source(folder)
     return folder
 
 
