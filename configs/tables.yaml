@@ -71,6 +71,14 @@ plans:
       certified, ε 0.1: {settings: {model: certified, eps: "0.1"}, k: 71, curve: true}
       certified, ε 0.2: {settings: {model: certified, eps: "0.2"}, k: 71}
       certified, ε 0.3: {settings: &far {model: certified, eps: "0.3"}, k: 71}
+      certified, ε 0.3, all pixels:  # these settings were chosen on validation rows
+        k: null
+        settings:
+          <<: *far
+          model.thresholds: "1"
+          model.steps: "4000"
+          model.clean_weight: "0.1"
+          model.weight_decay: "0.1"
       certified, ε 0.3, 1 against 5: {settings: {<<: *far, dataset.classes: "1,5"}, k: 100}
       certified, ε 0.3, 2 against 6: {settings: {<<: *far, dataset.classes: "2,6"}, k: 100}
     deletion:
