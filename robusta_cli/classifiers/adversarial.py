@@ -22,6 +22,9 @@ def _uphill(network: Network, x: Tensor, own: Tensor) -> Tensor:
     Written out, it takes half the time that autograd does."""
     (weight, bias), (last_weight, last_bias) = network.layers
     hidden = torch.addmm(bias, x, weight.T).relu_()
+    if len(last_bias) == 2:  # the log odds are then the other class's lead
+        towards_second = hidden.sign_().mul_(last_weight[1] - last_weight[0]) @ weight
+        return towards_second.mul_(own[:, :1] - own[:, 1:])
     d_scores = torch.addmm(last_bias, hidden, last_weight.T).sub_(own, alpha=1e9)
     d_scores = d_scores.T.contiguous().softmax(0).clamp_(min=1e-12).T.sub_(own)
     return torch.ops.aten.threshold_backward(d_scores @ last_weight, hidden, 0) @ weight

@@ -84,7 +84,7 @@ class SubsetTraining:
     def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: Threat) -> Tensor:
         gradient = net.input_gradient(*self._forward(net, self._visible(x), batch)) / self.scale
         gradient[..., : len(batch.labels) // CLEAN_SHARE, :] = 0
-        region = threat.around(x.T * self.scale + self.center, batch.labels)
+        region = threat.around(x.T.contiguous() * self.scale + self.center, batch.labels)
         return ((region.farthest(gradient) - self.center) / self.scale).mT
 
     def network(self, net: ManualNet) -> Network:

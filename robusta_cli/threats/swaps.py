@@ -70,6 +70,10 @@ class Swaps:
 
     def best(self, x: Tensor, direction: Tensor, active: Tensor) -> Tensor:
         """Make the moves that raise `direction · x` most."""
+        if not (self.flips or self._grouped):  # a move is one cell, so all are made at once
+            gains, cells = self.gains(x, direction).topk(min(self.count, x.shape[-1]), sorted=False)
+            moving, blank = active[:, None] & (gains > 0), self.blank.to(x.dtype).take(cells)
+            return x.scatter(-1, cells, torch.where(moving, blank, x.gather(-1, cells)))
         for _ in range(self.count):
             gain, moves = self.gains(x, direction).max(-1)
             x = self.apply(x, moves, active & (gain > 0))

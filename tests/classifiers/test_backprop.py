@@ -5,7 +5,8 @@ import torch
 from helpers import random_network
 from torch.nn import functional
 
-from robusta_cli.classifiers import backprop
+from robusta_cli.classifiers import adversarial, backprop
+from robusta_cli.threats.victim import Victim
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -19,3 +20,11 @@ def test_the_gradient_is_that_of_the_weighted_cross_entropy(classes, rows):
     values = [tensor.requires_grad_() for layer in network.layers for tensor in layer]
     loss = functional.cross_entropy(network(x), labels, reduction="none") @ shares
     torch.testing.assert_close(found, list(torch.autograd.grad(loss, values)))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_adversarial_training_climbs_the_loss_that_attacks_do(classes):
+    rng, network = torch.Generator().manual_seed(0), random_network(0, 6, 16, classes)
+    x, labels = torch.randn(40, 6, generator=rng), torch.randint(classes, (40,), generator=rng)
+    found = adversarial._uphill(network, x, torch.eye(classes)[labels])
+    torch.testing.assert_close(found, Victim(network).probe(x, labels).gradient)

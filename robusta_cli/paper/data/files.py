@@ -66,7 +66,7 @@ def data_folders() -> list[Path]:
 def _find(dataset: str, names: list[str]) -> Path | None:
     for root in data_folders():
         # The last two are where torchvision and CIFAR's archive put their files.
-        for folder in (root / dataset, root):
+        for folder in filter(os.path.isdir, (root / dataset, root)):
             for inner in ("", "MNIST/raw", "cifar-10-batches-bin"):
                 for name in names:
                     if os.path.isfile(folder / inner / name):  # noqa: PTH113 (never raises)

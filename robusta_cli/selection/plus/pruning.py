@@ -10,6 +10,7 @@ from robusta_cli.progress import Context
 from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.selection.scores import f_score
+from robusta_cli.threads import flushing_denormals
 from robusta_cli.threats.threat import Threat
 
 HIDDEN = 256
@@ -25,6 +26,7 @@ OUTPUT_DECAY = 0.5
 MEMORY = 0.5  # how much of a feature's importance carries over from one round to the next
 
 
+@flushing_denormals()
 def pruning_order(
     rows: TrainingRows, factor: float, goal: int, steps: int, seed: int, context: Context
 ) -> list[int]:
