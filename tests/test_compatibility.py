@@ -50,6 +50,7 @@ def test_a_format_1_store_opens_whole(robusta):
     shutil.copytree(FORMAT_1 / "store", "store")
     store = Store()
     entries = {folder.parent.name: store.read(folder) for folder in store.folders()}
+    assert robusta.json("cache stage=selection")["entries"][0]["what"] == "lasso spambase"
     assert entries["selection"].value["names"] == RELEASED["selected"]
     assert entries["networks"].value["networks"][0]["layers"][0]["weight"].shape == (8, 2)
     assert len(entries["evaluation"].value["white_box"]) == 3

@@ -67,14 +67,17 @@ def _named(key: str, folders: list[Path]) -> Path:
     return found[0]
 
 
+def _subject(config: State) -> str:
+    """The method and the data set. The first release stored them as `method` and `data.name`."""
+    method, data = config.get("method", ""), config.get("dataset", config.get("data"))
+    method = method["name"] if isinstance(method, dict) else method
+    return f"{method} {data['name'] if isinstance(data, dict) else ''}".strip()
+
+
 def _describe(folder: Path) -> State:
     try:
         manifest = read_index(folder)["manifest"]
-        config = manifest.get("config", {})
-        data = config.get("data")
-        what = (
-            f"{config.get('method', '')} {data['name'] if isinstance(data, dict) else ''}".strip()
-        )
+        what = _subject(manifest.get("config", {}))
     except (StoreError, FileNotFoundError):
         manifest, what = {}, "damaged, or of a newer format"
     return {

@@ -5,7 +5,8 @@ LASSO = "method=lasso k=3 protocol.epochs=3"
 
 def test_cache_lists_shows_and_removes(robusta):
     run = robusta.json(f"train {LASSO}")["run"]
-    assert [e["key"] for e in robusta.json("cache list stage=selection")["entries"]] == [run]
+    (entry,) = robusta.json("cache list stage=selection")["entries"]
+    assert (entry["key"], entry["what"]) == (run, "lasso spambase")
     shown = json.loads(robusta(f"cache show {run[:8]}"))
     assert shown["format"] == 1 and shown["manifest"]["config"]["k"] == 3
     assert "torch" in shown["manifest"]["versions"]
