@@ -69,22 +69,23 @@ class StepRegion:
         greatest such rise in each column."""
         rises = directions * (self.bits.high - self.bits.low)[:, None]
         totals = rises.cumsum(-1)
-        totals = totals - (totals - rises).index_select(-1, self.steps.first)
+        totals = totals - (totals - rises).gather(-1, self.steps.first.expand_as(totals))
         best = totals.new_zeros(*totals.shape[:2], self.cells.x.shape[1])
         return totals, best.scatter_reduce_(-1, self.steps.column.expand_as(totals), totals, "amax")
 
     @torch.no_grad()
     def _best_bits(self, directions: Tensor) -> Tensor:
         """Return the bits (n, d, bits) within the box that go farthest along each direction."""
-        low, column = self.bits.low[:, None], self.steps.column
+        low, high = self.bits.low[:, None], self.bits.high[:, None]
         if not self.cells.threat.continuous:
             return low
         totals, best = self._climbs(directions)
-        places = torch.arange(len(column), device=column.device)
-        tops = (totals == best.index_select(-1, column)) & (totals > 0)
-        last = torch.full_like(best, -1, dtype=torch.long)
-        last.scatter_reduce_(-1, column.expand_as(tops), torch.where(tops, places, -1), "amax")
-        return torch.where(places <= last.index_select(-1, column), self.bits.high[:, None], low)
+        column = self.steps.column.expand_as(totals)
+        # Comparing in place keeps to floats, which is several times as quick as with booleans.
+        places = torch.arange(1, totals.shape[-1] + 1).to(totals)
+        tops = best.gather(-1, column).eq_(totals).mul_(places)
+        last = torch.zeros_like(best).scatter_reduce_(-1, column, tops, "amax").mul_(best.sign())
+        return torch.addcmul(low, last.gather(-1, column).ge_(places), high - low)
 
     @cached_property
     def prices(self) -> Tensor | None:
