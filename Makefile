@@ -10,7 +10,7 @@ run: $(INSTALLED)  ## select on SpamBase and attack the result; needs no downloa
 	$(BIN)/robusta evaluate dataset=spambase
 
 test: $(INSTALLED)-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(INSTALLED)-test
 	$(BIN)/ruff check .

@@ -1,11 +1,17 @@
+import atexit
+import gc
 import json
+import os
 
 import pytest
-import torch
 
 from robusta_cli.cli.main import main
 
-torch.set_num_threads(1)  # the tests' matrices are too small to share
+# Before any library starts its threads: the tests' matrices are too small to share.
+os.environ["OMP_NUM_THREADS"] = "1"
+# As in the command, since looking for cycles among the libraries' objects is slow.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +20,6 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTA_CACHE", str(tmp_path / "store"))
     monkeypatch.setenv("ROBUSTA_DATA", str(tmp_path / "data"))
     monkeypatch.setattr("platformdirs.user_data_path", lambda name: tmp_path / "default-data")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)
 
 
