@@ -87,10 +87,8 @@ def tables(options: argparse.Namespace, dataset: str) -> None:
     line = f"tables datasets={dataset} out=results {TOY if options.toy else ''}"
     line += "" if options.full else " seeds=0 baselines=lasso"
     runs, records = [], []
-    for source, studies in {
-        release(): [],
-        CHECKOUT: [] if options.full else [COMMON_STUDIES],
-    }.items():
+    fewer = [] if options.full else [COMMON_STUDIES]
+    for source, studies in ((release(), []), (CHECKOUT, fewer)):
         folder = new_folder()
         runs.append(command(line, *studies, source=source, folder=folder))
         cells = json.loads((folder / f"results/records/{dataset}.json").read_bytes())["cells"]
