@@ -18,7 +18,7 @@ _HOMES = {
     "audit": "defence.audit",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
-    "load_threat": "threats.file",
+    "load_threat": "threats.spec.file",
     "load_export": "runtime.export",
     "RobustaError": "errors",
 }

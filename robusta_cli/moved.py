@@ -10,7 +10,7 @@ _HOMES = {
     "data": "tables",
     "data.tables": "tables",
     "data.tables.encoder": "runtime.encoder",
-    "data.tables.threat_file": "threats.file",
+    "data.tables.threat_file": "threats.spec.file",
     "data.tables.threat_spec": "threats.spec",
     "models": "classifiers",
     "models.fdrop": "classifiers.fdrop.estimator",

@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from robusta_cli.defence.operating_point import threshold
-from robusta_cli.defence.scores import Estimate
+from robusta_cli.defence.audit.scores import Estimate
+from robusta_cli.defence.select.operating_point import threshold
 from robusta_cli.runtime.export import Export, load_export
 from robusta_cli.runtime.onnx_model import to_onnx
 from robusta_cli.tables.prepare.table import PreparedTable, prepare

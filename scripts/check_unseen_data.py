@@ -16,7 +16,7 @@ from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method
 from robusta_cli.threads import computing
-from robusta_cli.threats import build
+from robusta_cli.threats.region import build
 
 METHODS = ("mutual_info", "lasso", "lasso_classes", "robusta", "robusta_plus")
 

@@ -14,7 +14,7 @@ from robusta_cli.classifiers.training import (
     unstandardized,
 )
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 
 
 def _uphill(network: Network, x: Tensor, own: Tensor) -> Tensor:

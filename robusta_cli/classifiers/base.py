@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.threat import Threat
 
 
 class Classifier(Protocol):

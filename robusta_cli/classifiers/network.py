@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.progress import State
-from robusta_cli.threats.steps import Steps
+from robusta_cli.threats.region.thermometer import Steps
 
 Layer = tuple[Tensor, Tensor]  # (weight, bias), as in `torch.nn.Linear`
 

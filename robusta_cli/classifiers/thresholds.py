@@ -5,7 +5,7 @@ import torch
 
 from robusta_cli.classifiers.base import Task
 from robusta_cli.tables.splits import sample_rows
-from robusta_cli.threats.steps import Steps
+from robusta_cli.threats.region.thermometer import Steps
 
 MOST_ROWS = 10000
 CANDIDATES = 48  # spread over the rows, and as many over the different values

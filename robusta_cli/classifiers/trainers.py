@@ -14,7 +14,7 @@ from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.progress import SILENT, Progress, State
 from robusta_cli.runtime.forest import Forest
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.threat import Threat
 
 
 def task_of(

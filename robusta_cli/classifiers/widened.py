@@ -15,7 +15,7 @@ from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.scaled import Scaled, Scaling
 from robusta_cli.progress import State
-from robusta_cli.threats.steps import Steps
+from robusta_cli.threats.region.thermometer import Steps
 
 
 @dataclass(frozen=True)

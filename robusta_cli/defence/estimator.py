@@ -13,10 +13,10 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from robusta_cli.defence import report
 from robusta_cli.defence.folder import replacing
-from robusta_cli.defence.goal import AUTO, SEARCH, STALE, Goal
-from robusta_cli.defence.select import select
+from robusta_cli.defence.report import of_select as report
+from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
+from robusta_cli.defence.select.run import select
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.progress import State
@@ -32,8 +32,8 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import unique_names
 from robusta_cli.tables.read.typed import from_frame
 from robusta_cli.threads import computing
-from robusta_cli.threats.of_table import threat_of
 from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.spec.of_table import threat_of
 
 FEW_ROWS, FEW_DIFFERENT_ROWS = 50, 20  # a table under both is too small to split
 REUSED = "There are too few rows to set some aside, so every figure here is of training rows."

@@ -13,7 +13,7 @@ from robusta_cli.problem import Problem, Rows, Subset, percentage, row_weights
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threads import threads_for
 from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.threats.victim import Model, Victim
 from robusta_cli.verify.chain import verifiers_for, verify
 

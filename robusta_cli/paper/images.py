@@ -26,10 +26,10 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.tables.splits import sample_rows
 from robusta_cli.threads import threads_for
-from robusta_cli.threats import build
 from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.box import Box
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region import build
+from robusta_cli.threats.region.box import Box
+from robusta_cli.threats.region.threat import Threat
 from robusta_cli.threats.victim import Victim
 
 BATCH = 50

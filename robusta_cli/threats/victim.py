@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.steps import Steps
+from robusta_cli.threats.region.thermometer import Steps
 
 Model = Callable[[Tensor], Tensor]
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from robusta_cli.classifiers.network import Layer, Network
 from robusta_cli.classifiers.worst_case import first_limits, interval_leads
-from robusta_cli.threats.steps import StepRegion
-from robusta_cli.threats.threat import Region, along
+from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.threats.region.threat import Region, along
 from robusta_cli.threats.victim import among_rivals
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 

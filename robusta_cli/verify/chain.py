@@ -8,7 +8,7 @@ import torch
 
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.scaled import Scaled
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION

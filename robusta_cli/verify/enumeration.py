@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from robusta_cli.classifiers.base import Classifier
-from robusta_cli.threats.box import CellBox
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.box import CellBox
+from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.threats.victim import margin
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 

@@ -10,9 +10,9 @@ from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.runtime.forest import Forest, Tree
-from robusta_cli.threats.leaves import Leaves
-from robusta_cli.threats.states import Choices, array
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.leaves import Leaves
+from robusta_cli.threats.region.states import Choices, array
+from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.enumeration import ENUMERATION, count_variants
 from robusta_cli.verify.milp import FAIR_SHARES, INFEASIBLE, LEAST_SECONDS, SOLVER_MARGIN

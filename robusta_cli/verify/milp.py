@@ -10,8 +10,8 @@ from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 from torch import Tensor
 
 from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.steps import StepRegion
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import inputs_of, lead_bounds, unit_limits
 

@@ -5,9 +5,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
-from robusta_cli.threats.budgets import ROUNDING
-from robusta_cli.threats.leaves import Leaves
-from robusta_cli.threats.states import BLANK, Choices, array
+from robusta_cli.threats.region.leaves import Leaves
+from robusta_cli.threats.region.states import BLANK, Choices, array
+from robusta_cli.threats.spec.resolved import ROUNDING
 
 FIRST_TANGENTS = (1, 0.6, 0.35, 0.2, 0.1, 0.04)  # in radii of an ℓ2 ball
 

@@ -132,8 +132,8 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     assert len(evasions) == found["evasions"] > 0
     assert (export.predict(evasions) != WORDS[Y[evasions.index]]).all()
     (folder / "model.onnx").write_bytes(export_to_onnx(export))
-    blind = run(capsys, "model.onnx", "threat=threat.yaml")[1]
-    assert (blind["white_box"], blind["certified"]) == (found["white_box"], None)
+    black_box = run(capsys, "model.onnx", "threat=threat.yaml")[1]
+    assert (black_box["white_box"], black_box["certified"]) == (found["white_box"], None)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from robusta_cli.defence.operating_point import calibrate, threshold
+from robusta_cli.defence.select.operating_point import calibrate, threshold
 
 
 def test_the_threshold_allows_what_the_rate_does_and_splits_no_tie():

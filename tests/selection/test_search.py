@@ -20,7 +20,7 @@ from robusta_cli.selection.robusta.environment import Environment, Episode
 from robusta_cli.selection.robusta.loop import train_agent
 from robusta_cli.selection.robusta.loss import Errors, RobustLoss, literal_noise, scaled_noise
 from robusta_cli.settings.selection import DQNSettings, SearchSettings
-from robusta_cli.threats.swaps import Swaps
+from robusta_cli.threats.region.swaps import Swaps
 
 
 def test_mutual_information_is_scikit_learns():

@@ -10,9 +10,9 @@ from robusta_cli.classifiers.tensors import generator
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
-from robusta_cli.threats import build
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.attacks.auto_pgd import AdaptiveMove, auto_pgd
+from robusta_cli.threats.region import build
 from robusta_cli.threats.victim import Probe, Victim, margin
 from robusta_cli.verify.bounds import lead_bounds
 

@@ -18,10 +18,10 @@ from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.runtime.encoder import Encoder, Feature
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.budgets import resolve_threat
+from robusta_cli.threats.region.on_cells import cell_threat, table_threat
+from robusta_cli.threats.region.thermometer import Steps
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.steps import Steps
-from robusta_cli.threats.tables import cell_threat, table_threat
+from robusta_cli.threats.spec.resolved import resolve_threat
 from robusta_cli.verify.bounds import lead_bounds
 
 TABLE, LABELS = small_table(300, 0, blanks=False)
@@ -80,16 +80,16 @@ def test_the_solver_alone_equals_brute_force(kind, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "blind"), [("box", False), ("l2", False), ("deletion", True), ("l1", True)]
+    ("name", "black_box"), [("box", False), ("l2", False), ("deletion", True), ("l1", True)]
 )
-def test_the_searches_obey_the_threat_and_come_near_the_exact_answer(name, blind):
+def test_the_searches_obey_the_threat_and_come_near_the_exact_answer(name, black_box):
     forest, rows, threat = model("boosting"), Rows.of(CELLS, LABELS)[SOME], threat_of(THREATS[name])
 
     def scores(x):
         return forest(x)
 
     scores.differentiable = False
-    found = measure(scores if blind else forest, rows, threat, AttackSettings(queries=1000))
+    found = measure(scores if black_box else forest, rows, threat, AttackSettings(queries=1000))
     exact = measure(forest, rows, threat, None, effort="exact")
     assert found.white_box.sum() <= exact.white_box.sum() + 1
     for row in np.flatnonzero(found.clean & ~found.white_box):

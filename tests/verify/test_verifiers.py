@@ -16,9 +16,9 @@ from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import Rows
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.budgets import resolve_threat
-from robusta_cli.threats.steps import Steps
-from robusta_cli.threats.tables import cell_threat
+from robusta_cli.threats.region.on_cells import cell_threat
+from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.spec.resolved import resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.chain import verify
 from robusta_cli.verify.enumeration import ENUMERATION

@@ -73,15 +73,15 @@ def run(arguments: Arguments) -> int:
 
     from robusta_cli.defence.audit.readers.files import open_model
     from robusta_cli.defence.folder import replacing
-    from robusta_cli.threats.of_table import spec_of
+    from robusta_cli.threats.spec.of_table import spec_of
 
     with replacing(options.out, options.overwrite) if options.out else nullcontext() as folder:
         spec, eps = spec_of(options.threat, options.eps)
         model = open_model(model_path)
 
-        from robusta_cli.defence.audit import report
         from robusta_cli.defence.audit.run import examine
         from robusta_cli.defence.audit.table import AuditedTable
+        from robusta_cli.defence.report import of_audit as report
         from robusta_cli.defence.timetable import Timetable
 
         table = AuditedTable.read(

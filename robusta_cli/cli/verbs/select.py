@@ -42,7 +42,7 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
 
 if TYPE_CHECKING:
-    from robusta_cli.defence.findings import Findings
+    from robusta_cli.defence.select.findings import Findings
 
 __doc__ = __doc__.format(table_keys=table_keys())
 NOT_FOR_TABLES = ("dataset", "backbone", "protocol", "threat.", "experiment", "model.eps")
@@ -58,7 +58,7 @@ class Options(Common):
 def run(arguments: Arguments) -> int:
     started = time.monotonic()
     from robusta_cli.defence.folder import replacing
-    from robusta_cli.defence.goal import AUTO, SEARCH, STALE, Goal
+    from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
 
     (path,) = arguments.files("FILE")
     options, goal = arguments.take(Options), arguments.take(Goal)
@@ -75,14 +75,14 @@ def run(arguments: Arguments) -> int:
 
     with replacing(options.out, options.overwrite, STALE) as folder:
         from robusta_cli.tables.prepare.table import prepare
-        from robusta_cli.threats.of_table import threat_of
+        from robusta_cli.threats.spec.of_table import threat_of
 
         table = prepare(path, reading, settings.seed)
         threat = threat_of(table, settings.threat.file or settings.threat.name, settings.eps)
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
-        from robusta_cli.defence.report import summary
-        from robusta_cli.defence.select import select
+        from robusta_cli.defence.report.of_select import summary
+        from robusta_cli.defence.select.run import select
         from robusta_cli.defence.timetable import Timetable
 
         timetable = Timetable(Bars(), started + (goal.time_limit or math.inf))
@@ -105,7 +105,7 @@ def run(arguments: Arguments) -> int:
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
-    from robusta_cli.defence.report import comparison
+    from robusta_cli.defence.report.of_select import comparison
 
     names, scores = [column.name for column in findings.columns], findings.chosen.scores
     listed = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")

@@ -57,7 +57,7 @@ def audit(
     from robusta_cli.defence.audit.run import examine, frame_of, model_of
     from robusta_cli.defence.audit.subject import Data
     from robusta_cli.defence.timetable import Timetable
-    from robusta_cli.threats.of_table import spec_of
+    from robusta_cli.threats.spec.of_table import spec_of
 
     if not time_limit > 0:
         raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")

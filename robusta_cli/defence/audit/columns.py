@@ -12,7 +12,7 @@ from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import Encoder, Feature, is_numeric
 from robusta_cli.tables.read.cells import level, level_order
 from robusta_cli.tables.read.names import quoted
-from robusta_cli.threats.naming import level_values
+from robusta_cli.threats.spec.naming import level_values
 
 MOST_WIDTH = 20_000
 UNSEEN = "unseen"

@@ -10,19 +10,19 @@ import torch
 
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
+from robusta_cli.defence.audit.evasions import Evasions
 from robusta_cli.defence.audit.subject import Subject
 from robusta_cli.defence.audit.translation import Opaque
-from robusta_cli.defence.evasions import Evasions
 from robusta_cli.evaluation.measure import Measurement, measure, region_of
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing
-from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
-from robusta_cli.threats.of_table import relation_notes
+from robusta_cli.threats.region.on_cells import cell_threat
+from robusta_cli.threats.region.threat import Threat
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.tables import cell_threat
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.spec.of_table import relation_notes
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
 from robusta_cli.verify.enumeration import ENUMERATION
 
 STRONG = AttackSettings.read(defaults("attack/strong"))

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from robusta_cli.defence.audit.evasions import Evasions, Example
 from robusta_cli.defence.audit.examination import Examination
+from robusta_cli.defence.audit.scores import Scores
 from robusta_cli.defence.audit.subject import Data
-from robusta_cli.defence.evasions import Evasions, Example
-from robusta_cli.defence.scores import Scores
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import percentage, row_weights
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threads import computing
-from robusta_cli.threats.budgets import ResolvedThreat
+from robusta_cli.threats.spec.resolved import ResolvedThreat
 
 FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0)
 MOST_PROBED = 400
@@ -128,14 +128,14 @@ class Audit:
 
     def report(self) -> str:
         """Return the report as one HTML page. The first call measures its further evidence."""
-        from robusta_cli.defence.audit.report import page
+        from robusta_cli.defence.report.of_audit import page
 
         return page(self)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the report, the figures and the evasions to a new folder."""
-        from robusta_cli.defence.audit.report import write
         from robusta_cli.defence.folder import replacing
+        from robusta_cli.defence.report.of_audit import write
 
         rows = self.examination.subject.rows[self.fooling.rows]
         with replacing(Path(folder), overwrite) as staged:

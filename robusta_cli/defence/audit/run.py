@@ -13,14 +13,14 @@ from robusta_cli.defence.audit.findings import Audit
 from robusta_cli.defence.audit.readers import lightgbm_models, sklearn_models, xgboost_models
 from robusta_cli.defence.audit.readers.files import open_model
 from robusta_cli.defence.audit.readers.model import Model, by_class
+from robusta_cli.defence.audit.scores import Scores
 from robusta_cli.defence.audit.subject import Data, of_export, of_model
-from robusta_cli.defence.scores import Scores
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.runtime.export import Export
 from robusta_cli.threads import computing
-from robusta_cli.threats.relations import parse_relation
 from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.spec.relations import parse_relation
 
 MAIN_SHARE = 0.75  # of the time; the rest is for the report's further evidence
 

@@ -13,8 +13,8 @@ from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.estimators.inputs import Sample
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
-from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
 
 NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
 

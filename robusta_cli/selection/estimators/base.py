@@ -14,7 +14,7 @@ from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.threads import computing
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.threat import Threat
 
 
 class Selector(SelectorMixin, BaseEstimator):

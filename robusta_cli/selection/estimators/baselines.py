@@ -14,7 +14,7 @@ from robusta_cli.selection.baselines import stability
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.threat import Threat
 
 _STABILITY, _CONCRETE = StabilitySettings(), ConcreteSettings()
 

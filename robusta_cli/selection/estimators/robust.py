@@ -18,7 +18,7 @@ from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
 from robusta_cli.tables.prepare.splitting import split_rows
 from robusta_cli.tables.splits import SPLIT_SEED
-from robusta_cli.threats.tables import table_threat
+from robusta_cli.threats.region.on_cells import table_threat
 
 AGENTS = ("default", "steady")
 _DQN, _PLUS = DQNSettings(), PlusSettings()

@@ -11,7 +11,7 @@ from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.selection.scores import f_score
 from robusta_cli.threads import flushing_denormals
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.threat import Threat
 
 HIDDEN = 256
 RATE = 0.003

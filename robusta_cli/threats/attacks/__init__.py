@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.attacks import bins, blind, fgsm, pgd, random, strong, trees, worst
+from robusta_cli.threats.attacks import bins, black_box, fgsm, pgd, random, strong, trees, worst
 from robusta_cli.threats.attacks.moves import retry
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
 
 ATTACKS = {"fgsm": fgsm, "pgd": pgd, "random": random, "strong": strong, "worst": worst}
@@ -23,8 +23,8 @@ def run_attack(
     """
     module = ATTACKS[settings.name]
     if module is not random and not victim.differentiable:
-        module = bins if victim.steps else trees if hasattr(victim.model, "forest") else blind
-    if not region.threat.joint or module in (random, blind):
+        module = bins if victim.steps else trees if hasattr(victim.model, "forest") else black_box
+    if not region.threat.joint or module in (random, black_box):
         return region.repair(module.attack(victim, region, settings, rng))
 
     # Rows that stand the whole box are spared the slower searches within a ball or relations.
@@ -36,6 +36,6 @@ def run_attack(
         part = region[exposed]
         first = part.repair(module.attack(victim, part, settings, rng))
         found[exposed] = retry(
-            victim, part, first, lambda rest: blind.attack(victim, rest, settings, rng)
+            victim, part, first, lambda rest: black_box.attack(victim, rest, settings, rng)
         )
     return found

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robusta_cli.threats.attacks.climb import climb
 from robusta_cli.threats.attacks.moves import greedy_swaps
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Probe, Victim, ranked_rivals
 
 MOMENTUM = 0.25

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.moves import worst_of
-from robusta_cli.threats.steps import StepRegion
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim, margin, ranked_rivals
 
 LEAST_TARGETS = 2

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Probe, Victim
 
 Move = Callable[[Tensor, Probe], Tensor]

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim, margin, ranked_rivals
 
 Search = Callable[[Region], Tensor]

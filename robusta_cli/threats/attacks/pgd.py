@@ -8,7 +8,7 @@ from torch import Tensor
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.climb import climb
 from robusta_cli.threats.attacks.moves import greedy_swaps, worst_of
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Probe, Victim
 
 PATH_LENGTH = 2.5  # in radii, over all steps: enough to cross the box

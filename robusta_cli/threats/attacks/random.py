@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.auto_pgd import auto_pgd
-from robusta_cli.threats.attacks.blind import random_search
+from robusta_cli.threats.attacks.black_box import random_search
 from robusta_cli.threats.attacks.moves import Search, linear_searches, retry, worst_of
 from robusta_cli.threats.attacks.pgd import descend
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
 
 SUSPICIOUS_SHARE = 0.01
@@ -34,8 +34,8 @@ def attack(
     if not region.threat.continuous:
         return result
     standing = region.active & ~victim.fooled(result, region.labels)
-    blind = partial(random_search, victim, queries=settings.queries, rng=rng)
-    result = retry(victim, region, result, blind)
+    black_box = partial(random_search, victim, queries=settings.queries, rng=rng)
+    result = retry(victim, region, result, black_box)
 
     if (standing & victim.fooled(result, region.labels)).float().mean() > SUSPICIOUS_SHARE:
         victim.warnings.add(

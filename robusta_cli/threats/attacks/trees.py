@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.box import TableBox
-from robusta_cli.threats.leaves import Leaves
-from robusta_cli.threats.states import Choices, array
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.box import TableBox
+from robusta_cli.threats.region.leaves import Leaves
+from robusta_cli.threats.region.states import Choices, array
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
 
 UNDONE = 0.3  # the share of a row's changes that is taken back at a local optimum

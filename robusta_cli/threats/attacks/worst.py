@@ -5,7 +5,7 @@ from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.moves import greedy_swaps, linear_searches, worst_of
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, dataclass
 
-from robusta_cli.defence.evasions import Example
-from robusta_cli.defence.explain import Effect, Substitute
-from robusta_cli.defence.operating_point import Curves
-from robusta_cli.defence.scorecard import Scorecard
-from robusta_cli.defence.scores import KINDS, Estimate, Scores
+from robusta_cli.defence.audit.evasions import Example
+from robusta_cli.defence.audit.scores import KINDS, Estimate, Scores
+from robusta_cli.defence.select.explain import Effect, Substitute
+from robusta_cli.defence.select.operating_point import Curves
+from robusta_cli.defence.select.scorecard import Scorecard
 from robusta_cli.progress import State
 
 FORMAT = 1

@@ -10,8 +10,8 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.runtime.encoder import MAX_LEVELS, Feature
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
 from robusta_cli.tables.read.names import Names, fold, quoted, suggest
-from robusta_cli.threats.relations import Inequality, parse_relation
 from robusta_cli.threats.spec import ColumnRule, ThreatSpec
+from robusta_cli.threats.spec.relations import Inequality, parse_relation
 
 _FROZEN = ColumnRule(frozen=True)
 _FOR_CATEGORIES = {"frozen", "deletable", "cost", "becomes"}

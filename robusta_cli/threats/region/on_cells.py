@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from robusta_cli.runtime.encoder import Encoder, numeric_features
-from robusta_cli.threats.box import CellBox, TableBox
-from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
-from robusta_cli.threats.joint import Joint
-from robusta_cli.threats.naming import level_values
+from robusta_cli.threats.region.box import CellBox, TableBox
+from robusta_cli.threats.region.joint import Joint
+from robusta_cli.threats.region.swaps import Swaps
+from robusta_cli.threats.region.threat import Threat
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.swaps import Swaps
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.spec.naming import level_values
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
 
 
 def cell_threat(

@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.box import Box
-from robusta_cli.threats.joint import Joint
-from robusta_cli.threats.swaps import Swaps
+from robusta_cli.threats.region.box import Box
+from robusta_cli.threats.region.joint import Joint
+from robusta_cli.threats.region.swaps import Swaps
 
 
 @dataclass(frozen=True)

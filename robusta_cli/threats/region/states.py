@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from robusta_cli.runtime.forest import Forest
-from robusta_cli.threats.box import CellBox, TableBox
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.box import CellBox, TableBox
+from robusta_cli.threats.region.threat import Region, Threat
 
 BLANK, DELETED = -3, -2  # counted from the end of a feature's states
 INSIDE = 1e-6  # how far an example goes past a threshold, so that it survives being saved as text

@@ -10,7 +10,7 @@ import pandas as pd
 
 from robusta_cli.presentation.table import csv_text
 from robusta_cli.runtime.encoder import Encoder, Feature, locate
-from robusta_cli.threats.budgets import ResolvedThreat
+from robusta_cli.threats.spec.resolved import ResolvedThreat
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
 Allows = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of attacked rows' positions, and cells

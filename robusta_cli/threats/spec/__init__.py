@@ -16,7 +16,7 @@ from pydantic import (
 
 from robusta_cli.settings.base import Numeric, requirement
 from robusta_cli.tables.read.names import fold, quoted, suggest
-from robusta_cli.threats.relations import parse_relation
+from robusta_cli.threats.spec.relations import parse_relation
 
 VERSION = 1
 DEFAULT_EPS, DEFAULT_FLIPS = 0.25, 1

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from robusta_cli.defence.candidates import Candidate, Candidates
-from robusta_cli.defence.choice import worth_by_row
-from robusta_cli.defence.evasions import Evasions
-from robusta_cli.defence.explain import Effect, Probe
-from robusta_cli.defence.findings import Detection, Result
-from robusta_cli.defence.operating_point import areas, curves, margins
-from robusta_cli.defence.scores import Estimate, Scores
-from robusta_cli.defence.table_problem import Exposed
+from robusta_cli.defence.audit.evasions import Evasions
+from robusta_cli.defence.audit.scores import Estimate, Scores
+from robusta_cli.defence.select.candidates import Candidate, Candidates
+from robusta_cli.defence.select.choice import worth_by_row
+from robusta_cli.defence.select.explain import Effect, Probe
+from robusta_cli.defence.select.findings import Detection, Result
+from robusta_cli.defence.select.operating_point import areas, curves, margins
+from robusta_cli.defence.select.table_problem import Exposed
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.intervals import paired
 from robusta_cli.evaluation.measure import Measurement, region_of

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from robusta_cli.defence.candidates import Candidate, Candidates
-from robusta_cli.defence.goal import AUTO, SEARCH
+from robusta_cli.defence.select.candidates import Candidate, Candidates
+from robusta_cli.defence.select.goal import AUTO, SEARCH
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.intervals import Z, paired
 from robusta_cli.evaluation.measure import Kind, Measurement

@@ -11,15 +11,15 @@ import torch
 
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.widened import widened
-from robusta_cli.defence.goal import Goal
+from robusta_cli.defence.select.goal import Goal
 from robusta_cli.evaluation.measure import Measurement, measure
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.splits import sample_by_class
-from robusta_cli.threats.budgets import ResolvedThreat
-from robusta_cli.threats.tables import cell_threat, table_threat
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.on_cells import cell_threat, table_threat
+from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.spec.resolved import ResolvedThreat
 from robusta_cli.verify.enumeration import count_variants
 
 MOST_TRAINING_ROWS = 100_000

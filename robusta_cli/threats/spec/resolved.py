@@ -10,9 +10,9 @@ import numpy as np
 from robusta_cli.errors import RobustaError
 from robusta_cli.runtime.encoder import Feature
 from robusta_cli.tables.read.names import Names, listing, quoted
-from robusta_cli.threats.naming import attackers_of, relations_of, rules_of, targets_of
-from robusta_cli.threats.relations import Inequality
 from robusta_cli.threats.spec import MOST_EPS, SEEN, Ball, ColumnRule, ThreatSpec
+from robusta_cli.threats.spec.naming import attackers_of, relations_of, rules_of, targets_of
+from robusta_cli.threats.spec.relations import Inequality
 
 ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
 

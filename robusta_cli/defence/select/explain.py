@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from robusta_cli.defence.table_problem import Exposed
+from robusta_cli.defence.select.table_problem import Exposed
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import Problem, Subset

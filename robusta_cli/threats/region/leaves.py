@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from robusta_cli.runtime.forest import Forest
-from robusta_cli.threats.states import BLANK, DELETED, Choices, States
-from robusta_cli.threats.threat import Region, Threat
+from robusta_cli.threats.region.states import BLANK, DELETED, Choices, States
+from robusta_cli.threats.region.threat import Region, Threat
 
 CELLS_AT_ONCE = 2**20
 

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
-from robusta_cli.threats.box import Box
-from robusta_cli.threats.budgets import check_eps
-from robusta_cli.threats.swaps import Swaps
-from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.region.box import Box
+from robusta_cli.threats.region.swaps import Swaps
+from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.spec.resolved import check_eps
 
 
 def linf(eps: float, width: int, bounds: tuple[float, float], device: torch.device) -> Threat:

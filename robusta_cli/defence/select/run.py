@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from robusta_cli.defence import report
-from robusta_cli.defence.candidates import Candidate, Candidates
-from robusta_cli.defence.choice import SEARCHED, Choice
-from robusta_cli.defence.explain import other_seeds, substitutes
-from robusta_cli.defence.findings import Column, Findings, Result, Tried
-from robusta_cli.defence.goal import Goal
-from robusta_cli.defence.operating_point import calibrate
-from robusta_cli.defence.scorecard import scorecard
-from robusta_cli.defence.table_problem import TableProblem
-from robusta_cli.defence.testing import FinalTest
+from robusta_cli.defence.report import of_select as report
+from robusta_cli.defence.select.candidates import Candidate, Candidates
+from robusta_cli.defence.select.choice import SEARCHED, Choice
+from robusta_cli.defence.select.explain import other_seeds, substitutes
+from robusta_cli.defence.select.findings import Column, Findings, Result, Tried
+from robusta_cli.defence.select.goal import Goal
+from robusta_cli.defence.select.operating_point import calibrate
+from robusta_cli.defence.select.scorecard import scorecard
+from robusta_cli.defence.select.table_problem import TableProblem
+from robusta_cli.defence.select.testing import FinalTest
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.export import Export
@@ -24,8 +24,8 @@ from robusta_cli.runtime.onnx_model import convertible, to_onnx
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.threats.budgets import ResolvedThreat
-from robusta_cli.threats.of_table import in_words, relation_notes
+from robusta_cli.threats.spec.of_table import in_words, relation_notes
+from robusta_cli.threats.spec.resolved import ResolvedThreat
 
 FEW_TEST_ROWS = 100
 FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance

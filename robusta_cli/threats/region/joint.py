@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.budgets import ROUNDING
+from robusta_cli.threats.spec.resolved import ROUNDING
 
 REPAIRS = 3  # mending the ball can break a relation, and the other way round
 

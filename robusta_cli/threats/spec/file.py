@@ -13,8 +13,8 @@ from robusta_cli.runtime.encoder import Feature, numeric_features
 from robusta_cli.settings.base import requirement
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.source import survey
-from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat, short
 from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat, short
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from robusta_cli.defence.audit.findings import Audit
-from robusta_cli.defence.pages import picture, render
+from robusta_cli.defence.report.rendering import picture, render
 from robusta_cli.presentation.plotting import draw, panels
-from robusta_cli.threats.of_table import in_words
+from robusta_cli.threats.spec.of_table import in_words
 
 IN_PYTHON = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
 
@@ -69,7 +69,7 @@ def page(audit: Audit, title: str = "", better: str = IN_PYTHON) -> str:
     axes.set_ylim(-3, 103)
     skipped = ", ".join(audit.timetable.skipped)
     return render(
-        "audit/report.html",
+        "audit.html",
         title or subject.kind,
         audit=audit,
         kind=subject.kind,

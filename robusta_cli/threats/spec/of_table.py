@@ -8,12 +8,12 @@ import pandas as pd
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.names import quoted
-from robusta_cli.threats.budgets import ResolvedThreat, resolve_threat
-from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.spec.file import threat_spec
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
 
 if TYPE_CHECKING:
-    from robusta_cli.threats.threat import Region
+    from robusta_cli.threats.region.threat import Region
 
 MOST_NAMED = 10
 

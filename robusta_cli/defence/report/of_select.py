@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from robusta_cli.defence.choice import EVERYTHING, SEARCHED
-from robusta_cli.defence.findings import Detection, Findings, Result
-from robusta_cli.defence.pages import picture, render
-from robusta_cli.defence.scores import Figures
+from robusta_cli.defence.audit.scores import Figures
+from robusta_cli.defence.report.rendering import picture, render
+from robusta_cli.defence.select.choice import EVERYTHING, SEARCHED
+from robusta_cli.defence.select.findings import Detection, Findings, Result
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.progress import State
 
@@ -161,7 +161,7 @@ def _figures(findings: Findings) -> dict[str, Figure]:
 
 def page(findings: Findings) -> str:
     return render(
-        "report.html",
+        "select.html",
         findings.file,
         **vars(findings),
         scores=findings.chosen.scores,

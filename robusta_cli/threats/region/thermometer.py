@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.budgets import ROUNDING
-from robusta_cli.threats.threat import Region
+from robusta_cli.threats.region.threat import Region
+from robusta_cli.threats.spec.resolved import ROUNDING
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
 BISECTIONS = 7

@@ -12,8 +12,8 @@ from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.defence.operating_point import margins, threshold
-from robusta_cli.defence.table_problem import TableProblem
+from robusta_cli.defence.select.operating_point import margins, threshold
+from robusta_cli.defence.select.table_problem import TableProblem
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import Rows
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings

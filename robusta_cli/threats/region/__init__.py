@@ -1,0 +1,1 @@
+"""The set of rows that an attacker can reach."""
