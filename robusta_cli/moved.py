@@ -1,4 +1,4 @@
-"""The modules in which release 0.1.0 defined its classes, so that users' pickles still open."""
+"""Where earlier releases kept their names, so that users' pickles and plug-ins still find them."""
 
 import sys
 from importlib import import_module
@@ -12,6 +12,12 @@ _HOMES = {
     "data.tables.encoder": "runtime.encoder",
     "data.tables.threat_file": "threats.spec.file",
     "data.tables.threat_spec": "threats.spec",
+    "defence.evasions": "defence.audit.evasions",
+    "defence.explain": "defence.select.explain",
+    "defence.findings": "defence.select.findings",
+    "defence.operating_point": "defence.select.operating_point",
+    "defence.scorecard": "defence.select.scorecard",
+    "defence.scores": "defence.audit.scores",
     "models": "classifiers",
     "models.fdrop": "classifiers.fdrop.estimator",
     "pipeline": "runtime",
@@ -20,6 +26,10 @@ _HOMES = {
     "selection.lasso": "selection.estimators.baselines",
     "selection.robusta_plus": "selection.estimators.robust",
     "selection.stability": "selection.estimators.baselines",
+    "threats.box": "threats.region.box",
+    "threats.file": "threats.spec.file",
+    "threats.swaps": "threats.region.swaps",
+    "threats.threat": "threats.region.threat",
 }
 MOVED = {f"robusta_cli.{old}": f"robusta_cli.{new}" for old, new in _HOMES.items()}
 

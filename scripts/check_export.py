@@ -21,10 +21,10 @@ from robusta_cli.tables.read.options import TableOptions
 
 def disagreements(export: Export, frame: pd.DataFrame) -> tuple[int, int]:
     """Count them, and the rows: the given ones, and again with blank and unseen cells."""
-    luck, frame = np.random.default_rng(0), frame[export.names]
+    draws, frame = np.random.default_rng(0), frame[export.names]
     feed = {}
     for feature in export.encoder.features:
-        number, draw = feature.kind == "number", luck.random(len(frame))
+        number, draw = feature.kind == "number", draws.random(len(frame))
         cells = frame[feature.name].to_numpy(float if number else object)
         cells = cells if number else np.where(pd.isna(cells), "", cells.astype(str)).astype(object)
         odd = cells.copy()

@@ -71,7 +71,7 @@ def counted_to_three(root):
             os.kill(os.getpid(), signal.SIGUSR2)
         return {"count": count}
 
-    from robusta_cli.paper.cells import attempt
+    from robusta_cli.paper.jobs import attempt
 
     store.CHECKPOINT_SECONDS = 0
     return attempt(lambda: store.Store(Path(root)).get(store.Stage("count", 1, {}, compute)).value)

@@ -17,7 +17,7 @@ from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threats.region.threat import Region
 
 
-def _uphill(network: Network, x: Tensor, own: Tensor) -> Tensor:
+def _loss_gradient(network: Network, x: Tensor, own: Tensor) -> Tensor:
     """The gradient of the log odds of a wrong class, where `own` marks each row's right one.
     Written out, it takes half the time that autograd does."""
     (weight, bias), (last_weight, last_bias) = network.layers
@@ -36,7 +36,7 @@ def _attacked(network: Network, region: Region, steps: int, rng: torch.Generator
     continuous = region.threat.continuous
     point = region.random_start(rng) if continuous else region.x
     for _ in range(steps if continuous else 1):
-        gradient = _uphill(network, point, own)
+        gradient = _loss_gradient(network, point, own)
         point = region.step(point, gradient.sign().mul_(min(1.5, 2.5 / steps)))
     return region.swap(point, gradient)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.progress import State
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 
 Layer = tuple[Tensor, Tensor]  # (weight, bias), as in `torch.nn.Linear`
 
@@ -17,7 +17,7 @@ class Network:
     """It computes in the precision of its input. Thresholds and one layer make it additive."""
 
     layers: tuple[Layer, ...]
-    steps: Steps | None = None
+    steps: Thermometer | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.on_bits(self.steps(x) if self.steps else x)
@@ -63,7 +63,7 @@ class Network:
         steps = state.get("steps")
         return Network(
             tuple(pair(arrays, "weight", "bias") for arrays in state["layers"]),
-            Steps(*pair(steps, "column", "threshold")) if steps else None,
+            Thermometer(*pair(steps, "column", "threshold")) if steps else None,
         )
 
 

@@ -13,7 +13,7 @@ from robusta_cli.problem import CPU
 from robusta_cli.progress import State
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.threats.region.on_cells import scaling_of
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 
 
 class Scaling(NamedTuple):
@@ -55,7 +55,7 @@ def on_cells(classifier: Classifier, encoder: Encoder, device: torch.device = CP
     scaling = Scaling(*scaling_of(encoder, device))
     if isinstance(classifier, Network) and (steps := classifier.steps):
         unscaled = scaling.undo(steps.threshold, steps.column)
-        return replace(classifier, steps=Steps(steps.column, unscaled))
+        return replace(classifier, steps=Thermometer(steps.column, unscaled))
     if unscale := getattr(classifier, "unscaled", None):
         return unscale(scaling)
     return Scaled(scaling, classifier)

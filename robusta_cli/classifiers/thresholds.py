@@ -5,14 +5,14 @@ import torch
 
 from robusta_cli.classifiers.base import Task
 from robusta_cli.tables.splits import sample_rows
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 
 MOST_ROWS = 10000
 CANDIDATES = 48  # spread over the rows, and as many over the different values
 LEAST_GAP = 1e-5  # values closer than this differ by rounding only
 
 
-def choose_steps(task: Task, most: int, least_gain: float) -> Steps:
+def choose_steps(task: Task, most: int, least_gain: float) -> Thermometer:
     """Give each column the thresholds that keep the most pairs of rows apart.
 
     Two rows of different classes are apart if some threshold lies between them whatever the
@@ -29,7 +29,9 @@ def choose_steps(task: Task, most: int, least_gain: float) -> Steps:
     ]
     column = np.repeat(np.arange(len(found)), list(map(len, found)))
     threshold = np.concatenate(found).astype(np.float32)
-    return Steps(*(torch.from_numpy(values).to(task.x.device) for values in (column, threshold)))
+    return Thermometer(
+        *(torch.from_numpy(values).to(task.x.device) for values in (column, threshold))
+    )
 
 
 def _candidates(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.scaled import Scaled, Scaling
 from robusta_cli.progress import State
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ def widened(classifier: Classifier, width: int, more: int) -> Classifier:
     (weight, bias), *later = classifier.layers
     if steps := classifier.steps:
         column = torch.cat([steps.column, torch.arange(width, width + more).to(steps.column)])
-        steps = Steps(column, pad(steps.threshold, (0, more), value=0.5))
+        steps = Thermometer(column, pad(steps.threshold, (0, more), value=0.5))
     return replace(classifier, layers=((pad(weight, (0, more)), bias), *later), steps=steps)

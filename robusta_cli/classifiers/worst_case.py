@@ -9,7 +9,7 @@ from torch import Tensor
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Layer, Network, standardizer
 from robusta_cli.classifiers.training import cross_entropy, frozen, random_layers, unstandardized
-from robusta_cli.threats.region.thermometer import StepRegion, Steps
+from robusta_cli.threats.region.thermometer import Thermometer, ThermometerRegion
 from robusta_cli.threats.region.threat import Region
 
 RAMP = 0.3  # the share of the steps over which the intervals grow to their full width
@@ -22,14 +22,14 @@ def first_limits(layer: Layer, region: Region) -> tuple[Tensor, Tensor]:
     half = (region.high - region.low) / 2 @ weight.abs().T
     low, high = middle - half, middle + half
     for kind in region.threat.swaps:
-        reach = kind.reach(region.x[:, None], torch.cat([-weight, weight])[None])
-        fall, rise = (reach * region.active[:, None]).chunk(2, 1)
+        rises = kind.max_rise(region.x[:, None], torch.cat([-weight, weight])[None])
+        fall, rise = (rises * region.active[:, None]).chunk(2, 1)
         low, high = low - fall, high + rise
     return low, high
 
 
-def interval_leads(layers: Sequence[Layer], low: Tensor, high: Tensor, labels: Tensor) -> Tensor:
-    """Bound each class's lead over the label, given the limits of the first layer's outputs."""
+def interval_margins(layers: Sequence[Layer], low: Tensor, high: Tensor, labels: Tensor) -> Tensor:
+    """Bound each class's margin over the label, given the limits of the first layer's outputs."""
     low, high = low.relu(), high.relu()
     for weight, bias in layers[1:-1]:
         middle, half = (low + high) / 2 @ weight.T + bias, (high - low) / 2 @ weight.abs().T
@@ -46,12 +46,12 @@ class BoundTraining:
     """A network in training, and its loss. `clean_weight` of that is on the rows as they are."""
 
     def __init__(
-        self, task: Task, steps: Steps | None, hidden: Sequence[int], clean_weight: float
+        self, task: Task, steps: Thermometer | None, hidden: Sequence[int], clean_weight: float
     ) -> None:
         self.task, self.steps, self.clean_weight = task, steps, clean_weight
         region = task.threat.around(task.x, task.labels)
-        self.inputs = StepRegion(steps, region) if steps else region
-        self.box = self.inputs.bits if isinstance(self.inputs, StepRegion) else self.inputs
+        self.inputs = ThermometerRegion(steps, region) if steps else region
+        self.box = self.inputs.bits if isinstance(self.inputs, ThermometerRegion) else self.inputs
         self.center, self.spread = standardizer(self.box.x)
         self.scale = torch.ones_like(self.spread) if steps else self.spread
         self.layers = random_layers(task, len(self.center), *hidden)
@@ -71,16 +71,16 @@ class BoundTraining:
         if done < RAMP:
             low, high = (torch.lerp(clean, limit, done / RAMP) for limit in (low, high))
         scores = Network(tuple(layers[1:]))(clean.relu())
-        return interval_leads(layers, low, high, part.labels), scores
+        return interval_margins(layers, low, high, part.labels), scores
 
     def _exact(self, weight: Tensor, bias: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         part, classes = self.inputs[rows], self.task.n_classes
         scores = torch.addmm(bias, part.x, weight.T)
-        rivals = (part.labels[:, None] + torch.arange(1, classes, device=rows.device)) % classes
+        targets = (part.labels[:, None] + torch.arange(1, classes, device=rows.device)) % classes
         # As a product, the choice of rows has a far quicker gradient than as an index.
         eye = torch.eye(classes, device=rows.device)
-        rises = part.reach((eye[rivals] - eye[part.labels, None]) @ weight)
-        return scores.scatter_add(1, rivals, rises), scores
+        rises = part.max_rise((eye[targets] - eye[part.labels, None]) @ weight)
+        return scores.scatter_add(1, targets, rises), scores
 
     def network(self) -> Network:
         return Network(frozen(self.layers, self.center, self.scale), self.steps)

@@ -15,7 +15,7 @@ from robusta_cli.cli.console import note
 from robusta_cli.cli.launch import Launch
 from robusta_cli.cli.workers import worker_count
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.cells import Failure
+from robusta_cli.paper.jobs import Failure
 from robusta_cli.threads import tune_process
 
 POLL_SECONDS, SQUEUE_SECONDS = 0.5, 30

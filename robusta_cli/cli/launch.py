@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from robusta_cli.cli.console import Bars
-from robusta_cli.paper.cells import Map
+from robusta_cli.paper.jobs import Map
 from robusta_cli.settings.base import Count, Natural, Settings
 from robusta_cli.store.store import Store
 

@@ -14,7 +14,7 @@ from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import Bars, aligned, show
 from robusta_cli.cli.launch import Launch, map_of
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.cells import Failure, attempt
+from robusta_cli.paper.jobs import Failure, attempt
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.store.store import Store

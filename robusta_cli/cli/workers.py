@@ -11,7 +11,7 @@ from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from robusta_cli.paper.cells import Failure
+from robusta_cli.paper.jobs import Failure
 from robusta_cli.threads import WORKER_NUMBER, tune_process, usable_cores
 
 WORKERS_PER_CORE = 2  # at most: each holds a gigabyte of libraries, and more gain nothing

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.errors import StoreError
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.progress import State
 from robusta_cli.store.atomic import write_atomically
 from robusta_cli.store.bundle import FORMAT, check_format
@@ -42,16 +42,16 @@ def unpacked(text: str) -> np.ndarray:
     return np.frombuffer(inflated, "<u2")
 
 
-def cell_record(cell: Cell, entry: Entry) -> State:
+def job_record(job: Job, entry: Entry) -> State:
     manifest = entry.manifest
     value = plain({key: item for key, item in entry.value.items() if key not in TOO_LONG})
-    if cell.paired:
+    if job.paired:
         value["counts"] = {kind: packed(counts) for kind, counts in entry.value["counts"].items()}
     return {
         "key": manifest["key"],
-        "stage": cell.stage,
-        "overrides": cell.overrides,
-        "features": list(cell.features),
+        "stage": job.stage,
+        "overrides": job.overrides,
+        "features": list(job.features),
         "seconds": manifest["seconds"],
         "machine": {name: manifest[name] for name in MACHINE},
         "value": value,
@@ -59,7 +59,7 @@ def cell_record(cell: Cell, entry: Entry) -> State:
 
 
 def finished(record: State) -> dict[str, State]:
-    return {name: cell for name, cell in record["cells"].items() if "value" in cell}
+    return {name: job for name, job in record["cells"].items() if "value" in job}
 
 
 def record_path(folder: Path, dataset: str) -> Path:
@@ -67,13 +67,13 @@ def record_path(folder: Path, dataset: str) -> Path:
 
 
 def write_record(folder: Path, record: State) -> None:
-    """Write one cell a line, so that a new run shows up as a readable difference."""
+    """Write one job a line, so that a new run shows up as a readable difference."""
     head = {"format": FORMAT, **{key: item for key, item in record.items() if key != "cells"}}
-    cells = (
-        f"{json.dumps(name)}:{json.dumps(cell, separators=(',', ':'))}"
-        for name, cell in sorted(record["cells"].items())
+    jobs = (
+        f"{json.dumps(name)}:{json.dumps(job, separators=(',', ':'))}"
+        for name, job in sorted(record["cells"].items())
     )
-    text = re.sub(r"\n}$", ',\n "cells": {\n', json.dumps(head, indent=1)) + ",\n".join(cells)
+    text = re.sub(r"\n}$", ',\n "cells": {\n', json.dumps(head, indent=1)) + ",\n".join(jobs)
     write_atomically(record_path(folder, record["dataset"]), text + "\n}}\n")
 
 

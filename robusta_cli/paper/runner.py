@@ -1,12 +1,12 @@
-"""Running one data set's named cells, and keeping their record."""
+"""Running one data set's named jobs, and keeping their record."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from robusta_cli.paper.cells import Cell, Compose, Failure, Map, attempt, run_cell
-from robusta_cli.paper.records import cell_record
+from robusta_cli.paper.jobs import Compose, Failure, Job, Map, attempt, run_job
+from robusta_cli.paper.records import job_record
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import Experiment
@@ -19,62 +19,62 @@ class Runner:
     workspace: Workspace
     compose: Compose
     map: Map
-    overrides: Overrides  # for every cell: the data set, and whatever the user set
-    reusable: Sequence[State] = ()  # recorded cells
-    cells: dict[str, State] = field(default_factory=dict)
+    overrides: Overrides  # for every job: the data set, and whatever the user set
+    reusable: Sequence[State] = ()  # recorded jobs
+    jobs: dict[str, State] = field(default_factory=dict)
 
-    def run(self, task: str, cells: Mapping[str, Cell]) -> dict[str, State]:
-        """Return the values of the cells that succeed. Only what is not stored is computed."""
-        missing: dict[str, tuple[Cell, Experiment]] = {}
+    def run(self, task: str, jobs: Mapping[str, Job]) -> dict[str, State]:
+        """Return the values of the jobs that succeed. Only what is not stored is computed."""
+        missing: dict[str, tuple[Job, Experiment]] = {}
         planned = {}
-        for name, cell in cells.items():
-            cell = replace(cell, overrides=self.overrides | cell.overrides)
-            experiment = self.compose(cell.overrides)
-            stage = cell.build(self.workspace, experiment)
-            planned[name] = cell, stage
-            if not self._recorded(cell, stage.key) and not self.workspace.store.has(stage):
-                missing[stage.key] = cell, experiment
+        for name, job in jobs.items():
+            job = replace(job, overrides=self.overrides | job.overrides)
+            experiment = self.compose(job.overrides)
+            stage = job.build(self.workspace, experiment)
+            planned[name] = job, stage
+            if not self._recorded(job, stage.key) and not self.workspace.store.has(stage):
+                missing[stage.key] = job, experiment
         task = f"{Path(self.overrides['dataset']).name}: {task}"
-        work = partial(run_cell, self.workspace.store.root, self.workspace.device_name)
+        work = partial(run_job, self.workspace.store.root, self.workspace.device_name)
         outcomes = {}
         if missing:
             self.workspace.progress.step(task, 0, len(missing))
         for key, outcome in zip(missing, self.map(work, list(missing.values())), strict=True):
             outcomes[key] = outcome
             self.workspace.progress.step(task, len(outcomes), len(missing))
-        for name, (cell, stage) in planned.items():
-            if recorded := self._recorded(cell, stage.key):
-                self.cells[name] = recorded | {"overrides": cell.overrides}
+        for name, (job, stage) in planned.items():
+            if recorded := self._recorded(job, stage.key):
+                self.jobs[name] = recorded | {"overrides": job.overrides}
                 continue
             entry = outcomes.get(stage.key) or attempt(partial(self.workspace.get, stage))
             if isinstance(entry, Failure):
-                self.cells[name] = {"failed": entry.reason}
+                self.jobs[name] = {"failed": entry.reason}
             else:
-                self.cells[name] = cell_record(cell, entry)
-        return {name: self.cells[name]["value"] for name in cells if "value" in self.cells[name]}
+                self.jobs[name] = job_record(job, entry)
+        return {name: self.jobs[name]["value"] for name in jobs if "value" in self.jobs[name]}
 
-    def _recorded(self, cell: Cell, key: str) -> State | None:
+    def _recorded(self, job: Job, key: str) -> State | None:
         found = (old for old in self.reusable if old["key"] == key)
-        return next((old for old in found if ("counts" in old["value"]) == cell.paired), None)
+        return next((old for old in found if ("counts" in old["value"]) == job.paired), None)
 
     def choose(self, name: str, among: Mapping[str, State]) -> str | None:
-        """Return, and record under `name`, the validated cell of the best mean accuracy."""
+        """Return, and record under `name`, the validated job of the best mean accuracy."""
         if not among:
             return None
-        best = max(among, key=lambda cell: among[cell]["clean"] + among[cell]["attacked"])
-        self.cells[name] = {"chosen": best}
+        best = max(among, key=lambda job: among[job]["clean"] + among[job]["attacked"])
+        self.jobs[name] = {"chosen": best}
         return best
 
     def selected(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, list[int]]:
-        cells = {f"select/{name}": Cell("selection", values) for name, values in selections.items()}
-        found = self.run(f"selecting, {task}", cells)
+        jobs = {f"select/{name}": Job("selection", values) for name, values in selections.items()}
+        found = self.run(f"selecting, {task}", jobs)
         return {name.removeprefix("select/"): value["features"] for name, value in found.items()}
 
     def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
         """Make each selection, and return its features with their validation accuracies."""
         subsets = self.selected(task, selections)
-        cells = {f"validate/{name}": Cell("validation", {}, subsets[name]) for name in subsets}
-        scores = self.run(f"validating, {task}", cells)
+        jobs = {f"validate/{name}": Job("validation", {}, subsets[name]) for name in subsets}
+        scores = self.run(f"validating, {task}", jobs)
         return {
             name: {"features": subsets[name], **scores[f"validate/{name}"]}
             for name in subsets
@@ -82,7 +82,7 @@ class Runner:
         }
 
     def is_fresh(self, recorded: State) -> bool:
-        """Whether today's code and configs give a recorded cell the key that it has."""
-        cell = Cell(recorded["stage"], recorded["overrides"], recorded["features"])
-        key = attempt(lambda: cell.build(self.workspace, self.compose(cell.overrides)).key)
+        """Whether today's code and configs give a recorded job the key that it has."""
+        job = Job(recorded["stage"], recorded["overrides"], recorded["features"])
+        key = attempt(lambda: job.build(self.workspace, self.compose(job.overrides)).key)
         return key == recorded["key"]

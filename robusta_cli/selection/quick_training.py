@@ -85,7 +85,7 @@ class SubsetTraining:
         gradient = net.input_gradient(*self._forward(net, self._visible(x), batch)) / self.scale
         gradient[..., : len(batch.labels) // CLEAN_SHARE, :] = 0
         region = threat.around(x.T.contiguous() * self.scale + self.center, batch.labels)
-        return ((region.farthest(gradient) - self.center) / self.scale).mT
+        return ((region.worst_point(gradient) - self.center) / self.scale).mT
 
     def network(self, net: ManualNet) -> Network:
         """Return `net` as a classifier of unscaled columns."""

@@ -7,41 +7,44 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 
 Model = Callable[[Tensor], Tensor]
 
 
-def among_rivals(leads: Tensor, labels: Tensor) -> Tensor:
+def without_label(margins: Tensor, labels: Tensor) -> Tensor:
     """Rule each row's own class out of a maximum."""
-    return leads.scatter(1, labels[:, None], -torch.inf)
+    return margins.scatter(1, labels[:, None], -torch.inf)
 
 
-def _rival_leads(logits: Tensor, labels: Tensor) -> Tensor:
-    return among_rivals(logits - logits.gather(1, labels[:, None]), labels)
+among_rivals = without_label  # its name in released plug-ins
+
+
+def _margins(logits: Tensor, labels: Tensor) -> Tensor:
+    return without_label(logits - logits.gather(1, labels[:, None]), labels)
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
     """The log odds of a wrong class. Its gradient points where cross-entropy's does, but does
     not round to zero on confident rows."""
-    return _rival_leads(logits, labels).logsumexp(1)
+    return _margins(logits, labels).logsumexp(1)
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """How far the best wrong class leads."""
-    return _rival_leads(logits, labels).amax(1)
+    return _margins(logits, labels).amax(1)
 
 
-def lead_of(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
-    return (logits.gather(1, rivals[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+def targeted_margin(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
-def ranked_rivals(logits: Tensor, labels: Tensor) -> Tensor:
+def ranked_targets(logits: Tensor, labels: Tensor) -> Tensor:
     """Return each row's wrong classes, likeliest first, as (classes - 1, n)."""
-    return _rival_leads(logits, labels).argsort(1, descending=True)[:, :-1].T
+    return _margins(logits, labels).argsort(1, descending=True)[:, :-1].T
 
 
-class Probe(NamedTuple):
+class LossGradient(NamedTuple):
     loss: Tensor
     gradient: Tensor
     fooled: Tensor
@@ -73,20 +76,26 @@ class Victim:
         return getattr(self.model, "differentiable", True)
 
     @property
-    def steps(self) -> Steps | None:
+    def steps(self) -> Thermometer | None:
         """The thresholds that the model starts with, if any. Its `on_bits` is then the rest."""
         return getattr(self.model, "steps", None)
 
     @torch.enable_grad()
-    def probe(self, x: Tensor, labels: Tensor, rivals: Tensor | None = None) -> Probe:
-        """Return the loss and its gradient: the lead of `rivals`, or else the log odds."""
+    def loss_gradient(
+        self, x: Tensor, labels: Tensor, targets: Tensor | None = None
+    ) -> LossGradient:
+        """Return the loss and its gradient: the margin of `targets`, or else the log odds."""
         x = x.detach().requires_grad_()
         columns = self.front(x)
         logits = self.model(columns)
-        losses = log_odds(logits, labels) if rivals is None else lead_of(logits, labels, rivals)
+        losses = (
+            log_odds(logits, labels)
+            if targets is None
+            else targeted_margin(logits, labels, targets)
+        )
         (gradient,) = torch.autograd.grad(losses.sum(), x)
         fooled = logits.argmax(1) != labels
         settled = torch.zeros_like(fooled)
         if self.twin:
             settled = fooled & (self.twin(columns.detach()).argmax(1) != labels)
-        return Probe(losses.detach(), gradient, fooled, settled)
+        return LossGradient(losses.detach(), gradient, fooled, settled)

@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 
 from robusta_cli.classifiers.network import Layer, Network
-from robusta_cli.classifiers.worst_case import first_limits, interval_leads
-from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.classifiers.worst_case import first_limits, interval_margins
+from robusta_cli.threats.region.thermometer import ThermometerRegion
 from robusta_cli.threats.region.threat import Region, along
-from robusta_cli.threats.victim import among_rivals
+from robusta_cli.threats.victim import without_label
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 
 CELLS_AT_ONCE = 2**20
 TUNING_STEPS = 8
 Limits = tuple[Tensor, Tensor]
-Inputs = Region | StepRegion
+Inputs = Region | ThermometerRegion
 
 
 def inputs_of(network: Network, region: Region) -> Inputs:
-    return StepRegion(network.steps, region) if network.steps else region
+    return ThermometerRegion(network.steps, region) if network.steps else region
 
 
 def _linear_bound(
@@ -47,7 +47,7 @@ def _linear_bound(
             bound = bound + along(directions.clamp(min=0), (chord * (-low).clamp(min=0))[:, 0])
             below = torch.where(undecided, slopes[depth - 1], on)
             directions = directions * torch.where(directions > 0, chord, below)
-    return bound + along(directions, inputs.x) + inputs.reach(directions)
+    return bound + along(directions, inputs.x) + inputs.max_rise(directions)
 
 
 def _nearer_slopes(limits: Sequence[Limits]) -> list[Tensor]:
@@ -58,12 +58,12 @@ def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
     """Return the least and the greatest input of each hidden layer's units."""
     if not layers[1:]:
         return []
-    if isinstance(inputs, StepRegion) and inputs.prices is not None:
+    if isinstance(inputs, ThermometerRegion) and inputs.prices is not None:
         weight, bias = layers[0]
         now = torch.addmm(bias, inputs.x, weight.T)
-        limits = [(now - inputs.reach(-weight[None]), now + inputs.reach(weight[None]))]
+        limits = [(now - inputs.max_rise(-weight[None]), now + inputs.max_rise(weight[None]))]
     else:
-        seen = inputs.bits if isinstance(inputs, StepRegion) else inputs
+        seen = inputs.bits if isinstance(inputs, ThermometerRegion) else inputs
         limits = [first_limits(layers[0], seen)]
     for depth, (_, bias) in enumerate(layers[1:-1], 2):
         eye = torch.eye(len(bias)).to(bias)
@@ -74,7 +74,7 @@ def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
     return limits
 
 
-def lead_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
+def margin_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
     """Bound from above how far each wrong class (n, classes) can lead, anywhere in the region.
 
     With `tuning`, the lower slopes take so many steps down the bound (Xu et al., 2021).
@@ -86,7 +86,7 @@ def lead_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
     slopes = _nearer_slopes(limits)
     bound = bound_with(slopes)
     if limits:
-        bound = torch.minimum(bound, interval_leads(layers, *limits[0], region.labels))
+        bound = torch.minimum(bound, interval_margins(layers, *limits[0], region.labels))
         slopes = [(high / (high - low)).nan_to_num().clamp(0, 1)[:, None] for low, high in limits]
         slopes = [slope.repeat(1, len(eye), 1) for slope in slopes]
         for step in range(tuning):
@@ -99,14 +99,14 @@ def lead_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
                 for slope, gradient in zip(slopes, gradients, strict=True)
             ]
         bound = torch.minimum(bound, bound_with(slopes))
-    return among_rivals(bound, region.labels)
+    return without_label(bound, region.labels)
 
 
 def _interval_bounds(network: Network, region: Region) -> Tensor:
     layers = network.layers_as(region.x)
     bits = region.through(network.steps, network.steps.column) if network.steps else region
-    leads = interval_leads(layers, *first_limits(layers[0], bits), region.labels)
-    return among_rivals(leads, region.labels)
+    margins = interval_margins(layers, *first_limits(layers[0], bits), region.labels)
+    return without_label(margins, region.labels)
 
 
 def _prove(
@@ -128,7 +128,7 @@ def _has_units(classifier: object, _: object) -> bool:
 
 
 INTERVALS = Verifier(_has_units, partial(_prove, _interval_bounds))
-LINEAR = Verifier(lambda c, _: isinstance(c, Network), partial(_prove, lead_bounds))
+LINEAR = Verifier(lambda c, _: isinstance(c, Network), partial(_prove, margin_bounds))
 TUNED = Verifier(
-    _has_units, partial(_prove, partial(lead_bounds, tuning=TUNING_STEPS)), costly=True
+    _has_units, partial(_prove, partial(margin_bounds, tuning=TUNING_STEPS)), costly=True
 )

@@ -81,10 +81,10 @@ def _enumerate(classifier: Classifier, region: Region, deadline: float) -> Verdi
             points = _changed(pairs, places, moves)
             scores, allowed = classifier(points), pairs.allows(points)
             fooled = (allowed & (scores.argmax(1) != pairs.labels)).view(len(rows), -1)
-            lead = margin(
+            ahead = margin(
                 scores, pairs.labels
             )  # an exact tie, as of votes, goes the same way always
-            close[rows] |= (allowed & (lead != 0) & ~(lead < -MARGIN)).view_as(fooled).any(1)
+            close[rows] |= (allowed & (ahead != 0) & ~(ahead < -MARGIN)).view_as(fooled).any(1)
             broken[rows], first = fooled.max(1)
             examples[rows] = points[first + torch.arange(0, len(points), fooled.shape[1]).to(first)]
         safe[rows] = ~(broken | close)[rows]

@@ -30,7 +30,7 @@ def _bound(classifier: ForestClassifier, region: Region, deadline: float) -> Ver
     """The margin is the solver's, since other libraries add leaves up in float32."""
     leaves, safe = Leaves(classifier.forest, region.threat), torch.zeros_like(region.active)
     for rows, choices in leaves.batches(region):
-        bounds = leaves.lead_bounds(choices, leaves.reachable(choices))
+        bounds = leaves.margin_bounds(choices, leaves.reachable(choices))
         safe[rows] = torch.from_numpy(bounds.max(1) < -SOLVER_MARGIN)
     return Verdicts.proved(region, safe)
 
@@ -88,15 +88,18 @@ def _settle(
 ) -> tuple[bool, torch.Tensor | None]:
     """Return whether one row is safe, and a row that breaks it if one is found."""
     program, region = PieceProgram(leaves, choices, slopes), choices.region
-    bounds, label = leaves.lead_bounds(choices, leaves.reachable(choices))[0], int(region.labels[0])
+    bounds, label = (
+        leaves.margin_bounds(choices, leaves.reachable(choices))[0],
+        int(region.labels[0]),
+    )
     if slopes is not None:
         bounds[bounds > -np.inf] = np.inf
     votes = slopes is None and not (leaves.value % 1).any() and not (leaves.forest.base % 1).any()
     safe = True
-    for rival in np.argsort(-bounds)[: (bounds >= -SOLVER_MARGIN).sum()].tolist():
-        least = 0.5 if votes and rival > label else -SOLVER_MARGIN  # the first class wins a tie
+    for target in np.argsort(-bounds)[: (bounds >= -SOLVER_MARGIN).sum()].tolist():
+        least = 0.5 if votes and target > label else -SOLVER_MARGIN  # the first class wins a tie
         for _ in range(MOST_CUTS):
-            result = program.reach(rival, least, max(0.01, stop - time.monotonic()))
+            result = program.solve(target, least, max(0.01, stop - time.monotonic()))
             if result.x is None:
                 break
             solved = torch.from_numpy(program.rows(result.x)).to(region.x)

@@ -10,10 +10,10 @@ from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 from torch import Tensor
 
 from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.threats.region.thermometer import ThermometerRegion
 from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import Verdicts, Verifier
-from robusta_cli.verify.bounds import inputs_of, lead_bounds, unit_limits
+from robusta_cli.verify.bounds import inputs_of, margin_bounds, unit_limits
 
 SOLVER_MARGIN = 1e-4  # well above the solver's tolerances
 INFEASIBLE = 2
@@ -51,9 +51,9 @@ class Program:
     def at_least_zero(self, *terms: np.ndarray) -> None:
         self.rows.append(self.sum(*terms))
 
-    def reach(self, lead: np.ndarray, seconds: float) -> OptimizeResult:
-        """Look for a point where `lead` is not below zero, and stop at the first found."""
-        goal = self.sum(lead, np.array([SOLVER_MARGIN]))
+    def solve(self, ahead: np.ndarray, seconds: float) -> OptimizeResult:
+        """Look for a point where `ahead` is not below zero, and stop at the first found."""
+        goal = self.sum(ahead, np.array([SOLVER_MARGIN]))
         matrix = sparse.csr_array(np.vstack([goal, *map(self.sum, self.rows)]))
         return milp(
             -goal[0],
@@ -74,7 +74,7 @@ class RowProgram(Program):
     def __init__(self, network: Network, region: Region) -> None:
         super().__init__()
         self.region, self.inputs = region, inputs_of(network, region)
-        seen = self.inputs.bits if isinstance(self.inputs, StepRegion) else self.inputs
+        seen = self.inputs.bits if isinstance(self.inputs, ThermometerRegion) else self.inputs
         x, low, high = (_array(values[0]) for values in (seen.x, seen.low, seen.high))
         free = low < high
         chosen = self.variables(low[free], high[free], whole=network.steps is not None)
@@ -82,7 +82,7 @@ class RowProgram(Program):
         if network.steps:  # a column's bits turn on in order
             later = _array(network.steps.column.diff() == 0) & free[1:] & free[:-1]
             self.at_least_zero(self.moved[:-1][later], -self.moved[1:][later])
-        if isinstance(self.inputs, StepRegion) and self.inputs.prices is not None:
+        if isinstance(self.inputs, ThermometerRegion) and self.inputs.prices is not None:
             prices = _array(self.inputs.prices)
             self.at_least_zero(-prices @ self.moved, 1 + prices @ x)
         values = self._swapped(network, x, low, high)
@@ -130,7 +130,7 @@ class RowProgram(Program):
     def row(self, solution: np.ndarray) -> Tensor:
         region = self.region
         point = torch.from_numpy(self.sum(self.moved) @ solution).to(region.x)[None]
-        if isinstance(self.inputs, StepRegion):
+        if isinstance(self.inputs, ThermometerRegion):
             point = self.inputs.cells_of(point.round())
         point = point.clamp(region.low, region.high)
         for kind, made in zip(region.threat.swaps, self.made, strict=True):
@@ -147,12 +147,12 @@ def _solve(network: Network, region: Region, deadline: float) -> Verdicts:
             break
         share = max(LEAST_SECONDS, FAIR_SHARES * left / (len(safe) - row))
         stop, part = now + min(left, share, MOST_SECONDS), region[row : row + 1]
-        program, bounds = RowProgram(network, part), lead_bounds(network, part)[0]
-        for rival in bounds.argsort(descending=True)[
+        program, bounds = RowProgram(network, part), margin_bounds(network, part)[0]
+        for target in bounds.argsort(descending=True)[
             : int((bounds >= -SOLVER_MARGIN).sum())
         ].tolist():
-            lead = program.scores[[rival]] - program.scores[[label]]
-            result = program.reach(lead, max(0.01, stop - time.monotonic()))
+            ahead = program.scores[[target]] - program.scores[[label]]
+            result = program.solve(ahead, max(0.01, stop - time.monotonic()))
             if result.x is not None:
                 broken[row], examples[row] = True, program.row(result.x)
             if result.status != INFEASIBLE:

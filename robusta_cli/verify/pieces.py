@@ -173,19 +173,19 @@ class PieceProgram:
         landed = self.lands @ solution > 0.5
         self.constraints.append(LinearConstraint(landed[None] @ self.lands, -1, landed.sum() - 1))
 
-    def reach(self, rival: int, least: float, seconds: float) -> OptimizeResult:
-        """Look for a row on which `rival` leads by `least`, and stop at the first found."""
+    def solve(self, target: int, least: float, seconds: float) -> OptimizeResult:
+        """Look for a row on which `target` leads by `least`, and stop at the first found."""
         label, forest = int(self.choices.region.labels[0]), self.leaves.forest
         value = self.leaves.value[self.leaf]
-        lead = (value[:, rival] - value[:, label]) @ self.lands
-        least -= forest.base[rival] - forest.base[label]
+        ahead = (value[:, target] - value[:, label]) @ self.lands
+        least -= forest.base[target] - forest.base[label]
         if self.slopes is not None:
-            slopes = self.slopes[rival] - self.slopes[label]
-            lead = lead + self._rise(slopes[None]).toarray()[0]
+            slopes = self.slopes[target] - self.slopes[label]
+            ahead = ahead + self._rise(slopes[None]).toarray()[0]
             least -= slopes @ self.choices.x[0]
         return milp(
-            -lead,
-            constraints=[*self.constraints, LinearConstraint(lead[None], least, np.inf)],
+            -ahead,
+            constraints=[*self.constraints, LinearConstraint(ahead[None], least, np.inf)],
             integrality=self.whole,
             bounds=self.bounds,
             options={"time_limit": seconds, "mip_rel_gap": 1e9},

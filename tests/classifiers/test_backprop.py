@@ -26,5 +26,5 @@ def test_the_gradient_is_that_of_the_weighted_cross_entropy(classes, rows):
 def test_adversarial_training_climbs_the_loss_that_attacks_do(classes):
     rng, network = torch.Generator().manual_seed(0), random_network(0, 6, 16, classes)
     x, labels = torch.randn(40, 6, generator=rng), torch.randint(classes, (40,), generator=rng)
-    found = adversarial._uphill(network, x, torch.eye(classes)[labels])
-    torch.testing.assert_close(found, Victim(network).probe(x, labels).gradient)
+    found = adversarial._loss_gradient(network, x, torch.eye(classes)[labels])
+    torch.testing.assert_close(found, Victim(network).loss_gradient(x, labels).gradient)

@@ -2,7 +2,7 @@ import pytest
 from processes import report
 
 from robusta_cli.cli import workers
-from robusta_cli.paper.cells import Failure
+from robusta_cli.paper.jobs import Failure
 
 
 @pytest.fixture(autouse=True)

@@ -19,9 +19,9 @@ def test_the_intervals_cover_the_truth_nineteen_times_in_twenty(balanced):
     truth = 75 if balanced else 84
     covered = []
     for _ in range(600):
-        luck = rng.random(200)
-        own = interval(luck < chances, labels, balanced)
-        lead = paired(luck < chances, luck < chances - 0.1, labels, balanced)
+        draws = rng.random(200)
+        own = interval(draws < chances, labels, balanced)
+        lead = paired(draws < chances, draws < chances - 0.1, labels, balanced)
         covered.append([own.low <= truth <= own.high, lead.low <= 10 <= lead.high])
     assert np.mean(covered, 0) == pytest.approx([0.955, 0.955], abs=0.03)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from robusta_cli.cli.config import experiment_of
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.paper.records import finished, read_records
 from robusta_cli.paper.runner import Runner
 from robusta_cli.paper.workspace import Workspace
@@ -63,7 +63,7 @@ def test_a_recorded_cell_is_what_the_code_computes(name):
     """To within what another processor's rounding does to a training."""
     recorded = read_records(RESULTS)["spambase"]["cells"][name]
     workspace = Workspace(Store(), "cpu")
-    cell = Cell(recorded["stage"], recorded["overrides"], recorded["features"])
+    cell = Job(recorded["stage"], recorded["overrides"], recorded["features"])
     found = workspace.get(cell.build(workspace, experiment_of(cell.overrides))).value
     kinds = [k for k in ("clean", "precomputed", "white_box") if recorded["value"].get(k)]
     for kind in kinds:

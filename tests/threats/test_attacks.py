@@ -13,8 +13,8 @@ from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.attacks.auto_pgd import AdaptiveMove, auto_pgd
 from robusta_cli.threats.region import build
-from robusta_cli.threats.victim import Probe, Victim, margin
-from robusta_cli.verify.bounds import lead_bounds
+from robusta_cli.threats.victim import LossGradient, Victim, margin
+from robusta_cli.verify.bounds import margin_bounds
 
 
 def attack(name, network, region, victim=None):
@@ -28,7 +28,7 @@ def ball(x, y, eps, bounds=(0, 1)):
 
 
 def certified(network, region):
-    return lead_bounds(network, region).amax(1) < 0
+    return margin_bounds(network, region).amax(1) < 0
 
 
 def stands(network, x, y):
@@ -129,7 +129,7 @@ def test_certified_is_at_most_exact_is_at_most_attacked(classes):
         ]
     )
     attacked = attack("strong", network, region)
-    assert (lead_bounds(network, region).amax(1) >= exact - 1e-4).all()
+    assert (margin_bounds(network, region).amax(1) >= exact - 1e-4).all()
     assert (margin(network(attacked), y) <= exact + 1e-4).all()
     assert torch.equal(stands(network, attacked, y), exact < 0)
     assert (
@@ -197,7 +197,7 @@ def test_auto_pgd_halves_a_step_whose_best_loss_stalls():
     move, point = AdaptiveMove(region, region.x, steps=100), region.x
     for step in range(23):  # the first review is after 22 steps
         loss = torch.tensor([100.0 if step == 0 else step, step])
-        point = move(point, Probe(loss, torch.ones(2, 1), region.active, region.active))
+        point = move(point, LossGradient(loss, torch.ones(2, 1), region.active, region.active))
     assert move.size.tolist() == [1, 2]
 
 

@@ -19,10 +19,10 @@ from robusta_cli.problem import CPU, Rows
 from robusta_cli.runtime.encoder import Encoder, Feature
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.on_cells import cell_threat, table_threat
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.resolved import resolve_threat
-from robusta_cli.verify.bounds import lead_bounds
+from robusta_cli.verify.bounds import margin_bounds
 
 TABLE, LABELS = small_table(300, 0, blanks=False)
 ENCODER = Encoder.fit(TABLE)
@@ -50,7 +50,7 @@ def model(kind):
     if kind == "linear":
         return linear(CELLS)
     column = torch.tensor([0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8])
-    steps = Steps(column, torch.tensor([2.0, 4.5, 7] * 3 + [0.5] * 6).double())
+    steps = Thermometer(column, torch.tensor([2.0, 4.5, 7] * 3 + [0.5] * 6).double())
     return linear(steps(torch.from_numpy(CELLS)), steps)
 
 
@@ -154,10 +154,10 @@ def test_bounds_behind_thresholds_hold_in_a_ball_and_beat_its_box(name):
     layers = (random_layer(len(steps.column), 8, rng), random_layer(8, 3, rng))
     network, threat = Network(layers, steps), threat_of(THREATS[name])
     x, labels = torch.from_numpy(CELLS[SOME]), torch.from_numpy(LABELS[SOME])
-    bounds = lead_bounds(network, threat.around(x, labels), tuning=2)
+    bounds = margin_bounds(network, threat.around(x, labels), tuning=2)
     for row, label in enumerate(labels):
         scores = network(torch.from_numpy(ENCODER.cells(variants(TABLE.loc[row], THREATS[name]))))
         leads = (scores - scores[:, [label]]).amax(0).index_fill(0, label, -torch.inf)
         assert (leads <= bounds[row] + 1e-9).all()
-    in_box = lead_bounds(network, replace(threat, joint=None).around(x, labels), tuning=2)
+    in_box = margin_bounds(network, replace(threat, joint=None).around(x, labels), tuning=2)
     assert bounds.amax(1).mean() < in_box.amax(1).mean()

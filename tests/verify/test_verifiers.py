@@ -17,7 +17,7 @@ from robusta_cli.problem import Rows
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.on_cells import cell_threat
-from robusta_cli.threats.region.thermometer import Steps
+from robusta_cli.threats.region.thermometer import Thermometer
 from robusta_cli.threats.spec.resolved import resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.chain import verify
@@ -33,7 +33,7 @@ THREATS = {
     "two flips": (2, 0),
     "all": (1, 1),
 }
-STEPS = Steps(
+STEPS = Thermometer(
     torch.tensor([0, 0, 0, 1, 1, 2, 3, 4, 5, 6]),
     torch.tensor([-0.4, 0.1, 0.5, -0.3, 0.2, 0.5, 0.5, 0.5, 0.5, 0.5]),
 )

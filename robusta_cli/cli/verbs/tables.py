@@ -12,12 +12,12 @@ usage: robusta tables [key=value ...]      `robusta figures` draws only the figu
   seeds      default: 0,1,2
   out        the folder to write (default: results)
   from       redraw from the records in this folder, with no data and no training
-  reuse      true to take a cell from out's records when its key is unchanged
-  jobs       how many cells run at once (default: one a core)
+  reuse      true to take a job from out's records when its key is unchanged
+  jobs       how many jobs run at once (default: one a core)
   launcher   joblib (default) or slurm; with partition, minutes, cpus, gpus, memory_gb, requeues
   device     auto (default), cpu, cuda
 
-Keys of `robusta train`, such as dqn.steps=1000, apply to every cell. Only cells that the store
+Keys of `robusta train`, such as dqn.steps=1000, apply to every job. Only jobs that the store
 lacks are run, so the same command goes on after an interruption. If any fails, the exit code is 1.
 
 examples:
@@ -162,13 +162,13 @@ def _row(
 def _announce(
     workspace: Workspace, plan: TablesPlan, rows: list[Row], records: dict[str, State]
 ) -> None:
-    """Estimate from the last run's record: its cells that are still in the store cost nothing."""
+    """Estimate from the last run's record: its jobs that are still in the store cost nothing."""
     stored = {path.parent.name for path in workspace.store.root.glob(f"entries/*/*/{INDEX}")}
     lines = [["data set", "up to", "to download"]]
     for row in rows:
-        cells = finished(records[row.name]).values() if row.name in records else []
-        total = sum(cell["seconds"] for cell in cells)
-        left = sum(cell["seconds"] for cell in cells if cell["key"] not in stored)
+        jobs = finished(records[row.name]).values() if row.name in records else []
+        total = sum(job["seconds"] for job in jobs)
+        left = sum(job["seconds"] for job in jobs if job["key"] not in stored)
         minutes = row.plan.minutes * (left / total if total else 1)
         megabytes = megabytes_to_fetch(row.name) if row.name in plan.plans else 0
         lines.append([row.name, f"{minutes:.0f} min", f"{megabytes:.0f} MB"])
@@ -186,30 +186,30 @@ def _run_row(
     try:
         fill(runner, plan, row.plan)
     except DataError as error:
-        runner.cells["data"] = {"failed": str(error)}
+        runner.jobs["data"] = {"failed": str(error)}
     same_settings = old and all(old[key] == record[key] for key in record)
     record["baselines"] = list(plan.baselines)
     record["not_run"] = [name for name in STUDIES if name not in (*plan.studies, *row.plan.without)]
     if old and same_settings:
         return _with_the_rest(record, old, runner)
-    return record | {"cells": runner.cells}
+    return record | {"cells": runner.jobs}
 
 
 def _with_the_rest(record: State, old: State, runner: Runner) -> State:
     """Keep the columns and the studies that this run left out, as long as they are current."""
     others = set(old["baselines"]) - set(record["baselines"])
     left_out = {
-        name: cell
-        for name, cell in old["cells"].items()
-        if name not in runner.cells and "failed" not in cell
+        name: job
+        for name, job in old["cells"].items()
+        if name not in runner.jobs and "failed" not in job
         if record["not_run"] or others.intersection(name.split("/"))
     }
-    before, now = finished(old), finished({"cells": runner.cells})
+    before, now = finished(old), finished({"cells": runner.jobs})
     # What was left out builds on what was run again, so any change there outdates all of it.
     unchanged = all(before[name]["key"] == now[name]["key"] for name in before.keys() & now.keys())
     if not (now and unchanged):
-        return record | {"cells": runner.cells}
-    kept = {n: cell for n, cell in left_out.items() if "chosen" in cell or runner.is_fresh(cell)}
+        return record | {"cells": runner.jobs}
+    kept = {n: job for n, job in left_out.items() if "chosen" in job or runner.is_fresh(job)}
     baselines = list(dict.fromkeys([*old["baselines"], *record["baselines"]]))
     not_run = [name for name in record["not_run"] if name in old.get("not_run", ())]
-    return record | {"baselines": baselines, "not_run": not_run, "cells": kept | runner.cells}
+    return record | {"baselines": baselines, "not_run": not_run, "cells": kept | runner.jobs}

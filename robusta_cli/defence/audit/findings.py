@@ -165,7 +165,7 @@ class Audit:
             return Evidence(0, {}, [], 1.0, [])
         with computing():
             curve, cheapest, factor = self._curve(rows)
-            return Evidence(len(rows), curve, cheapest, factor, self._worth(rows))
+            return Evidence(len(rows), curve, cheapest, factor, self._objective(rows))
 
     def _score(self, hits: Any, rows: np.ndarray) -> float:
         return percentage(hits, row_weights(self.found.labels[rows], self._balanced))
@@ -211,7 +211,7 @@ class Audit:
         }
         return curve, replace(cheapest, **arrays).examples(), cheapest_factor
 
-    def _worth(self, rows: np.ndarray) -> list[Worth]:
+    def _objective(self, rows: np.ndarray) -> list[Worth]:
         """Only the evasions that need a column are sought again without it."""
         changed, moves, found = _changed(self.fooling), self.threat.describe(), []
         most_used = np.argsort(-changed.sum(0), kind="stable")[

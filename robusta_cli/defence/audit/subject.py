@@ -14,7 +14,13 @@ from robusta_cli.classifiers.widened import widened
 from robusta_cli.defence.audit.columns import Columns
 from robusta_cli.defence.audit.matching import class_numbers, model_columns
 from robusta_cli.defence.audit.readers.model import Linear, Model, Trees
-from robusta_cli.defence.audit.translation import ForeignForest, Opaque, Probe, forest_of, linear_of
+from robusta_cli.defence.audit.translation import (
+    ColumnProbe,
+    ForeignForest,
+    Opaque,
+    forest_of,
+    linear_of,
+)
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.problem import CPU
 from robusta_cli.runtime.encoder import Encoder, locate
@@ -168,7 +174,7 @@ def of_model(model: Model, data: Data) -> Subject:
             return scores[:0]
         return _decisive(*on_values(model.run)(columns.values_of(cells)))
 
-    cells, probe = columns.cells(values), Probe(columns, values[0], blankable)
+    cells, probe = columns.cells(values), ColumnProbe(columns, values[0], blankable)
     blank, blanks = np.isnan(cells), np.full(len(places), np.nan)
     classifier: Any = Opaque(original)
     if isinstance(insides, Trees) and (

@@ -39,7 +39,7 @@ class ForeignForest(ForestClassifier):
 
 
 @dataclass(frozen=True)
-class Probe:
+class ColumnProbe:
     """Varies one feature at a time around a row that the model is known to take."""
 
     columns: Columns
@@ -65,7 +65,7 @@ class Probe:
         return np.split(read(np.vstack(found)), np.cumsum([len(each) for each in found])[:-1])
 
 
-def forest_of(trees: Trees, inputs: OfValues, probe: Probe) -> Forest | None:
+def forest_of(trees: Trees, inputs: OfValues, probe: ColumnProbe) -> Forest | None:
     """Return None if a split treats a column of numbers as a category."""
     forest, columns, answers = trees.forest, probe.columns, probe.answers(inputs)
     varies = [
@@ -151,7 +151,7 @@ def _untransformed(
     return number(low)[back]
 
 
-def linear_of(margins: OfValues, probe: Probe) -> tuple[Network, np.ndarray] | None:
+def linear_of(margins: OfValues, probe: ColumnProbe) -> tuple[Network, np.ndarray] | None:
     """Return the model, and the number that it reads each blank number as; None if there is no
     such number."""
     weights, fills = [], np.zeros(len(probe.row))

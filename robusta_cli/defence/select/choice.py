@@ -29,7 +29,9 @@ WIDEST_FOR_BOUND = 24  # columns; under flips or deletions, `certified` visits e
 TRYING = "Trying models"
 
 
-def worth_by_row(found: Measurement, clean_weight: float, kind: Kind = "white_box") -> list[float]:
+def objective_by_row(
+    found: Measurement, clean_weight: float, kind: Kind = "white_box"
+) -> list[float]:
     """What selection maximises: a mix of being right, and of staying so."""
     robust = getattr(found, kind)
     robust = 0 if robust is None else robust.double()
@@ -87,11 +89,11 @@ class Choice:
         subsets = [(each, SEARCHED) for each in larger]
         subsets += [(self.everything, EVERYTHING)] if k > most else []
         if subsets:
-            leading = sorted(self.candidates.validated, key=self._worth, reverse=True)[
+            leading = sorted(self.candidates.validated, key=self._objective, reverse=True)[
                 :MOST_HOPEFUL
             ]
-            least, (features, source) = self._worth(leading[0]) - HOPELESS, subsets.pop()
-            hopeful = [each.model for each in leading if self._worth(each) > least]
+            least, (features, source) = self._objective(leading[0]) - HOPELESS, subsets.pop()
+            hopeful = [each.model for each in leading if self._objective(each) > least]
             if len(features) > len(self.problem.train):  # slow to train on, and it seldom wins
                 del hopeful[1:]
             self._try([self._candidate(features, model, source) for model in hopeful])
@@ -104,7 +106,7 @@ class Choice:
             # The search's model is the quickest to train, so it screens the baselines.
             rival = self._baseline(name)
             theirs, ours = (each._replace(model=first.model) for each in (rival, self.searched))
-            if self._worth(theirs) > self._worth(ours) - self.settings.plus.tolerance:
+            if self._objective(theirs) > self._objective(ours) - self.settings.plus.tolerance:
                 self.candidates.validate(rival)
 
     def _try_frozen(self, k: int) -> None:
@@ -147,7 +149,7 @@ class Choice:
         for candidate in self.timetable.each(TRYING, candidates):
             self.candidates.validate(candidate)
 
-    def _worth(self, candidate: Candidate, kind: Kind = "white_box") -> float:
+    def _objective(self, candidate: Candidate, kind: Kind = "white_box") -> float:
         found, weight = self.candidates.validate(candidate), self.settings.plus.clean_weight
         robust = 0 if getattr(found, kind) is None else found.score(kind, self.problem.balanced)
         return weight * found.score("clean", self.problem.balanced) + (1 - weight) * robust
@@ -156,15 +158,17 @@ class Choice:
         """Of those that chance could put first, take the best proved, and then the smallest."""
         validated, plus = self.candidates.validated, self.settings.plus
         pool = [each for each in validated if only in (None, self.sources[each.features])]
-        top = max(pool, key=self._worth)
+        top = max(pool, key=self._objective)
 
         def level(candidate: Candidate) -> bool:
-            a, b = (worth_by_row(validated[each], plus.clean_weight) for each in (top, candidate))
+            a, b = (
+                objective_by_row(validated[each], plus.clean_weight) for each in (top, candidate)
+            )
             lead = paired(a, b, validated[top].labels.cpu(), self.problem.balanced)
             error = min((lead.high - lead.low) / (2 * Z), 2 * plus.tolerance)
-            return self._worth(top) - self._worth(candidate) <= max(plus.tolerance, error)
+            return self._objective(top) - self._objective(candidate) <= max(plus.tolerance, error)
 
-        proved = {each: self._worth(each, "certified") for each in filter(level, pool)}
+        proved = {each: self._objective(each, "certified") for each in filter(level, pool)}
         finalists = [
             each for each in proved if proved[each] >= max(proved.values()) - plus.tolerance
         ]

@@ -9,7 +9,7 @@ import torch
 from robusta_cli.defence.audit.evasions import Evasions
 from robusta_cli.defence.audit.scores import Estimate, Scores
 from robusta_cli.defence.select.candidates import Candidate, Candidates
-from robusta_cli.defence.select.choice import worth_by_row
+from robusta_cli.defence.select.choice import objective_by_row
 from robusta_cli.defence.select.explain import Effect, Probe
 from robusta_cli.defence.select.findings import Detection, Result
 from robusta_cli.defence.select.operating_point import areas, curves, margins
@@ -48,7 +48,7 @@ class FinalTest:
             exposed = self._exposed(candidate, rows := self.data.test[self._compared])
             found = exposed.measure(self.candidates.attack)
             both = (found, _of_rows(self.found, self._compared))
-            theirs, ours = (worth_by_row(each, self.clean_weight) for each in both)
+            theirs, ours = (objective_by_row(each, self.clean_weight) for each in both)
             lead = Estimate(*map(float, paired(theirs, ours, found.labels.cpu(), self.balanced)))
             result = self._with_transfer(candidate, rows, exposed, found)
             self._results[candidate] = replace(result, lead=lead)

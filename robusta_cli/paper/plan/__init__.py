@@ -1,4 +1,4 @@
-"""The cells behind the tables and figures. Every choice among them is made on validation rows."""
+"""The jobs behind the tables and figures. Every choice among them is made on validation rows."""
 
 from collections.abc import Callable
 

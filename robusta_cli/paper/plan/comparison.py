@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.paper.keys import BACKBONES
 from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
 from robusta_cli.paper.runner import Overrides, Runner
@@ -26,7 +26,7 @@ class Comparison:
         """Return whether there is data to go on with."""
         runner = self.runner
         if self.on_images:
-            runner.run("backbones", {f"prepared/{r}": Cell(f"{r}_prepared") for r in BACKBONES})
+            runner.run("backbones", {f"prepared/{r}": Job(f"{r}_prepared") for r in BACKBONES})
         if not (everything := runner.selected("data", {"all": {"method": "all"}})):
             return False
         self.width = len(everything["all"])
@@ -36,15 +36,15 @@ class Comparison:
         for method in methods:
             if best := runner.choose(f"best/{method}", under(method, self.runs)):
                 self.subsets[method] = self.runs[best]["features"]
-        cells: dict[str, Cell] = {}
-        for prefix, cell in (("precomputed", self.precomputed), ("test", self.white_box)):
-            cells |= {
-                f"{prefix}/{method}/{attack}/{eps}": paired(cell(subset, attack=attack, eps=eps))
+        jobs: dict[str, Job] = {}
+        for prefix, job in (("precomputed", self.precomputed), ("test", self.white_box)):
+            jobs |= {
+                f"{prefix}/{method}/{attack}/{eps}": paired(job(subset, attack=attack, eps=eps))
                 for attack in ATTACKS
                 for eps in self.plan.eps
                 for method, subset in (self.subsets | {"all": ALL}).items()
             }
-        runner.run("testing", cells)
+        runner.run("testing", jobs)
         return True
 
     @property
@@ -73,26 +73,26 @@ class Comparison:
         key = "protocol.attacked_rows"
         return {key: str(rows)} if rows and key not in self.runner.overrides else {}
 
-    def precomputed(self, subset: Sequence[int], **values: str) -> Cell:
-        return Cell("precomputed", self.sample(self.plan.precomputed_rows) | values, subset)
+    def precomputed(self, subset: Sequence[int], **values: str) -> Job:
+        return Job("precomputed", self.sample(self.plan.precomputed_rows) | values, subset)
 
-    def white_box(self, subset: Sequence[int], **values: str) -> Cell:
+    def white_box(self, subset: Sequence[int], **values: str) -> Job:
         usual = self.sample(self.plan.white_box_rows) | {"protocol.certify": "false"}
         if self.plan.white_box_trainings:
             usual["protocol.trainings"] = str(self.plan.white_box_trainings)
-        return Cell("evaluation", usual | values, subset)
+        return Job("evaluation", usual | values, subset)
 
     def test_further(self, name: str, subsets: Mapping[str, Sequence[int]]) -> None:
         """Judge under PGD at the first budget. A white-box attack on images costs too much."""
-        cells = {f"{name}/precomputed/{n}": self.precomputed(s) for n, s in subsets.items()}
+        jobs = {f"{name}/precomputed/{n}": self.precomputed(s) for n, s in subsets.items()}
         if not self.on_images:
-            cells |= {f"{name}/test/{n}": self.white_box(s) for n, s in subsets.items()}
-        self.runner.run(f"testing, {name}", cells)
+            jobs |= {f"{name}/test/{n}": self.white_box(s) for n, s in subsets.items()}
+        self.runner.run(f"testing, {name}", jobs)
 
 
-def under(prefix: str, cells: Mapping[str, State]) -> dict[str, State]:
-    return {name: value for name, value in cells.items() if name.startswith(f"{prefix}/")}
+def under(prefix: str, jobs: Mapping[str, State]) -> dict[str, State]:
+    return {name: value for name, value in jobs.items() if name.startswith(f"{prefix}/")}
 
 
-def paired(cell: Cell) -> Cell:
-    return replace(cell, paired=True)
+def paired(job: Job) -> Job:
+    return replace(job, paired=True)

@@ -1,6 +1,6 @@
 """Classifiers that are trained for the attacker: adversarially, or for their proof."""
 
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.paper.plan.comparison import ALL, Comparison
 
 CURVE = (2, 4, 8)  # a half, a quarter and an eighth of the subset
@@ -19,11 +19,11 @@ def adversarial(comparison: Comparison) -> None:
     subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
     subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
     strong = STRONG | ONCE | comparison.sample(comparison.plan.strong_rows)
-    cells = {
-        name: Cell("evaluation", strong | {"model": name.partition("/")[0]}, subset)
+    jobs = {
+        name: Job("evaluation", strong | {"model": name.partition("/")[0]}, subset)
         for name, subset in subsets.items()
     }
-    runner.run("strong attacks", cells)
+    runner.run("strong attacks", jobs)
 
 
 def proofs(comparison: Comparison) -> None:
@@ -31,19 +31,19 @@ def proofs(comparison: Comparison) -> None:
     tasks, runner = comparison.plan.proofs, comparison.runner
     plus = {"method": "robusta_plus", **comparison.first_seed}
     selections = {
-        f"select/proof/{name}": Cell("selection", task.settings | plus | {"k": str(task.k)})
+        f"select/proof/{name}": Job("selection", task.settings | plus | {"k": str(task.k)})
         for name, task in tasks.items()
         if task.k
     }
-    found, cells = runner.run("selecting for proofs", selections), {}
+    found, jobs = runner.run("selecting for proofs", selections), {}
     for name, task in tasks.items():
         selection = found.get(f"select/proof/{name}")
         if task.k and not selection:
             continue
         subset = selection["features"] if selection else ALL
         strong = task.settings | STRONG | comparison.sample(comparison.plan.strong_rows)
-        cells[f"proof/{name}"] = Cell("evaluation", task.settings | CHEAPEST, subset)
-        cells[f"proof attacked/{name}"] = Cell("evaluation", strong, subset)
+        jobs[f"proof/{name}"] = Job("evaluation", task.settings | CHEAPEST, subset)
+        jobs[f"proof attacked/{name}"] = Job("evaluation", strong, subset)
         for size in {len(subset) // part for part in CURVE if task.curve} - {0}:
-            cells[f"proof curve/{name}/{size}"] = Cell("evaluation", strong | ONCE, subset[:size])
-    runner.run("proving", cells)
+            jobs[f"proof curve/{name}/{size}"] = Job("evaluation", strong | ONCE, subset[:size])
+    runner.run("proving", jobs)

@@ -1,6 +1,6 @@
 """The study of feature deletion."""
 
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.paper.plan.comparison import Comparison
 from robusta_cli.paper.plan.settings import DeletionPlan, DeletionTask
 from robusta_cli.paper.runner import Overrides, Runner
@@ -27,17 +27,17 @@ def _curves(runner: Runner, prefix: str, task: DeletionTask) -> None:
             for k in counts
             for c in HINGE_WEIGHTS
         }
-        cells = {name: Cell("validation", values) for name, values in options.items()}
-        if best := runner.choose(f"{prefix}/{model}", runner.run("choosing K and C", cells)):
-            cells = {
-                f"{prefix}/{model}/{attack}/{eps}": Cell(
+        jobs = {name: Job("validation", values) for name, values in options.items()}
+        if best := runner.choose(f"{prefix}/{model}", runner.run("choosing K and C", jobs)):
+            jobs = {
+                f"{prefix}/{model}/{attack}/{eps}": Job(
                     "evaluation", options[best] | ATTACK_ONLY | {"eps": str(eps), "attack": attack}
                 )
                 for attack in ("worst", "random")
                 for eps in task.curve
             }
-            cells[f"{prefix}/{model}/weights"] = Cell("weight_map", options[best])
-            runner.run("deleting", cells)
+            jobs[f"{prefix}/{model}/weights"] = Job("weight_map", options[best])
+            runner.run("deleting", jobs)
 
 
 def _selections(runner: Runner, plan: DeletionPlan, seed: Overrides) -> None:
@@ -62,5 +62,5 @@ def _selections(runner: Runner, plan: DeletionPlan, seed: Overrides) -> None:
         for k in sorted(set(map(len, subsets.values())))
     }
     subsets |= runner.selected("rivals under deletion", selections)
-    cells = {name: Cell("evaluation", judging | ATTACK_ONLY, s) for name, s in subsets.items()}
-    runner.run("testing under deletion", cells)
+    jobs = {name: Job("evaluation", judging | ATTACK_ONLY, s) for name, s in subsets.items()}
+    runner.run("testing under deletion", jobs)

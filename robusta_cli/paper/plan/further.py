@@ -1,6 +1,6 @@
 """The studies around the paper's comparison."""
 
-from robusta_cli.paper.cells import Cell
+from robusta_cli.paper.jobs import Job
 from robusta_cli.paper.keys import BACKBONES
 from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, paired, under
 from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
@@ -33,7 +33,7 @@ def agents(comparison: Comparison) -> None:
 def readings(comparison: Comparison) -> None:
     """The paper's baselines on validation rows, with one part of the reading changed at a time."""
     usual = ON_VALIDATION_ROWS | {"protocol.trainings": "2"}
-    dataset, cells = comparison.runner.overrides["dataset"], {}
+    dataset, jobs = comparison.runner.overrides["dataset"], {}
     for method in PAPER_BASELINES:
         compared = published("size", dataset, method) and (dataset, method) != UNEXPLAINED
         if not (compared and (subset := comparison.subsets.get(method))):
@@ -42,10 +42,10 @@ def readings(comparison: Comparison) -> None:
             for eps in comparison.plan.eps:
                 place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}
                 for name, changes in comparison.tables.readings.items():
-                    cell = comparison.precomputed(subset, **values | changes)
-                    cells[f"reading/{name}/{place}"] = cell
-                cells[f"own twin/{place}"] = comparison.white_box(subset, **values)
-    comparison.runner.run("readings", cells)
+                    job = comparison.precomputed(subset, **values | changes)
+                    jobs[f"reading/{name}/{place}"] = job
+                jobs[f"own twin/{place}"] = comparison.white_box(subset, **values)
+    comparison.runner.run("readings", jobs)
 
 
 def backbones(comparison: Comparison) -> None:
@@ -53,20 +53,20 @@ def backbones(comparison: Comparison) -> None:
     runner, k = comparison.runner, {"k": str(comparison.size_of("robusta_plus"))}
     rows = comparison.sample(comparison.plan.white_box_rows)
     runner.run(
-        "heads", {f"head/{role}": Cell(f"{role}_head", rows, ALL, True) for role in BACKBONES}
+        "heads", {f"head/{role}": Job(f"{role}_head", rows, ALL, True) for role in BACKBONES}
     )
     plus = {"method": "robusta_plus", "model": "adversarial", **k, **comparison.first_seed}
     found = runner.run(
         "robust features",
-        {"select/f_score": Cell("robust_ranking", k), "select/defended": Cell("selection", plus)},
+        {"select/f_score": Job("robust_ranking", k), "select/defended": Job("selection", plus)},
     )
-    cells = {}
+    jobs = {}
     for name, model in {"f_score": "standard", "defended": "adversarial"}.items():
         if subset := found.get(f"select/{name}", {}).get("features"):
             place = f"{name}/pgd/{comparison.plan.eps[0]}"
-            cells[f"precomputed/{place}"] = paired(comparison.precomputed(subset, model=model))
-            cells[f"test/{place}"] = paired(comparison.white_box(subset, model=model))
-    runner.run("testing, robust features", cells)
+            jobs[f"precomputed/{place}"] = paired(comparison.precomputed(subset, model=model))
+            jobs[f"test/{place}"] = paired(comparison.white_box(subset, model=model))
+    runner.run("testing, robust features", jobs)
     seed = comparison.first_seed
     others = {f"{name}/seed={seed['seed']}": v | seed for name, v in OTHER_WEIGHTS.items()}
     comparison.test_further("weights", runner.selected("other weights", others))
@@ -74,16 +74,16 @@ def backbones(comparison: Comparison) -> None:
 
 def pictures(comparison: Comparison) -> None:
     """Figures 2, 4 and 6."""
-    cells = {"attributions": Cell("attributions"), "rankings": Cell("rankings")}
-    rankings = comparison.runner.run("attributions", cells).get("rankings", {})
-    once, cells = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}, {}
+    jobs = {"attributions": Job("attributions"), "rankings": Job("rankings")}
+    rankings = comparison.runner.run("attributions", jobs).get("rankings", {})
+    once, jobs = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}, {}
     for metric, ranking in rankings.items():
         for size in (*CURVE_SIZES, len(ranking)):
             subset = ranking[:size] if size < len(ranking) else ALL
-            cells[f"metric/{metric}/{size}"] = Cell("validation", {}, subset)
-            cell = comparison.precomputed(subset, **once)
-            cells[f"metric precomputed/{metric}/{size}"] = cell
-    comparison.runner.run("existing metrics", cells)
+            jobs[f"metric/{metric}/{size}"] = Job("validation", {}, subset)
+            job = comparison.precomputed(subset, **once)
+            jobs[f"metric precomputed/{metric}/{size}"] = job
+    comparison.runner.run("existing metrics", jobs)
 
 
 def sizes_around(size: int, most: int) -> list[int]:
@@ -119,8 +119,8 @@ def training(comparison: Comparison) -> None:
     """Table 7's grid."""
     if subset := comparison.subsets.get("robusta"):
         grid = {rate: {"protocol.rate": str(rate), "protocol.epochs": "50"} for rate in RATES}
-        cells = {f"grid/{rate}": Cell("learning_curve", v, subset) for rate, v in grid.items()}
-        comparison.runner.run("rates and epochs", cells)
+        jobs = {f"grid/{rate}": Job("learning_curve", v, subset) for rate, v in grid.items()}
+        comparison.runner.run("rates and epochs", jobs)
 
 
 def ablation(comparison: Comparison) -> None:

@@ -29,7 +29,7 @@ def _curves(results: Results) -> Table:
     chosen = (
         f"{task}: "
         + ", ".join(
-            f"{name} {record.cell(f'fdrop/{task}/{model}').get('chosen', '').rpartition('/')[2]}"
+            f"{name} {record.job(f'fdrop/{task}/{model}').get('chosen', '').rpartition('/')[2]}"
             for model, name in MODELS.items()
         )
         for record, task in tasks(results)

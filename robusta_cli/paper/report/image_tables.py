@@ -47,7 +47,7 @@ def _against_the_head(record: Record, methods: list[str], note: str) -> Table:
     rows: list[list[Cell]] = []
     for method in (*methods, *OTHERS):
         if found := record.test(method):
-            standard = _standard(record, record.cell(f"best/{method}").get("chosen", method))
+            standard = _standard(record, record.job(f"best/{method}").get("chosen", method))
             name = OTHERS.get(method, title(method))
             rows.append([name, standard, *figures(found, *KINDS), *leads(found)])
     if head:

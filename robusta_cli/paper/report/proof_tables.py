@@ -89,7 +89,7 @@ def _by_size(results: Results) -> Table:
 def _benchmarks(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for record, task, found in proofs(results):
-        settings = record.cell(f"proof/{task}")["overrides"]
+        settings = record.job(f"proof/{task}")["overrides"]
         row = f"{record.dataset} {settings.get('dataset.classes', '')}".strip()
         if settings.get("eps") == TREES_EPS and published("trees", row, "clean"):
             both = (figure(found, k, published("trees", row, k)) for k in ("clean", "certified"))

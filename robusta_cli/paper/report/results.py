@@ -63,7 +63,7 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """One data set's cells, by the names that `paper.plan` gave them."""
+    """One data set's jobs, by the names that `paper.plan` gave them."""
 
     data: State
 
@@ -81,29 +81,29 @@ class Record:
     def eps(self) -> str:
         return self.data["eps"][0]
 
-    def cell(self, name: str) -> State:
+    def job(self, name: str) -> State:
         return self.data["cells"].get(name, {})
 
     def value(self, name: str) -> State:
-        return self.cell(name).get("value", {})
+        return self.job(name).get("value", {})
 
     def under(self, prefix: str) -> dict[str, State]:
-        """Return the finished cells whose names start so, by the rest of their names."""
-        cells = sorted(finished(self.data).items())
-        return {name.removeprefix(prefix): cell for name, cell in cells if name.startswith(prefix)}
+        """Return the finished jobs whose names start so, by the rest of their names."""
+        jobs = sorted(finished(self.data).items())
+        return {name.removeprefix(prefix): job for name, job in jobs if name.startswith(prefix)}
 
     def selection(self, method: str) -> State:
         """Return the run of `method` that did best on the validation rows."""
-        return self.value(f"select/{self.cell(f'best/{method}').get('chosen', method)}")
+        return self.value(f"select/{self.job(f'best/{method}').get('chosen', method)}")
 
     def judgement(self, name: str) -> Judgement | None:
         if not (value := self.value(name)):
             return None
         counts = {kind: unpacked(text) for kind, text in value.get("counts", {}).items()}
-        return Judgement.read(value | {"counts": counts}, len(self.cell(name).get("features", ())))
+        return Judgement.read(value | {"counts": counts}, len(self.job(name).get("features", ())))
 
     def both(self, pattern: str) -> Judgement | None:
-        """Join the two cells whose names have `test` and `precomputed` in the place of {}."""
+        """Join the two jobs whose names have `test` and `precomputed` in the place of {}."""
         names = (pattern.replace("{}", part, 1) for part in ("test", "precomputed"))
         found = list(filter(None, map(self.judgement, names)))
         return replace(found[0], scores=found[0].scores | found[-1].scores) if found else None
@@ -130,9 +130,7 @@ class Record:
 
     @property
     def failures(self) -> dict[str, str]:
-        return {
-            name: cell["failed"] for name, cell in self.data["cells"].items() if "failed" in cell
-        }
+        return {name: job["failed"] for name, job in self.data["cells"].items() if "failed" in job}
 
     def why_not(self, method: str) -> str:
         """Say why a method's cell is empty."""
@@ -167,7 +165,7 @@ class Results:
         return next((record for record in self.records if record.dataset == dataset), None)
 
     def sampling_note(self, *prefixes: str) -> str:
-        """Say where the cells under `precomputed` or `test` attack fewer than all test rows."""
+        """Say where the jobs under `precomputed` or `test` attack fewer than all test rows."""
         note = ""
         for prefix in prefixes:
             samples = [
@@ -179,7 +177,7 @@ class Results:
             attack = "precomputed" if prefix == "precomputed" else "white-box"
             note += f" The {attack} attack is on {' and '.join(samples)}." if samples else ""
         for record in self.records if "test" in prefixes else ():
-            overrides = record.cell(f"test/robusta/pgd/{record.eps}").get("overrides", {})
+            overrides = record.job(f"test/robusta/pgd/{record.eps}").get("overrides", {})
             if trainings := overrides.get("protocol.trainings"):
                 note += f" On {record.title} it meets {trainings} of the trainings."
         return note

@@ -117,7 +117,9 @@ def _wrap(tournament: Tournament, orders: Orders, most: int) -> list[list[int]]:
     problem, settings = tournament.problem, tournament.settings
     rankings = [_by_relevance(tournament), *orders.values()]
     pool = list(dict.fromkeys(feature for ranking in rankings for feature in ranking[:POOL]))
-    scores = quick_scores(problem, tournament.worth, tournament.trainer.reads_threat, settings.seed)
+    scores = quick_scores(
+        problem, tournament.objective, tournament.trainer.reads_threat, settings.seed
+    )
     return list(map(list, wrapper_subsets(scores, pool, problem.keep, most, tournament.context)))
 
 

@@ -64,7 +64,7 @@ class Tournament:
             self._save()
         return self.proposals[name]
 
-    def worth(self, clean: float, robust: float) -> float:
+    def objective(self, clean: float, robust: float) -> float:
         weight = self.settings.plus.clean_weight
         return weight * clean + (1 - weight) * robust
 
@@ -93,7 +93,9 @@ class Tournament:
             features, source = earlier.features, earlier.source
         # A resumed run may hold more trainings than it has asked for so far.
         means = np.mean(scores[:trainings], axis=0).tolist()
-        self.entered[subset] = Candidate(features, source, self.worth(means[0], means[-1]), *means)
+        self.entered[subset] = Candidate(
+            features, source, self.objective(means[0], means[-1]), *means
+        )
         return self.entered[subset].worth
 
     def standings(self) -> list[Candidate]:

@@ -16,12 +16,12 @@ Scores = Callable[[list[OrderedSubset]], list[float]]  # of subsets of one size
 
 
 def quick_scores(
-    problem: Problem, worth: Callable[[float, float], float], defended: bool, seed: int
+    problem: Problem, objective: Callable[[float, float], float], defended: bool, seed: int
 ) -> Scores:
     """Score subsets by the clean and attacked accuracy of small, warm-started networks."""
     classifiers_of = WarmStarts(problem, QUICK_FIT, seed, defended)
     validator = Validator(problem, most=VALIDATION_ROWS, steps=ATTACK_STEPS)
-    return lambda paths: [worth(*both) for both in map(validator, paths, classifiers_of(paths))]
+    return lambda paths: [objective(*both) for both in map(validator, paths, classifiers_of(paths))]
 
 
 def wrapper_subsets(

@@ -124,7 +124,7 @@ class RobustLoss:
         active = threat.attacks(self.noisy_labels)
         x = x.contiguous()
         gradient = (
-            Victim(model).probe(x, self.noisy_labels).gradient
+            Victim(model).loss_gradient(x, self.noisy_labels).gradient
             if isinstance(model, Network)
             else None
         )

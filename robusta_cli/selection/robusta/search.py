@@ -96,8 +96,12 @@ class Search:
             if not (trials and self.context.out_of_time):
                 trials.append({"c": c, **self._trial(self.environment(c))})
         self.context.progress.step("Choosing the noise", len(NOISE_SCALES), len(NOISE_SCALES))
-        worths = [trial["clean"] + trial["attacked"] for trial in trials]
-        best = [t["c"] for t, worth in zip(trials, worths, strict=True) if worth == max(worths)]
+        trial_scores = [trial["clean"] + trial["attacked"] for trial in trials]
+        best = [
+            t["c"]
+            for t, score in zip(trials, trial_scores, strict=True)
+            if score == max(trial_scores)
+        ]
         # Next to a scale that is too low, a long search finds fragile features that trials miss.
         return best[len(best) // 2], trials
 

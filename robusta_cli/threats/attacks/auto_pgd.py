@@ -8,7 +8,7 @@ from torch import Tensor
 from robusta_cli.threats.attacks.climb import climb
 from robusta_cli.threats.attacks.moves import greedy_swaps
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Probe, Victim, ranked_rivals
+from robusta_cli.threats.victim import LossGradient, Victim, ranked_targets
 
 MOMENTUM = 0.25
 RISING_SHARE = 0.75
@@ -28,16 +28,16 @@ class AdaptiveMove:
         self.size, self.rises = torch.full_like(start[:, 0], 2.0), torch.zeros_like(start[:, 0])
         self.halved = torch.zeros_like(region.active)
 
-    def __call__(self, point: Tensor, probe: Probe) -> Tensor:
-        sign, better = probe.gradient.sign_(), (probe.loss > self.best_loss)[:, None]
+    def __call__(self, point: Tensor, slope: LossGradient) -> Tensor:
+        sign, better = slope.gradient.sign_(), (slope.loss > self.best_loss)[:, None]
         self.best = torch.where(better, point, self.best)
         self.best_sign = torch.where(better, sign, self.best_sign)
-        self.best_loss = torch.maximum(self.best_loss, probe.loss)
+        self.best_loss = torch.maximum(self.best_loss, slope.loss)
         if self.step:
-            self.rises += probe.loss > self.last_loss
+            self.rises += slope.loss > self.last_loss
         else:
-            self.reviewed_loss = probe.loss
-        self.last_loss = probe.loss
+            self.reviewed_loss = slope.loss
+        self.last_loss = slope.loss
         if self.step in self.reviews:
             self._review()
             point = torch.where(self.halved[:, None], self.best, point)
@@ -58,10 +58,10 @@ class AdaptiveMove:
 def auto_pgd(
     victim: Victim, region: Region, steps: int, rng: torch.Generator, rank: int | None = None
 ) -> Tensor:
-    """Climb the log odds, or the lead of each row's `rank`-th rival class."""
-    rivals = None if rank is None else ranked_rivals(victim(region.x), region.labels)[rank]
+    """Climb the log odds, or the margin of each row's `rank`-th target class."""
+    targets = None if rank is None else ranked_targets(victim(region.x), region.labels)[rank]
     start = region.random_start(rng)
     move = AdaptiveMove(region, start, steps)
-    last = climb(victim, region, start, move, steps, rivals, until_fooled=True)
+    last = climb(victim, region, start, move, steps, targets, until_fooled=True)
     found = torch.where(victim.fooled(last, region.labels)[:, None], last, region.snap(move.best))
     return greedy_swaps(victim, region, found)

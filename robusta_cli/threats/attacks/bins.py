@@ -7,9 +7,9 @@ from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.moves import worst_of
-from robusta_cli.threats.region.thermometer import StepRegion
+from robusta_cli.threats.region.thermometer import ThermometerRegion
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim, margin, ranked_rivals
+from robusta_cli.threats.victim import Victim, margin, ranked_targets
 
 LEAST_TARGETS = 2
 STEPS_PER_MOVE = 3  # a move here crosses the whole region, so it stands for several of PGD's
@@ -18,13 +18,13 @@ STEPS_PER_MOVE = 3  # a move here crosses the whole region, so it stands for sev
 def attack(
     victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
-    """One search for any wrong class, then one for each rival: exact for an additive model."""
-    rivals = victim(region.x[:1]).shape[1] - 1
-    moves, targets = max(2, settings.steps // STEPS_PER_MOVE), max(LEAST_TARGETS, settings.targets)
+    """One search for any wrong class, then one for each in turn: exact for an additive model."""
+    targets = victim(region.x[:1]).shape[1] - 1
+    moves, tried = max(2, settings.steps // STEPS_PER_MOVE), max(LEAST_TARGETS, settings.targets)
     if getattr(victim.model, "linear", False):
-        moves, targets = 1, rivals
+        moves, tried = 1, targets
     search = partial(_search, victim, moves=moves, rng=rng)
-    targeted = [partial(search, rank=rank) for rank in range(min(targets, rivals))]
+    targeted = [partial(search, rank=rank) for rank in range(min(tried, targets))]
     return worst_of(victim, region, [search] * settings.restarts + targeted)
 
 
@@ -34,13 +34,15 @@ def _search(
     """Frank-Wolfe on the bits: the gradient at a blend of rows picks the next row, and the worst
     row so far is kept."""
     assert victim.steps
-    bins, behind = StepRegion(victim.steps, region), Victim(victim.model.on_bits)  # type: ignore[attr-defined]
-    rivals = None if rank is None else ranked_rivals(victim(region.x), region.labels)[rank]
-    luck = torch.rand(bins.x.shape, generator=rng).to(bins.x)
-    blend = torch.lerp(bins.bits.low, bins.bits.high, luck)
+    bins, behind = ThermometerRegion(victim.steps, region), Victim(victim.model.on_bits)  # type: ignore[attr-defined]
+    targets = None if rank is None else ranked_targets(victim(region.x), region.labels)[rank]
+    draws = torch.rand(bins.x.shape, generator=rng).to(bins.x)
+    blend = torch.lerp(bins.bits.low, bins.bits.high, draws)
     best, best_loss = region.x, margin(victim(region.x), region.labels)
     for move in range(moves):
-        point = region.repair(bins.farthest(behind.probe(blend, region.labels, rivals).gradient))
+        point = region.repair(
+            bins.worst_point(behind.loss_gradient(blend, region.labels, targets).gradient)
+        )
         loss = margin(victim(point), region.labels)
         best = torch.where((loss > best_loss)[:, None], point, best)
         best_loss = torch.maximum(loss, best_loss)

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim, lead_of, margin, ranked_rivals
+from robusta_cli.threats.victim import Victim, margin, ranked_targets, targeted_margin
 
 QUERIES_PER_STEP = 5  # for an attack that names no queries of its own
-BROOD = 16  # variants of each row in one call of the model
+POPULATION = 16  # variants of each row in one call of the model
 CELLS_AT_ONCE = 2**21
 PATIENCE = 3  # rounds without a gain, and more for many columns
 TRADE = 0.3  # how often a variant takes back some changes, to free a shared budget
@@ -21,8 +21,8 @@ def attack(
     queries, found = settings.queries or QUERIES_PER_STEP * settings.steps, region.x.clone()
     rows = (region.active & ~victim.fooled(region.x, region.labels)).nonzero()[:, 0]
     if len(rows) and (region.threat.continuous or region.threat.swaps):
-        for batch in rows.split(max(1, CELLS_AT_ONCE // (BROOD * region.x.shape[1]))):
-            found[batch] = _evolve(victim, region[batch], -(-queries // (BROOD + 1)), rng)
+        for batch in rows.split(max(1, CELLS_AT_ONCE // (POPULATION * region.x.shape[1]))):
+            found[batch] = _evolve(victim, region[batch], -(-queries // (POPULATION + 1)), rng)
     return found
 
 
@@ -32,20 +32,26 @@ def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -
     rows, found = torch.arange(len(region.x), device=region.x.device), region.x.clone()
     start = torch.cat([region.x, region.x.new_full((len(rows), region.threat.swap_count), -1)], 1)
     scores = victim(region.x)
-    rivals, attempts = ranked_rivals(scores, region.labels), torch.zeros_like(rows)
-    parent, loss, stale = start.clone(), lead_of(scores, region.labels, rivals[0]), 0 * rows
+    targets, attempts = ranked_targets(scores, region.labels), torch.zeros_like(rows)
+    parent, loss, stale = (
+        start.clone(),
+        targeted_margin(scores, region.labels, targets[0]),
+        0 * rows,
+    )
 
     def tried(rows: Tensor, genes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        part, rival = region[rows], rivals[attempts[rows] % len(rivals), rows]
+        part, target = region[rows], targets[attempts[rows] % len(targets), rows]
         genes, point = _expressed(part, genes)
         scores = victim(point)
-        lead = lead_of(scores, part.labels, rival)
-        return genes, point, lead.masked_fill(scores.argmax(1) != part.labels, torch.inf)
+        ahead = targeted_margin(scores, part.labels, target)
+        return genes, point, ahead.masked_fill(scores.argmax(1) != part.labels, torch.inf)
 
     for _ in range(rounds):
-        brood = rows.repeat_interleave(BROOD)
-        mutants = _mutated(region[brood], parent[brood], start[brood], rng)
-        genes, points, losses = (v.unflatten(0, (-1, BROOD)) for v in tried(brood, mutants))
+        population = rows.repeat_interleave(POPULATION)
+        mutants = _mutated(region[population], parent[population], start[population], rng)
+        genes, points, losses = (
+            v.unflatten(0, (-1, POPULATION)) for v in tried(population, mutants)
+        )
         mutants, gains = mutants.view_as(genes), (losses - loss[rows, None]).clamp(0, 1e30)
         gain, donor = ((mutants != parent[rows, None]) * gains[:, :, None]).max(1)
         blend = torch.where(gain > 0, mutants.gather(1, donor[:, None])[:, 0], parent[rows])
@@ -62,8 +68,8 @@ def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -
         loss[rows] = torch.maximum(loss[rows], top)
         if not len(rows := rows[top < torch.inf]):
             break
-        # A row that has stalled starts again, towards its next rival.
-        again = rows[stale[rows] > PATIENCE + start.shape[1] // BROOD]
+        # A row that has stalled starts again, towards its next target class.
+        again = rows[stale[rows] > PATIENCE + start.shape[1] // POPULATION]
         parent[again], loss[again], stale[again] = start[again], -torch.inf, 0
         attempts[again] += 1
     return found
@@ -79,10 +85,10 @@ def _mutated(region: Region, genes: Tensor, start: Tensor, rng: torch.Generator)
     slots = [kind for kind in region.threat.swaps for _ in range(kind.count)]
     shares = [min(len(kind.distinct_moves), width) / kind.count for kind in slots]
     odds = torch.cat([region.low < region.high, genes.new_tensor(shares).expand(len(genes), -1)], 1)
-    luck = _uniform(genes, rng)
-    keys = luck.log() / odds  # the greatest is a draw in proportion to the odds
+    draws = _uniform(genes, rng)
+    keys = draws.log() / odds  # the greatest is a draw in proportion to the odds
     changed = keys == keys.amax(1, keepdim=True)
-    changed |= (_uniform(column, rng) < STRAY) & (luck > 1 - 0.5 * _uniform(column, rng))
+    changed |= (_uniform(column, rng) < STRAY) & (draws > 1 - 0.5 * _uniform(column, rng))
 
     # Each of these about as often: a limit, on the way to one, a short step, and no change.
     now, style, far = genes[:, :width], _uniform(column, rng), _uniform(column, rng)
@@ -126,8 +132,8 @@ def random_search(victim: Victim, region: Region, queries: int, rng: torch.Gener
         order = torch.randperm(len(movable), generator=rng).to(point.device)
         columns = movable[order[: max(1, round(share * len(movable)))]]
         now, low, high = (values[:, columns] for values in (point, region.low, region.high))
-        luck = (torch.rand(now.shape, generator=rng) < 0.5).to(point.device)
-        upper = (now == low) | ((now != high) & luck)
+        draws = (torch.rand(now.shape, generator=rng) < 0.5).to(point.device)
+        upper = (now == low) | ((now != high) & draws)
         keep_better(point.index_copy(1, columns, torch.where(upper, high, low)))
     for kind in region.threat.swaps:
         for _ in range(kind.count):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Probe, Victim
+from robusta_cli.threats.victim import LossGradient, Victim
 
-Move = Callable[[Tensor, Probe], Tensor]
+Move = Callable[[Tensor, LossGradient], Tensor]
 
 
 def climb(
@@ -17,7 +17,7 @@ def climb(
     point: Tensor,
     move: Move,
     steps: int,
-    rivals: Tensor | None = None,
+    targets: Tensor | None = None,
     until_fooled: bool = False,
 ) -> Tensor:
     """Make `steps` moves from `point`. Return the last iterate, or the latest one that fooled
@@ -26,19 +26,21 @@ def climb(
     live = torch.ones_like(broken)
     for step in range(steps + 1):
         valid = region.snap(point)
-        probe = _probe(victim, valid, region.labels, rivals, live)
-        result = torch.where((live & (probe.fooled | ~broken))[:, None], valid, result)
-        broken |= probe.fooled
-        live &= ~(probe.fooled if until_fooled else probe.settled)
+        slope = _loss_gradient(victim, valid, region.labels, targets, live)
+        result = torch.where((live & (slope.fooled | ~broken))[:, None], valid, result)
+        broken |= slope.fooled
+        live &= ~(slope.fooled if until_fooled else slope.settled)
         if step == steps or not live.any():
             break
-        point = move(point, probe)
+        point = move(point, slope)
     return result
 
 
-def _probe(victim: Victim, x: Tensor, labels: Tensor, rivals: Tensor | None, live: Tensor) -> Probe:
-    """Probe the live rows, and give zeros for the others."""
+def _loss_gradient(
+    victim: Victim, x: Tensor, labels: Tensor, targets: Tensor | None, live: Tensor
+) -> LossGradient:
+    """Of the live rows, with zeros for the others."""
     if live.all():
-        return victim.probe(x, labels, rivals)
-    found = victim.probe(x[live], labels[live], None if rivals is None else rivals[live])
-    return Probe(*(v.new_zeros(len(x), *v.shape[1:]).index_put_((live,), v) for v in found))
+        return victim.loss_gradient(x, labels, targets)
+    found = victim.loss_gradient(x[live], labels[live], None if targets is None else targets[live])
+    return LossGradient(*(v.new_zeros(len(x), *v.shape[1:]).index_put_((live,), v) for v in found))

@@ -9,4 +9,4 @@ from robusta_cli.threats.victim import Victim
 
 
 def attack(victim: Victim, region: Region, _: AttackSettings, rng: torch.Generator) -> Tensor:
-    return region.farthest(victim.probe(region.x, region.labels).gradient)
+    return region.worst_point(victim.loss_gradient(region.x, region.labels).gradient)

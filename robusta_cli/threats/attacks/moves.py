@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim, margin, ranked_rivals
+from robusta_cli.threats.victim import Victim, margin, ranked_targets
 
 Search = Callable[[Region], Tensor]
 SHORTLIST = 4
@@ -37,7 +37,7 @@ def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
     """Make one swap at a time: the gradient shortlists moves, and the model picks among them."""
     for kind in region.threat.swaps:
         for _ in range(kind.count):
-            gains = kind.gains(point, victim.probe(point, region.labels).gradient)
+            gains = kind.gains(point, victim.loss_gradient(point, region.labels).gradient)
             start, loss = point, margin(victim(point), region.labels)
             for moves in gains.topk(min(SHORTLIST, gains.shape[1])).indices.T:
                 tried = kind.apply(start, moves, region.active)
@@ -48,10 +48,10 @@ def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
 
 
 def towards_rival(victim: Victim, region: Region, rank: int) -> Tensor:
-    """Go as far as allowed towards each row's `rank`-th rival class, were the model linear."""
-    rivals = ranked_rivals(victim(region.x), region.labels)[rank]
-    probe = victim.probe(region.x, region.labels, rivals)
-    return region.farthest(probe.gradient)
+    """Go as far as allowed towards each row's `rank`-th target class, were the model linear."""
+    targets = ranked_targets(victim(region.x), region.labels)[rank]
+    slope = victim.loss_gradient(region.x, region.labels, targets)
+    return region.worst_point(slope.gradient)
 
 
 def linear_searches(victim: Victim, region: Region) -> list[Search]:

@@ -9,7 +9,7 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.attacks.climb import climb
 from robusta_cli.threats.attacks.moves import greedy_swaps, worst_of
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Probe, Victim
+from robusta_cli.threats.victim import LossGradient, Victim
 
 PATH_LENGTH = 2.5  # in radii, over all steps: enough to cross the box
 
@@ -22,8 +22,8 @@ def attack(
 
 
 def descend(victim: Victim, region: Region, steps: int, rng: torch.Generator) -> Tensor:
-    def move(point: Tensor, probe: Probe) -> Tensor:
-        return region.step(point, probe.gradient.sign_().mul_(PATH_LENGTH / steps))
+    def move(point: Tensor, slope: LossGradient) -> Tensor:
+        return region.step(point, slope.gradient.sign_().mul_(PATH_LENGTH / steps))
 
     point = region.x
     if region.threat.continuous:

@@ -42,7 +42,7 @@ def attack(
             "The gradient-free search broke rows that no gradient attack could: "
             "the model may mask its gradients, so trust the certified figure."
         )
-    flat = (victim.probe(region.x, region.labels).gradient == 0).all(1)
+    flat = (victim.loss_gradient(region.x, region.labels).gradient == 0).all(1)
     if (standing & flat).float().mean() > SUSPICIOUS_SHARE:
         victim.warnings.add("Gradients vanish on some rows, where gradient attacks are blind.")
     return result

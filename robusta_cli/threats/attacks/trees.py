@@ -19,11 +19,11 @@ def attack(
     victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     leaves = Leaves(victim.model.forest, region.threat)  # type: ignore[attr-defined]
-    luck = np.random.default_rng(int(torch.randint(2**31, (), generator=rng)))
+    draws = np.random.default_rng(int(torch.randint(2**31, (), generator=rng)))
     found = region.x.clone()
     rows = (region.active & ~victim.fooled(region.x, region.labels)).nonzero()[:, 0]
     for batch, choices in leaves.batches(region[rows]):
-        chosen = _search(leaves, choices, settings.steps * settings.restarts, luck)
+        chosen = _search(leaves, choices, settings.steps * settings.restarts, draws)
         found[rows[batch]] = torch.from_numpy(choices.cells(chosen, choices.nearest)).to(found)
     box = region.threat.box
     if isinstance(box, TableBox):  # encoded bins know nothing of whole numbers
@@ -34,7 +34,7 @@ def attack(
     return found
 
 
-def _search(leaves: Leaves, choices: Choices, steps: int, luck: np.random.Generator) -> np.ndarray:
+def _search(leaves: Leaves, choices: Choices, steps: int, draws: np.random.Generator) -> np.ndarray:
     """Return the best states found. Relations are left to `Region.repair`."""
     states, value = leaves.states, leaves.value.astype(np.float32)
     labels, classes = array(choices.region.labels), np.eye(value.shape[1], dtype=np.float32)
@@ -42,10 +42,10 @@ def _search(leaves: Leaves, choices: Choices, steps: int, luck: np.random.Genera
     shared = [choices.spent(choices.nearest)]
     shared += [choices.flips / max(1, states.flips), choices.deletions / max(1, states.deletions)]
     shared = [takes for takes in shared if takes.any()]
-    bounds = leaves.lead_bounds(choices, leaves.reachable(choices))
-    best, best_lead = choices.home.copy(), np.full(len(labels), -np.inf)
+    bounds = leaves.margin_bounds(choices, leaves.reachable(choices))
+    best, best_margin = choices.home.copy(), np.full(len(labels), -np.inf)
     rows = np.flatnonzero(bounds.max(1) >= 0)
-    chosen, rivals = choices.home[rows], np.full(len(labels), -1)
+    chosen, targets = choices.home[rows], np.full(len(labels), -1)
     for step in range(steps + 1):
         within = np.zeros((len(rows), len(states)), bool)
         np.put_along_axis(within, chosen, True, 1)
@@ -53,18 +53,18 @@ def _search(leaves: Leaves, choices: Choices, steps: int, luck: np.random.Genera
         missed = leaves.missed(met)
         here = (missed == 0).astype(np.float32)
         scores = here.T @ value + leaves.forest.base
-        leads = scores - np.take_along_axis(scores, labels[rows, None], 1)
-        leads[bounds[rows] < 0] = -np.inf
-        better = leads.max(1) > best_lead[rows]
-        best[rows[better]], best_lead[rows[better]] = chosen[better], leads.max(1)[better]
-        standing = best_lead[rows] <= 0
+        margins = scores - np.take_along_axis(scores, labels[rows, None], 1)
+        margins[bounds[rows] < 0] = -np.inf
+        better = margins.max(1) > best_margin[rows]
+        best[rows[better]], best_margin[rows[better]] = chosen[better], margins.max(1)[better]
+        standing = best_margin[rows] <= 0
         if step == steps or not standing.any():
             break
-        rivals[rows] = np.where(rivals[rows] < 0, leads.argmax(1), rivals[rows])
+        targets[rows] = np.where(targets[rows] < 0, margins.argmax(1), targets[rows])
 
         # A leaf is one change away if it misses one condition. Those reached may be lost.
-        worth = value @ (classes[rivals[rows]] - classes[labels[rows]]).T
-        kept, won = (leaves.needs.T @ (worth * near) for near in (here, missed == 1))
+        gain = value @ (classes[targets[rows]] - classes[labels[rows]]).T
+        kept, won = (leaves.needs.T @ (gain * near) for near in (here, missed == 1))
         totals = np.cumsum(leaves.runs.T @ np.where(met, kept, won), 0).T
         current = chosen[:, states.owner]
         gains = totals - np.take_along_axis(totals, current, 1)
@@ -77,7 +77,7 @@ def _search(leaves: Leaves, choices: Choices, steps: int, luck: np.random.Genera
             price += np.maximum(more, 0)
         merit = np.where(possible & (gains > 1e-5), gains, 0)
         if shared:
-            merit /= price + luck.uniform(0.01, 0.3, (len(rows), 1))
+            merit /= price + draws.uniform(0.01, 0.3, (len(rows), 1))
 
         stuck = merit.max(1) == 0
         if 2 * step < steps:
@@ -85,12 +85,14 @@ def _search(leaves: Leaves, choices: Choices, steps: int, luck: np.random.Genera
             tops = (free > 0) & (
                 free == np.maximum.reduceat(free, states.starts, 1)[:, states.owner]
             )
-            row, state = (tops & (luck.random(chosen.shape) < ALONGSIDE)[:, states.owner]).nonzero()
+            row, state = (
+                tops & (draws.random(chosen.shape) < ALONGSIDE)[:, states.owner]
+            ).nonzero()
             chosen[row, states.owner[state]] = state
-        undone = stuck[:, None] & (luck.random(chosen.shape) < UNDONE)
+        undone = stuck[:, None] & (draws.random(chosen.shape) < UNDONE)
         chosen = np.where(undone, choices.home[rows], chosen)
-        merit[stuck] = possible[stuck] * luck.random((stuck.sum(), len(states)))
-        rivals[rows[stuck]] = (leads + luck.gumbel(size=leads.shape))[stuck].argmax(1)
+        merit[stuck] = possible[stuck] * draws.random((stuck.sum(), len(states)))
+        targets[rows[stuck]] = (margins + draws.gumbel(size=margins.shape))[stuck].argmax(1)
         row, state = np.flatnonzero(merit.max(1) > 0), merit.argmax(1)
         chosen[row, states.owner[state[row]]] = state[row]
         rows, chosen = rows[standing], chosen[standing]

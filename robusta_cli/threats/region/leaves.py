@@ -127,7 +127,7 @@ class Leaves:
             reachable &= self.missed(self.met(choices.moves)) <= swaps
         return reachable
 
-    def lead_bounds(self, choices: Choices, reachable: np.ndarray) -> np.ndarray:
+    def margin_bounds(self, choices: Choices, reachable: np.ndarray) -> np.ndarray:
         """Bound from above how far each wrong class (rows, classes) can lead: by the best leaf
         of each tree (Chen et al., 2019)."""
         labels, base = choices.region.labels.cpu().numpy(), self.forest.base
@@ -137,9 +137,9 @@ class Leaves:
             trees = np.searchsorted(self.tree_starts, np.arange(len(self.value)), "right")[leaves]
             firsts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(trees, prepend=0))
             own = self.value[leaves, labels[rows]]
-            for rival, values in enumerate(self.value.T):
+            for target, values in enumerate(self.value.T):
                 best = np.maximum.reduceat(values[leaves] - own, firsts)
-                bounds[:, rival] += best.reshape(len(labels), -1).sum(1)
+                bounds[:, target] += best.reshape(len(labels), -1).sum(1)
         bounds[np.arange(len(labels)), labels] = -np.inf
         return bounds
 

@@ -81,14 +81,14 @@ class Swaps:
 
     def random(self, x: Tensor, active: Tensor, rng: torch.Generator) -> Tensor:
         """Make moves in `count` different features, drawn evenly from the allowed ones."""
-        luck = (1 + torch.rand(len(x), len(self.legal), generator=rng).to(x.device)) * self.legal
+        draws = (1 + torch.rand(len(x), len(self.legal), generator=rng).to(x.device)) * self.legal
         for _ in range(self.count):
-            moves = luck.argmax(1)
+            moves = draws.argmax(1)
             x = self.apply(x, moves, active)
-            luck = luck * (self.owner != self.owner[moves, None])
+            draws = draws * (self.owner != self.owner[moves, None])
         return x
 
-    def reach(self, x: Tensor, directions: Tensor) -> Tensor:
+    def max_rise(self, x: Tensor, directions: Tensor) -> Tensor:
         """Return the greatest rise (n, d) along each of `directions` (n or 1, d, m), from `x`:
         (n, 1, m), or (n, d, m) for a start of its own for each direction."""
         # Columns go first, since sums and maxima over them are then far quicker.

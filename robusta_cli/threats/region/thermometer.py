@@ -14,7 +14,7 @@ BISECTIONS = 7
 
 
 @dataclass(frozen=True)
-class Steps:
+class Thermometer:
     """Bit j is `x[:, column[j]] > threshold[j]`.
 
     They are sorted by column, then by threshold. Every column has one, and a category's just one.
@@ -42,14 +42,14 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class StepRegion:
+class ThermometerRegion:
     """A region seen through `steps`. Unlike `bits`, it knows that a column's bits turn on in
     order, so its worst case along a direction is exact."""
 
-    steps: Steps
+    steps: Thermometer
     cells: Region
 
-    def __getitem__(self, rows: Tensor | slice) -> "StepRegion":
+    def __getitem__(self, rows: Tensor | slice) -> "ThermometerRegion":
         return replace(self, cells=self.cells[rows])
 
     @cached_property
@@ -106,22 +106,22 @@ class StepRegion:
         below, above = (spent * ~on).roll(1, 1) * follows, (spent * on * follows).roll(-1, 1)
         return torch.where(on, above - spent, spent - below) * (self.bits.low < self.bits.high)
 
-    def reach(self, directions: Tensor) -> Tensor:
+    def max_rise(self, directions: Tensor) -> Tensor:
         """Return the rise (n, d) along each of `directions` (n or 1, d, bits). It is exact unless
         the threat has both flips and deletions, or joint limits: then it is a bound from above."""
-        rise = widest = self._reach_in_box(directions)
+        rise = widest = self._rise_in_box(directions)
         if self.prices is not None:  # any multiplier of the ball's constraint gives a bound
             for share in MULTIPLIERS:
                 multiplier = share * widest.detach().clamp(min=0)
                 charged = directions - multiplier[:, :, None] * self.prices[:, None]
-                rise = torch.minimum(rise, self._reach_in_box(charged) + multiplier)
+                rise = torch.minimum(rise, self._rise_in_box(charged) + multiplier)
         return rise
 
-    def _reach_in_box(self, directions: Tensor) -> Tensor:
+    def _rise_in_box(self, directions: Tensor) -> Tensor:
         best = self._best_bits(directions)
         rise = (directions * (best - self.x[:, None])).sum(-1)
         for kind in self.bits.threat.swaps:
-            rise = rise + kind.reach(best, directions) * self.cells.active[:, None]
+            rise = rise + kind.max_rise(best, directions) * self.cells.active[:, None]
         return rise
 
     def cells_of(self, bits: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ class StepRegion:
             low, high = torch.where(fits, low, middle), torch.where(fits, middle, high)
         return best
 
-    def farthest(self, direction: Tensor) -> Tensor:
+    def worst_point(self, direction: Tensor) -> Tensor:
         """Return the allowed rows of cells whose bits go farthest along `direction`."""
         point = self.cells_of(self._affordable_bits(direction))
         moves_of = torch.cat([self.steps.column, self.steps.column + point.shape[1]])

@@ -132,7 +132,7 @@ class Region:
             point = kind.best(point, direction, self.active)
         return point
 
-    def farthest(self, direction: Tensor) -> Tensor:
+    def worst_point(self, direction: Tensor) -> Tensor:
         """Return the allowed rows that go farthest along `direction`: a linear model's worst.
 
         A stack of directions gives a stack of rows.
@@ -141,13 +141,15 @@ class Region:
         beyond = torch.add(self.x, direction.sign(), alpha=torch.finfo(self.x.dtype).max)
         return self.swap(beyond.clamp_(self.low, self.high), direction)
 
-    def reach(self, directions: Tensor) -> Tensor:
+    def max_rise(self, directions: Tensor) -> Tensor:
         """Bound from above the rise (n, d) along each of `directions` (n or 1, d, m)."""
         middle, half = (self.low + self.high) / 2 - self.x, (self.high - self.low) / 2
         rise = along(directions, middle) + along(directions.abs(), half)
         for kind in self.threat.swaps:
-            rise = rise + kind.reach(self.x[:, None], directions) * self.active[:, None]
+            rise = rise + kind.max_rise(self.x[:, None], directions) * self.active[:, None]
         return rise
+
+    reach, farthest = max_rise, worst_point  # their names in released plug-ins
 
 
 def along(directions: Tensor, x: Tensor) -> Tensor:

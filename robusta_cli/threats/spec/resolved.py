@@ -145,8 +145,10 @@ def resolve_threat(
     pairs = list(zip(features, rules, strict=True))
     ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
     cost = np.array([rule.cost or _unit_cost(feature) for feature, rule in pairs])
-    reach = ball.radius / cost if ball else np.full(len(cost), math.inf)
-    limits = [_limits(*pair, eps, most, factor) for pair, most in zip(pairs, reach, strict=True)]
+    most_move = ball.radius / cost if ball else np.full(len(cost), math.inf)
+    limits = [
+        _limits(*pair, eps, most, factor) for pair, most in zip(pairs, most_move, strict=True)
+    ]
     by_field = np.array(limits, float).reshape(-1, len(_Limits._fields)).T.copy()
     numbers = dict(zip(_Limits._fields, by_field, strict=True))
 
@@ -155,7 +157,7 @@ def resolve_threat(
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
     if not subset:
         _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
-    flippable &= reach * (1 + ROUNDING) >= 1
+    flippable &= most_move * (1 + ROUNDING) >= 1
     flips = _affordable(cost[flippable], ball)
     flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))
     deletions = min(round(spec.deletions * factor), int(deletable.sum()))
@@ -205,12 +207,12 @@ def _check_counts(spec: ThreatSpec, flippable: int, deletable: int) -> None:
 
 
 def _amount_and_share(
-    budget: float | str | None, default: float, reach: float, factor: float
+    budget: float | str | None, default: float, most_move: float, factor: float
 ) -> tuple[float, float]:
     if isinstance(budget, str):
-        return 0.0, float(budget[:-1]) / 100 * factor if reach else 0.0
+        return 0.0, float(budget[:-1]) / 100 * factor if most_move else 0.0
     budget = default if budget is None else budget
-    return (reach if budget == math.inf else min(budget * factor, reach)), 0.0
+    return (most_move if budget == math.inf else min(budget * factor, most_move)), 0.0
 
 
 def _bound(written: float | str | None, seen: float, default: float) -> float:
@@ -218,17 +220,17 @@ def _bound(written: float | str | None, seen: float, default: float) -> float:
 
 
 def _limits(
-    feature: Feature, rule: ColumnRule, eps: float | None, reach: float, factor: float
+    feature: Feature, rule: ColumnRule, eps: float | None, most_move: float, factor: float
 ) -> _Limits:
-    """`reach` is how far the whole ball would move this feature."""
+    """`most_move` is how far the whole ball would move this feature."""
     if feature.kind == "category":
         return _Limits()
     integer = feature.integer if rule.integer is None else rule.integer
     default = math.inf if eps is None else max(eps * feature.scale, 1.0 if integer and eps else 0.0)
-    if integer and reach < math.inf:
-        reach *= 1 + ROUNDING / 2  # 1 / (1 / 49) falls short of 49
+    if integer and most_move < math.inf:
+        most_move *= 1 + ROUNDING / 2  # 1 / (1 / 49) falls short of 49
     (down, down_share), (up, up_share) = (
-        _amount_and_share(rule.budget if own is None else own, default, reach, factor)
+        _amount_and_share(rule.budget if own is None else own, default, most_move, factor)
         for own in (rule.down, rule.up)
     )
     low = _bound(rule.min, feature.minimum, 0.0 if feature.minimum >= 0 else -math.inf)

@@ -1,4 +1,4 @@
-"""Cells: pieces of work as plain data, which any process can run."""
+"""Jobs: pieces of work as plain data, which any process can run."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ def attempt(work: Callable[[], Result]) -> Result | Failure:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Job:
     stage: str
     overrides: dict[str, str] = field(default_factory=dict)  # as on the command line
     features: Sequence[int] = ()  # none for all
@@ -42,7 +42,7 @@ class Cell:
         return stages.BY_NAME[self.stage](workspace, experiment, self.features)
 
 
-def run_cell(root: Path, device: str, job: tuple[Cell, Experiment]) -> Entry | Failure:
-    cell, experiment = job
+def run_job(root: Path, device: str, planned: tuple[Job, Experiment]) -> Entry | Failure:
+    job, experiment = planned
     workspace = Workspace(Store(root), device)
-    return attempt(lambda: workspace.get(cell.build(workspace, experiment)))
+    return attempt(lambda: workspace.get(job.build(workspace, experiment)))
