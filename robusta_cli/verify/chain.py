@@ -44,7 +44,7 @@ def verifiers_for(classifier: Classifier, threat: Threat, exact: bool) -> list[V
     for verifier in (*getattr(inner, "verifiers", ()), *VERIFIERS):
         if verifier.supports(classifier, threat):
             found.append(verifier)
-        elif inner is not classifier and verifier.supports(inner, replace(threat, joint=None)):
+        elif inner is not classifier and verifier.supports(inner, replace(threat, limits=())):
             found.append(_behind_scaling(verifier))
     return [verifier for verifier in found if exact or not verifier.costly]
 

@@ -118,7 +118,7 @@ def _settle(
 
 def _is_in_pieces(classifier: object, threat: Threat) -> bool:
     linear = isinstance(classifier, Network) and classifier.linear
-    return _is_forest(classifier, threat) or (linear and threat.joint is not None)
+    return _is_forest(classifier, threat) or (linear and bool(threat.limits))
 
 
 LEAVES = Verifier(_is_forest, _bound)

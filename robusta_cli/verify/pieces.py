@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
 from robusta_cli.threats.region.leaves import Leaves
+from robusta_cli.threats.region.relations import Relations
 from robusta_cli.threats.region.states import BLANK, Choices, array
 from robusta_cli.threats.spec.resolved import ROUNDING
 
@@ -23,14 +24,15 @@ class PieceProgram:
     def __init__(self, leaves: Leaves, choices: Choices, slopes: np.ndarray | None) -> None:
         """`choices` is of one row. `slopes` (classes, columns) is the linear part."""
         self.leaves, self.choices, self.slopes = leaves, choices, slopes
-        self.joint, states = choices.region.threat.joint, leaves.states
+        threat, states = choices.region.threat, leaves.states
+        self.ball, relations = threat.ball, threat.relations
         self.state = np.flatnonzero(choices.open[0])
         self.leaf = np.flatnonzero(leaves.reachable(choices)[:, 0])
         self.owner = states.owner[self.state]
         low, high = (
             array(limit[0]) - choices.x[0] for limit in (choices.region.low, choices.region.high)
         )
-        linear = [slopes, self.joint and array(self.joint.weights)]
+        linear = [slopes, relations and array(relations.weights)]
         used = np.vstack([0 * low[None] > 0, *(part != 0 for part in linear if part is not None)])
         self.column = np.flatnonzero(used.any(0) & (low < high))
         low, high = low[self.column], high[self.column]
@@ -58,8 +60,9 @@ class PieceProgram:
         self._require(choices.deletions[:, self.state] @ self.chosen, 0, states.deletions)
         self._trees(later)
         self._bins(steps, unit)
-        if self.joint:
-            self._relations()
+        if relations:
+            self._relations(relations)
+        if self.ball:
             self._ball()
 
     def _require(
@@ -117,15 +120,14 @@ class PieceProgram:
         swapped = sparse.csr_array((leap * (choices.flips | choices.deletions))[:, self.state])
         return swapped @ self.chosen + sparse.csr_array(weights[:, self.column]) @ self.change
 
-    def _relations(self) -> None:
-        assert self.joint
+    def _relations(self, relations: Relations) -> None:
         choices, states, region = self.choices, self.leaves.states, self.choices.region
-        limits = array(self.joint.around(region.x, region.low, region.high).limits()[0])
-        weights = array(self.joint.weights)[limits < np.inf]
+        limits = array(relations.bounds_for(region)[0])
+        weights = array(relations.weights)[limits < np.inf]
         room = limits[limits < np.inf] - weights @ np.nan_to_num(choices.x[0])
         rise = self._rise(weights)
         blank = np.isin(np.arange(len(states)), states.ends + BLANK) & choices.flips[0]
-        blank |= choices.deletions[0] & array(self.joint.blanked)[states.column]
+        blank |= choices.deletions[0] & array(relations.layout.blanked)[states.column]
         involved = (weights != 0) @ np.eye(states.features, dtype=bool)[states.feature]
         voids = involved[:, self.owner] & blank[self.state]
         most = abs(rise) @ np.maximum(-self.bounds.lb, self.bounds.ub)
@@ -133,34 +135,31 @@ class PieceProgram:
 
     def _ball(self) -> None:
         """A bin costs what its nearest number does. A change within it is bounded by tangents."""
-        assert self.joint
-        if self.joint.radius in (0, np.inf):
+        assert self.ball
+        if self.ball.radius == 0:
             return
         choices = self.choices
         spent = choices.spent(np.clip(choices.now, *choices.limits))[0]
         own = np.isin(self.owner, self.leaves.states.feature[self.column])
         total = (spent[self.state] * ~own)[None] @ self.chosen + self.shares.sum(0)
-        self._require(total, 0, (1 + ROUNDING) ** self.joint.power)
+        self._require(total, 0, (1 + ROUNDING) ** self.ball.power)
         self._require(self.shares - self._own_states(spent), 0, np.inf)
-        for length in FIRST_TANGENTS if self.joint.power == 2 else (1,):
+        for length in FIRST_TANGENTS if self.ball.power == 2 else (1,):
             for sign in (1, -1):
                 self._tangents(np.full(len(self.column), sign * length, float))
 
     def _lengths(self) -> sparse.csr_array:
-        assert self.joint
-        return (
-            sparse.diags_array(array(self.joint.cost)[self.column] / self.joint.radius)
-            @ self.change
-        )
+        assert self.ball
+        return sparse.diags_array(array(self.ball.up)[self.column] / self.ball.radius) @ self.change
 
     def _tangents(self, at: np.ndarray) -> None:
-        assert self.joint
-        slope, height = (2 * at, -(at**2)) if self.joint.power == 2 else (at, 0)
+        assert self.ball
+        slope, height = (2 * at, -(at**2)) if self.ball.power == 2 else (at, 0)
         self._require(self.shares - sparse.diags_array(slope) @ self._lengths(), height, np.inf)
 
     def tighten(self, solution: np.ndarray) -> bool:
         """Cut off a solution that is outside an ℓ2 ball, if it is."""
-        if not self.joint or self.joint.power != 2 or self.joint.radius in (0, np.inf):
+        if not self.ball or self.ball.power != 2 or self.ball.radius == 0:
             return False
         lengths = self._lengths() @ solution
         if (lengths**2 - self.shares @ solution).clip(0).sum() <= 1e-6:

@@ -159,5 +159,14 @@ def test_bounds_behind_thresholds_hold_in_a_ball_and_beat_its_box(name):
         scores = network(torch.from_numpy(ENCODER.cells(variants(TABLE.loc[row], THREATS[name]))))
         leads = (scores - scores[:, [label]]).amax(0).index_fill(0, label, -torch.inf)
         assert (leads <= bounds[row] + 1e-9).all()
-    in_box = margin_bounds(network, replace(threat, joint=None).around(x, labels), tuning=2)
+    in_box = margin_bounds(network, replace(threat, limits=()).around(x, labels), tuning=2)
     assert bounds.amax(1).mean() < in_box.amax(1).mean()
+
+
+def test_a_change_costs_its_length_in_a_ball_and_else_its_share_of_the_budgets():
+    row = TABLE[:1].assign(a=4.0, b=4.0, colour="red", flag=0.0)
+    changed = [row, row.assign(a=5.0), row.assign(a=5.0, b=3.0), row.assign(flag=1.0, b=5.0)]
+    points = torch.from_numpy(np.vstack([ENCODER.cells(each) for each in changed]))
+    for name, costs in {"l1": [0, 0.5, 0.9, 1.4], "relations": [0, 0.5, 1, 0.5]}.items():
+        region = threat_of(THREATS[name]).around(points[[0] * 4], torch.zeros(4).long())
+        assert region.cost(points).tolist() == pytest.approx(costs)

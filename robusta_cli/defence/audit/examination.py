@@ -94,7 +94,7 @@ class Examination:
         if self.opaque:
             return "A search without gradients. Nothing is proved, and a stronger attack may exist."
         ignores = " The proof ignores relations, and may ignore a ball, which can only lower it."
-        return "Attacks, then bounds and a solver." + (ignores if threat.joint else "")
+        return "Attacks, then bounds and a solver." + (ignores if threat.limits else "")
 
     def measure(
         self, resolved: ResolvedThreat, rows: np.ndarray, seconds: float, full: bool = True

@@ -162,7 +162,7 @@ def _joint_notes(data: TableProblem, test: FinalTest) -> list[str]:
         rows = data.cells(range(len(data.problem.names)), data.test)
         region = data.cell_threat.around(rows.columns, rows.labels)
         notes += relation_notes(threat, region, data.table.source_rows[data.test])
-    if test.exposed.threat.joint and test.found.undecided.any():
+    if test.exposed.threat.limits and test.found.undecided.any():
         notes.append(
             "Bounds on a network loosen a ball and ignore relations, so more rows may be safe."
         )

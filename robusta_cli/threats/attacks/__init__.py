@@ -24,13 +24,13 @@ def run_attack(
     module = ATTACKS[settings.name]
     if module is not random and not victim.differentiable:
         module = bins if victim.steps else trees if hasattr(victim.model, "forest") else black_box
-    if not region.threat.joint or module in (random, black_box):
+    if not region.threat.limits or module in (random, black_box):
         return region.repair(module.attack(victim, region, settings, rng))
 
     # Rows that stand the whole box are spared the slower searches within a ball or relations.
     exposed, found = region.active, region.x.clone()
     if module is not trees:
-        box = replace(region, threat=replace(region.threat, joint=None))
+        box = replace(region, threat=replace(region.threat, limits=()))
         exposed = exposed & victim.fooled(module.attack(victim, box, settings, rng), region.labels)
     if exposed.any():
         part = region[exposed]

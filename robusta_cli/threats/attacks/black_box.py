@@ -99,7 +99,7 @@ def _mutated(region: Region, genes: Tensor, start: Tensor, rng: torch.Generator)
     for kind in slots:
         moves = torch.cat([kind.distinct_moves, kind.distinct_moves.new_tensor([-1])])
         fresh.append(moves[torch.randint(len(moves), column.shape, generator=rng)].to(genes))
-    if region.threat.joint:
+    if region.threat.limits:
         undone = (_uniform(column, rng) < TRADE) & (_uniform(genes, rng) < _uniform(column, rng))
         genes = torch.where(undone, start, genes)
     return torch.where(changed & (odds > 0), torch.cat(fresh, 1), genes)

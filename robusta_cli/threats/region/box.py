@@ -41,9 +41,13 @@ class Box:
         low, high = torch.maximum(x - down, self.low), torch.minimum(x + up, self.high)
         return torch.minimum(low, x), torch.maximum(high, x)
 
-    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def allowance(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return how far `x` may fall and rise, bounds apart."""
         return self.down.expand_as(x), self.up.expand_as(x)
+
+    def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how far `x` may fall and rise, in the units that the classifier sees."""
+        return self.allowance(x)
 
     def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """Return the length that steps from `x`, with those limits, are measured in."""
@@ -72,12 +76,14 @@ class CellBox(Box):
         shares = None if self.shares is None else self.shares * factor
         return replace(super().scaled(factor), shares=shares)
 
+    def allowance(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.shares is None:
+            return super().allowance(x)
+        size = x.abs() * (1 + 1e-12 * self.integer.double())  # 0.29 * 100 falls short of 29
+        return self.down + self.shares[:, 0] * size, self.up + self.shares[:, 1] * size
+
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        down, up = self.down, self.up
-        if self.shares is not None:
-            size = x.abs() * (1 + 1e-12 * self.integer.double())  # 0.29 * 100 falls short of 29
-            down, up = down + self.shares[:, 0] * size, up + self.shares[:, 1] * size
-        low, high = self._within_bounds(x, down, up)
+        low, high = self._within_bounds(x, *self.allowance(x))
         low = torch.where(self.integer, torch.minimum(low.ceil(), x), low)
         return low, torch.where(self.integer, torch.maximum(high.floor(), x), high)
 

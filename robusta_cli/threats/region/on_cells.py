@@ -1,6 +1,6 @@
 """A user's threat, from its columns' own units to the columns that a classifier sees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from robusta_cli.runtime.encoder import Encoder, numeric_features
+from robusta_cli.threats.region.ball import Ball
 from robusta_cli.threats.region.box import CellBox, TableBox
-from robusta_cli.threats.region.joint import Joint
+from robusta_cli.threats.region.limit import Layout, Limit
+from robusta_cli.threats.region.relations import Relations
 from robusta_cli.threats.region.swaps import Swaps
 from robusta_cli.threats.region.threat import Threat
 from robusta_cli.threats.spec import ThreatSpec
@@ -33,7 +35,14 @@ def cell_threat(
     blanks = [feature.center for feature in encoder.features] if blanks is None else blanks
     given = np.array([rule.deleted_value for rule in resolved.rules], float)
     threat = _on_cells(resolved, encoder, np.where(np.isnan(given), blanks, given), device)
-    return replace(threat, joint=_joint(resolved, encoder, threat, device))
+    by_column, features = partial(_by_column, encoder=encoder, device=device), encoder.features
+    layout = Layout(
+        feature=by_column(np.arange(len(features))),
+        category=by_column([each.kind == "category" for each in features]),
+        integer=by_column(resolved.integer),
+        blanked=by_column([rule.deleted_value is None for rule in resolved.rules]),
+    )
+    return replace(threat, limits=tuple(_limits(resolved, encoder, layout)), layout=layout)
 
 
 def table_threat(resolved: ResolvedThreat, encoder: Encoder, device: torch.device) -> Threat:
@@ -83,32 +92,21 @@ def _on_cells(
     return Threat(box, tuple(kind for kind in (flips, deletions) if kind.count), attackers)
 
 
-def _joint(
-    resolved: ResolvedThreat, encoder: Encoder, threat: Threat, device: torch.device
-) -> Joint | None:
-    if not (resolved.ball or resolved.relations):
-        return None
-    by_column, features = partial(_by_column, encoder=encoder, device=device), encoder.features
-    worth = np.concatenate([level_values(each) or [0.0] * each.width for each in features])
-    weights = np.array(
-        [
-            [relation.weights.get(each.name, 0.0) for each in features]
-            for relation in resolved.relations
-        ]
-    ).reshape(-1, len(features))
-    return Joint(
-        radius=resolved.ball.radius if resolved.ball else torch.inf,
-        power=resolved.ball.power if resolved.ball else 1,
-        cost=by_column(resolved.cost),
-        weights=torch.as_tensor(weights[:, encoder.feature_of_column] * worth, device=device),
-        bounds=threat.box.low.new_tensor([relation.bound for relation in resolved.relations]),
-        feature=by_column(np.arange(len(features))),
-        category=by_column([each.kind == "category" for each in features]),
-        integer=by_column(resolved.integer),
-        deletions=resolved.deletions,
-        deletable=by_column(resolved.deletable),
-        blanked=by_column([rule.deleted_value is None for rule in resolved.rules]),
-    )
+def _limits(resolved: ResolvedThreat, encoder: Encoder, layout: Layout) -> Iterator[Limit]:
+    by_column = partial(_by_column, encoder=encoder, device=layout.feature.device)
+    cost, features = by_column(resolved.cost), encoder.features
+    if ball := resolved.ball:
+        deletable = by_column(resolved.deletable)
+        yield Ball(ball.radius, ball.power, cost, cost, resolved.deletions, deletable)
+    if relations := resolved.relations:
+        values = np.concatenate([level_values(each) or [0.0] * each.width for each in features])
+        weights = np.array([[r.weights.get(f.name, 0.0) for f in features] for r in relations])
+        yield Relations(
+            layout,
+            cost.new_tensor(weights[:, encoder.feature_of_column] * values),
+            cost.new_tensor([relation.bound for relation in relations]),
+            cost,
+        )
 
 
 def scaling_of(encoder: Encoder, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -128,4 +126,4 @@ def _encoded(threat: Threat, encoder: Encoder, curved: bool) -> Threat:
         replace(kind, blank=kind.blank.float() if kind.flips else box.encode(kind.blank))
         for kind in threat.swaps
     )
-    return replace(threat, box=box, swaps=swaps, joint=None)
+    return Threat(box, swaps, threat.attackers)

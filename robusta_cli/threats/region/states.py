@@ -86,13 +86,14 @@ class States:
 
 def _features(forest: Forest, threat: Threat) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's feature, and whether it is known to be one of a category's."""
-    if grouping := (threat.swaps[0] if threat.swaps else threat.joint):
+    if grouping := (threat.swaps[0] if threat.swaps else threat.limits and threat.layout):
         feature = array(grouping.feature)
     else:  # no category can change, but a set of levels must still be read as one
         sets = sparse.csr_array(forest.sets.astype(np.int64))
         feature = connected_components(sets.T @ sets, directed=False)[1]
     category = forest.sets.any(0) | (np.bincount(feature)[feature] > 1)
-    return feature, category | array(threat.joint.category) if threat.joint else category
+    layout = threat.layout if threat.limits else None
+    return feature, category | array(layout.category) if layout else category
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,12 +174,12 @@ class Choices:
 
     def spent(self, values: np.ndarray) -> np.ndarray:
         """Return the share of the ball that each state takes, with its number at `values`."""
-        joint = self.region.threat.joint
-        if joint is None or joint.radius in (0, np.inf):
+        ball = self.region.threat.ball
+        if ball is None or ball.radius == 0:
             return np.zeros(self.open.shape)
         change = np.where(self.moves & ~self.states.level, np.nan_to_num(abs(values - self.now)), 0)
-        cost = array(joint.cost)[self.states.column] / joint.radius
-        return ((change + self.flips) * cost) ** joint.power
+        cost = array(ball.up)[self.states.column] / ball.radius
+        return ((change + self.flips) * cost) ** ball.power
 
     def cells(self, chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return the rows in the `chosen` states (rows, features), with numbers from `values`."""

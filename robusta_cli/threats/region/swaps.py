@@ -38,6 +38,10 @@ class Swaps:
             return self.allowed
         return torch.cat([self.allowed, self.allowed if self.blankable is None else self.blankable])
 
+    def legal_from(self, x: Tensor) -> Tensor:
+        """Return which moves each of the rows `x` may make."""
+        return self.legal.expand(*x.shape[:-1], -1)
+
     @cached_property
     def owner(self) -> Tensor:
         """The feature that each move replaces."""

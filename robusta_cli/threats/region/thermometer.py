@@ -94,13 +94,14 @@ class ThermometerRegion:
         None where there is no ball, or a deletion could change bits for nothing.
         """
         threat, column = self.cells.threat, self.steps.column
-        joint = threat.joint
-        if not (joint and 0 < joint.radius < torch.inf and all(k.flips for k in threat.swaps)):
+        ball, layout = threat.ball, threat.layout
+        if not (ball and layout and ball.radius and all(k.flips for k in threat.swaps)):
             return None
         x, edge, on = self.cells.x[:, column], self.steps.threshold.to(self.x), self.x > 0
-        edge = torch.where(joint.integer[column], edge.floor() + ~on, edge)
-        length = (edge - x).abs() * joint.cost[column] / (joint.radius * (1 + ROUNDING))
-        spent = (length**joint.power).masked_fill(self.bits.low == self.bits.high, 0)
+        edge = torch.where(layout.integer[column], edge.floor() + ~on, edge)
+        cost = torch.where(on, ball.down[column], ball.up[column])
+        length = (edge - x).abs() * cost / (ball.radius * (1 + ROUNDING))
+        spent = (length**ball.power).masked_fill(self.bits.low == self.bits.high, 0)
         # Each bit adds to what was spent on its neighbour nearer to the row.
         follows = self.steps.first != torch.arange(len(column), device=column.device)
         below, above = (spent * ~on).roll(1, 1) * follows, (spent * on * follows).roll(-1, 1)
@@ -108,7 +109,7 @@ class ThermometerRegion:
 
     def max_rise(self, directions: Tensor) -> Tensor:
         """Return the rise (n, d) along each of `directions` (n or 1, d, bits). It is exact unless
-        the threat has both flips and deletions, or joint limits: then it is a bound from above."""
+        the threat has both flips and deletions, or limits: then it is a bound from above."""
         rise = widest = self._rise_in_box(directions)
         if self.prices is not None:  # any multiplier of the ball's constraint gives a bound
             for share in MULTIPLIERS:
@@ -143,9 +144,9 @@ class ThermometerRegion:
     def _nearest_cells(self, bits: Tensor) -> Tensor:
         """A ball is spent best by only just crossing each threshold."""
         cells, edge = self.cells, self.steps.threshold.to(self.x)
-        assert cells.threat.joint
+        assert cells.threat.layout
         whole, column = (
-            cells.threat.joint.integer[self.steps.column],
+            cells.threat.layout.integer[self.steps.column],
             self.steps.column.expand_as(bits),
         )
         past = 1e-6 * (edge.abs() + (cells.high - cells.low)[:, self.steps.column])

@@ -3,26 +3,33 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from robusta_cli.threats.region.ball import Ball
 from robusta_cli.threats.region.box import Box
-from robusta_cli.threats.region.joint import Joint
+from robusta_cli.threats.region.limit import Edit, Layout, Limit
+from robusta_cli.threats.region.relations import Relations
 from robusta_cli.threats.region.swaps import Swaps
+
+REPAIRS = 3  # mending one limit can break another
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
 class Threat:
     """What an attacker may do to a row: move within `box`, then make each kind of `swaps`.
 
-    Those two hold all that `joint` allows, so a proof or a training may ignore it.
+    Those two hold all that the `limits` allow, so a proof or a training may ignore these.
     """
 
     box: Box
     swaps: tuple[Swaps, ...] = ()
     attackers: Tensor | None = None  # which classes attack; all by default
-    joint: Joint | None = None
+    limits: tuple[Limit, ...] = ()
+    layout: Layout | None = None  # only on cells, where limits need it
 
     @staticmethod
     def none(columns: Tensor) -> "Threat":
@@ -33,17 +40,25 @@ class Threat:
         """Return the same threat, against a model that sees only `columns`."""
         swaps = (kind.restrict(columns) for kind in self.swaps)
         useful = tuple(kind for kind in swaps if kind.count and kind.legal.any())
-        joint = self.joint and self.joint.restrict(columns)
-        return replace(self, box=self.box.restrict(columns), swaps=useful, joint=joint)
+        limits = tuple(filter(None, (limit.restrict(columns) for limit in self.limits)))
+        layout = self.layout and self.layout.restrict(columns)
+        return Threat(self.box.restrict(columns), useful, self.attackers, limits, layout)
 
     def scaled(self, factor: float) -> "Threat":
         swaps = tuple(replace(kind, count=round(kind.count * factor)) for kind in self.swaps)
-        joint = self.joint
-        if joint and joint.radius < torch.inf:
-            joint = replace(joint, radius=joint.radius * factor)
-        if joint:
-            joint = replace(joint, deletions=round(joint.deletions * factor))
-        return replace(self, box=self.box.scaled(factor), swaps=swaps, joint=joint)
+        limits = tuple(limit.scaled(factor) for limit in self.limits)
+        return replace(self, box=self.box.scaled(factor), swaps=swaps, limits=limits)
+
+    def _limit(self, kind: type[Kind]) -> Kind | None:
+        return next((limit for limit in self.limits if isinstance(limit, kind)), None)
+
+    @property
+    def ball(self) -> Ball | None:
+        return self._limit(Ball)
+
+    @property
+    def relations(self) -> Relations | None:
+        return self._limit(Relations)
 
     def attacks(self, labels: Tensor) -> Tensor:
         """Return which rows the attacker controls."""
@@ -98,16 +113,54 @@ class Region:
         x, low, high = map(rising, (self.x, self.low, self.high))
         return Region(threat, x, self.labels, low, high, self.active)
 
-    def repair(self, point: Tensor) -> Tensor:
-        """Bring rows that obey the box and the swaps in line with the rest of the threat."""
-        joint = self.threat.joint
-        return joint.around(self.x, self.low, self.high).repair(point) if joint else point
+    def _edit(self, point: Tensor) -> Edit:
+        assert self.threat.layout
+        return Edit(self.threat.layout, self, point)
 
     def allows(self, point: Tensor) -> Tensor:
-        """Return which rows, given that they obey the box and the swaps, obey the rest too."""
-        if joint := self.threat.joint:
-            return joint.around(self.x, self.low, self.high).allows(point)
-        return torch.ones_like(self.active)
+        """Return which rows, given that they obey the box and the swaps, obey the limits too."""
+        allowed = torch.ones_like(self.active)
+        for limit in self.threat.limits:
+            allowed &= limit.allows(self._edit(point))
+        return allowed
+
+    def repair(self, point: Tensor) -> Tensor:
+        """Bring rows of the box and the swaps within the limits, or else back to what they were."""
+        if not self.threat.limits:
+            return point
+        point, part = point.clone(), self
+        rows = torch.arange(len(point), device=point.device)
+        for attempt in range(REPAIRS + 1):
+            if not len(rows := rows[~part.allows(point[rows])]):
+                break
+            part, mended = self[rows], point[rows]
+            for limit in self.threat.limits:
+                mended = limit.mend(part._edit(mended), attempt)
+            point[rows] = mended if attempt < REPAIRS else part.x
+        return point
+
+    def cost(self, point: Tensor) -> Tensor:
+        """Return what each allowed row of cells costs: under a ball the length of its change, and
+        otherwise the greatest share that it takes of a budget, of the flips or of the deletions."""
+        edit, threat = self._edit(point), self.threat
+        if threat.ball:
+            return threat.ball.length(edit)
+        change, (down, up) = (point - self.x).nan_to_num(), threat.box.allowance(self.x)
+        moved = (change != 0) & ~edit.deleted & ~edit.layout.category
+        shares = torch.where(moved, change.abs() / torch.where(change > 0, up, down), 0).amax(1)
+        counts = {kind.flips: kind.count for kind in threat.swaps}
+        flips, deletions = counts.get(True, 0), counts.get(False, 0)
+        # An emptied category may have been flipped or deleted: `either` counts it once.
+        swapped = change.abs() / edit.layout.per_feature(change.abs()).clamp(min=1)
+        swapped = swapped * edit.layout.category
+        flipped, either = ((swapped * kind).sum(1) for kind in (~edit.empty, edit.empty))
+        deleted = (edit.deleted & ~self.x.isnan()).sum(1).to(flipped)
+        as_flips = torch.arange(flips + 1).to(flipped)[:, None].minimum(either)
+        needed = torch.maximum(
+            ((flipped + as_flips) / flips).nan_to_num(),
+            ((deleted + either - as_flips) / deletions).nan_to_num(),
+        )
+        return torch.maximum(shares, needed.amin(0))
 
     @cached_property
     def radius(self) -> Tensor:

@@ -63,9 +63,9 @@ def in_words(threat: ResolvedThreat, labels: list[str]) -> str:
 
 def relation_notes(threat: ResolvedThreat, region: "Region", row_names: np.ndarray) -> list[str]:
     """Count and name the rows that break a relation as they are. `region` has every column."""
-    if not (joint := region.threat.joint):
+    if not (relations := region.threat.relations):
         return []
-    broken, notes = joint.around(region.x, region.low, region.high).broken().cpu().numpy(), []
+    broken, notes = relations.broken(region).cpu().numpy(), []
     texts = np.array([relation.text for relation in threat.relations])
     for text in dict.fromkeys(texts.tolist()):
         if len(rows := row_names[broken[:, texts == text].any(1)]):
