@@ -54,8 +54,8 @@ def audit(
     import numpy as np
     import pandas as pd
 
+    from robusta_cli.defence.audit.audited import Data
     from robusta_cli.defence.audit.run import examine, frame_of, model_of
-    from robusta_cli.defence.audit.subject import Data
     from robusta_cli.defence.timetable import Timetable
     from robusta_cli.threats.spec.of_table import spec_of
 

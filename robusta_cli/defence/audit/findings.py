@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from robusta_cli.defence.audit.audited import Data
+from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.evasions import Evasions, Example
-from robusta_cli.defence.audit.examination import Examination
 from robusta_cli.defence.audit.scores import Scores
-from robusta_cli.defence.audit.subject import Data
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import percentage, row_weights
@@ -48,7 +48,7 @@ class Evidence:
 class Audit:
     """What `audit` returns. Figures are percentages of the rows."""
 
-    examination: Examination
+    examination: Auditor
     data: Data
     threat: ResolvedThreat
     found: Measurement

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robusta_cli.defence.audit.examination import Examination
+from robusta_cli.defence.audit.audited import Data, of_export, of_model
+from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.findings import Audit
 from robusta_cli.defence.audit.readers import lightgbm_models, sklearn_models, xgboost_models
 from robusta_cli.defence.audit.readers.files import open_model
 from robusta_cli.defence.audit.readers.model import Model, by_class
 from robusta_cli.defence.audit.scores import Scores
-from robusta_cli.defence.audit.subject import Data, of_export, of_model
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.runtime.export import Export
@@ -42,7 +42,7 @@ def examine(
     with computing():
         subject = of_export(model, data) if isinstance(model, Export) else of_model(model, data)
         ignored = [name for place, name in enumerate(data.names) if place not in subject.places]
-        examination = Examination(subject, spec, eps, [*ignored, *data.dropped], seed)
+        examination = Auditor(subject, spec, eps, [*ignored, *data.dropped], seed)
         threat, rows = examination.resolved(), np.arange(len(subject.y))
         timetable.progress.step("Attacking and proving", 0, 1)
         found = examination.measure(threat, rows, MAIN_SHARE * timetable.seconds_left)

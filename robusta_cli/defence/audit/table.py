@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from robusta_cli.defence.audit.audited import Data
 from robusta_cli.defence.audit.readers.model import Model
-from robusta_cli.defence.audit.subject import Data
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import locate
 from robusta_cli.runtime.export import Export

@@ -81,7 +81,7 @@ class Data:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class AuditedModel:
     kind: str
     classifier: Any  # what is attacked and proved
     decide: Callable[[np.ndarray], np.ndarray]  # cells to class numbers, by the model itself
@@ -96,7 +96,7 @@ class Subject:
     blankable: np.ndarray  # whether the model takes a blank there
 
 
-def of_export(export: Export, data: Data) -> Subject:
+def of_export(export: Export, data: Data) -> AuditedModel:
     own = export.encoder.features
     places = data.with_related(locate(export.names, data.names))
     frame, others = export.read(data.frame), data.frame.iloc[:, places[len(own) :]]
@@ -110,7 +110,7 @@ def of_export(export: Export, data: Data) -> Subject:
     rows = data.sample(y, len(encoder.feature_of_column))
     classifier = widened(restore(export.form, CPU), width, len(encoder.feature_of_column) - width)
     given = data.frame.iloc[:, places]
-    return Subject(
+    return AuditedModel(
         "Robusta's export",
         classifier,
         lambda cells: scores(cells[:, :width]).argmax(1),
@@ -126,7 +126,7 @@ def of_export(export: Export, data: Data) -> Subject:
     )
 
 
-def of_model(model: Model, data: Data) -> Subject:
+def of_model(model: Model, data: Data) -> AuditedModel:
     data.notes.extend(model.notes)
     used = len(places := model_columns(model, data.names, data.notes))
     frame = data.frame.iloc[:, (places := data.with_related(places))]
@@ -195,7 +195,7 @@ def of_model(model: Model, data: Data) -> Subject:
             on_values(insides.margins)(values),
         )
         _check_reading(np.isclose(sums, theirs, TOLERANCE, TOLERANCE).all(1), sums, decided)
-    return Subject(
+    return AuditedModel(
         model.kind,
         classifier,
         lambda cells: original(cells).argmax(1),

@@ -10,8 +10,8 @@ import torch
 
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
+from robusta_cli.defence.audit.audited import AuditedModel
 from robusta_cli.defence.audit.evasions import Evasions
-from robusta_cli.defence.audit.subject import Subject
 from robusta_cli.defence.audit.translation import Opaque
 from robusta_cli.evaluation.measure import Measurement, measure, region_of
 from robusta_cli.problem import CPU, Rows
@@ -31,8 +31,8 @@ EVERY_ROW = 0  # in place of a number of queries: try all that the threat allows
 
 
 @dataclass(frozen=True, eq=False)
-class Examination:
-    subject: Subject
+class Auditor:
+    subject: AuditedModel
     spec: ThreatSpec
     eps: float | None
     ignored: Collection[str]  # the table's other columns
