@@ -15,7 +15,7 @@ _HOMES = {
     "StabilitySelector": "selection.estimators.baselines",
     "ConcreteSelector": "selection.estimators.baselines",
     "RobustaClassifier": "defence.estimator",
-    "audit": "defence.audit",
+    "audit": "defence.auditing",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
     "load_threat": "threats.spec.file",

@@ -15,7 +15,7 @@ _HOMES = {
     "defence.evasions": "defence.audit.evasions",
     "defence.explain": "defence.select.explain",
     "defence.findings": "defence.select.findings",
-    "defence.operating_point": "defence.select.operating_point",
+    "defence.operating_point": "defence.audit.detection",
     "defence.scorecard": "defence.select.scorecard",
     "defence.scores": "defence.audit.scores",
     "models": "classifiers",

@@ -11,21 +11,23 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from robusta_cli.defence.folder import replacing
-from robusta_cli.defence.report import of_select as report
+from robusta_cli.defence.report.files import write_selected
+from robusta_cli.defence.report.page import page
+from robusta_cli.defence.report.verdict import summary
 from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
 from robusta_cli.defence.select.run import select
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.progress import State
-from robusta_cli.selection.estimators.inputs import seed_of
+from robusta_cli.selection.estimators.inputs import checked_frame, seed_of
 from robusta_cli.settings.base import CONFIGS, defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import MethodSettings, SelectionSettings
 from robusta_cli.tables.prepare.labels import MIN_CLASS_ROWS
-from robusta_cli.tables.prepare.table import PreparedTable, prepare_frame
+from robusta_cli.tables.prepare.table import PreparedTable, prepare
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import suggest
 from robusta_cli.tables.read.options import TableOptions
@@ -42,8 +44,9 @@ REUSED = "There are too few rows to set some aside, so every figure here is of t
 class RobustaClassifier(ClassifierMixin, BaseEstimator):
     """Choose columns and a model that hold up under attack, as `robusta select` does.
 
-    Like the command, `fit` sets a fifth of the rows aside to test on. `X` is a pandas or polars
-    DataFrame, with text, categories and missing values, or an array, whose columns are x0, x1, ...
+    Like the command, `fit` sets a fifth of the rows aside to test on. `X` is a file or a pandas or
+    polars DataFrame, with text, categories and missing values, or an array or a sparse matrix,
+    whose columns are x0, x1, ...
 
     Parameters
     ----------
@@ -157,7 +160,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
                 table, threat, settings, attack, goal, timetable, device, "X", weights
             )
         self.export_, findings = self._selected.export, self._selected.findings
-        self.model_, self.summary_ = findings.chosen.model, report.summary(findings)
+        self.model_, self.summary_ = findings.chosen.model, summary(findings)
         place = {name: at for at, name in enumerate(unique_names(from_frame(frame.iloc[:1])))}
         self.order_ = np.array([place[name] for name in self.export_.names])
         return self
@@ -188,20 +191,21 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """Write what `robusta select` writes to `out=`."""
         check_is_fitted(self, "order_")
         with replacing(Path(folder), overwrite, STALE) as staged:
-            self._selected.write(staged)
+            write_selected(staged, self._selected)
 
     def _repr_html_(self) -> str:
         if not hasattr(self, "order_"):
             return f"<pre>{html.escape(repr(self))}</pre>"
-        page = html.escape(report.page(self._selected.findings))
-        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem"></iframe>'
+        findings = self._selected.findings
+        text = html.escape(page(findings.audit, findings.file, findings))
+        return f'<iframe sandbox srcdoc="{text}" style="width: 100%; height: 40rem"></iframe>'
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def _settings(self) -> SelectionSettings:
@@ -231,16 +235,10 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         return attack
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """Check `X` as scikit-learn does, but leave a frame's columns as they are."""
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
-        else:
-            array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
-            frame = pd.DataFrame(array)
+        frame = checked_frame(self, X, reset)
         numbered = [f"x{place}" for place in range(frame.shape[1])]
         names = getattr(self, "feature_names_in_", numbered)
-        return frame.set_axis(list(names), axis=1).reset_index(drop=True)
+        return frame.set_axis(list(names), axis=1)
 
     def _prepared(
         self,
@@ -261,7 +259,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         roles = {name: getattr(self, name) for name in ("keep", "categorical", "numeric")}
         options = TableOptions(target="last", **roles)
         options = options.model_copy(update={"categorical": (*options.categorical, "last")})
-        table = prepare_frame(whole, options, seed, groups)
+        table = prepare(whole, options, seed, groups)
         table.warnings.extend([REUSED] if repeated else [])
         return table, None if weights is None else weights[table.source_rows]
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from robusta_cli.progress import SILENT, Context, Progress
 
 Item = TypeVar("Item")
+TIME_LIMIT = 600.0  # of an audit, unless the user gives one
 
 
 @dataclass
@@ -20,6 +21,9 @@ class Timetable:
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
+
+    def notes(self) -> list[str]:
+        return [f"The time limit cut short: {', '.join(self.skipped)}."] if self.skipped else []
 
     def share(self, part: float) -> Context:
         """Give a method this part of the time that is left."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +36,10 @@ class Measurement:
     examples: Tensor  # the classifier's columns, as the attacker leaves them
     warnings: frozenset[str] = frozenset()
     weights: Tensor | None = None
+
+    def __getitem__(self, rows: Tensor | np.ndarray) -> "Measurement":
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **{name: each[rows] for name, each in tensors.items()})  # type: ignore[arg-type]
 
     @property
     def undecided(self) -> Tensor:

@@ -12,11 +12,12 @@ from robusta_cli.errors import DataError, StoreError
 from robusta_cli.progress import State
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.forms import scorer
-from robusta_cli.runtime.later_files import read_frame
+from robusta_cli.runtime.later_files import read_rows
 from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundle
+from robusta_cli.tables.read.inputs import as_frame, has_names
 from robusta_cli.tables.read.names import listing
 
-FORMAT = 2
+FORMAT = 3
 ROWS_AT_ONCE = 8192
 
 
@@ -42,6 +43,7 @@ class Export:
     manifest: State
     positive: str | None = None
     calibration: Calibration = field(default_factory=Calibration)
+    threat: State | None = None  # what it was made for, as `ResolvedThreat.to_json`; from format 3
 
     @property
     def names(self) -> list[str]:
@@ -54,15 +56,15 @@ class Export:
         return self.form.get("inner", self.form).get("layers", [])
 
     def read(self, frame: Any) -> pd.DataFrame:
-        """Take the chosen columns from a DataFrame by name, or from an array in `names`' order."""
-        if not hasattr(frame, "columns"):
-            array = frame if isinstance(frame, np.ndarray) else np.array(frame, dtype=object)
-            if array.shape[1:] != (len(self.names),):
+        """Take the chosen columns of a file or a frame by name, or of an array in their order."""
+        if not has_names(frame):
+            frame = as_frame(np.array(frame, object) if isinstance(frame, list | tuple) else frame)
+            if frame.shape[1] != len(self.names):
                 raise DataError(
                     f"Give a DataFrame, or an array of {listing(self.names)}, in order."
                 )
-            frame = pd.DataFrame(array, columns=self.names)
-        return read_frame(self.encoder, frame, self.reading)
+            frame = frame.set_axis(self.names, axis=1)
+        return read_rows(self.encoder, frame, self.reading)
 
     def scores(self, columns: pd.DataFrame) -> np.ndarray:
         """Return the (rows, labels) scores of columns that have been read. The greatest decides."""
@@ -89,6 +91,7 @@ class Export:
             "reading": self.reading,
             "positive": self.positive,
             "calibration": asdict(self.calibration),
+            "threat": self.threat,
         }
         write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value, FORMAT)
 

@@ -1,7 +1,8 @@
 """Reading rows that must line up with the training table: to predict, or to test on."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ import pyarrow as pa
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import Encoder, Positions, locate
 from robusta_cli.tables.read.formats import blaming, load, read_chunks
+from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.tables.read.names import Names, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import RawTable, Request, unique_names
 from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
 from robusta_cli.tables.read.typed import from_frame
+
+Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,21 @@ def read_batches(
             yield Batch(frame, pd.DataFrame(typed, index=frame.index), notes)
 
 
-def read_frame(encoder: Encoder, frame: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
-    """Read the cells of a pandas or polars frame as `read_batches` reads those of a file."""
-    reader = LaterReader.of(encoder, reading)
+def read_rows(encoder: Encoder, rows: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
+    """Read the encoder's columns of a file or a frame, as `read_batches` does, all at once."""
+    if is_file(rows):
+        batches = read_batches(encoder, rows, reading)
+        return pd.concat([batch.frame for batch in batches], ignore_index=True)
+    reader, frame = LaterReader.of(encoder, reading), as_frame(rows)
     found = locate(reader.names, [tidy(str(name)) for name in frame.columns])
-    chosen = frame.iloc[:, found] if isinstance(frame, pd.DataFrame) else frame[:, found]
-    return reader.read(from_frame(chosen), range(len(found)))[0]
+    return reader.read(from_frame(frame.iloc[:, found]), range(len(found)))[0]
+
+
+def source_of(rows: Any, options: TableOptions) -> Source:
+    """Return what fetches some of a table's rows again, as they were given."""
+    if is_file(rows):
+        return partial(rows_as_typed, rows, Request(options, streaming=True))
+    return as_frame(rows).take
 
 
 def rows_as_typed(path: str | Path, request: Request, rows: np.ndarray) -> pd.DataFrame:

@@ -109,6 +109,6 @@ def read_bundle(folder: Path, newest: int = FORMAT) -> tuple[State, State]:
         arrays = safetensors.numpy.load(content)
 
     def unstow(item: State) -> Any:
-        return arrays[item[ARRAY]] if item.keys() == {ARRAY} else item
+        return arrays[item[ARRAY]] if isinstance(item.get(ARRAY), str) else item
 
     return body["manifest"], json.loads(json.dumps(body["value"]), object_hook=unstow)

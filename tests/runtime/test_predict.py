@@ -119,14 +119,28 @@ def test_an_export_pickled_in_format_1_predicts_as_it_did():
 def test_a_newer_export_is_refused(robusta):
     shutil.copytree(TESTS / "format1/export", "run")
     index = Path("run/manifest.json")
-    index.write_text(index.read_text().replace('"format": 1', '"format": 3', 1))
+    index.write_text(index.read_text().replace('"format": 1', '"format": 99', 1))
     assert "newer Robusta" in robusta.error("predict run", TESTS / "format1/table.csv")
 
 
-@pytest.mark.parametrize("model", ["adversarial", "certified", "boosting"])
-def test_a_format_2_export_predicts_as_it_did(robusta, model):
-    """Never regenerate `format2/`."""
-    released = json.loads((TESTS / "format2/predicted.json").read_text())[model]
-    found = robusta.json("predict", TESTS / "format2" / model, TESTS / "format2/table.csv")
-    assert found["predictions"] == released["predictions"]
-    assert found["probabilities"] == pytest.approx(released["probabilities"], abs=2e-6)
+@pytest.mark.parametrize(
+    "name", ["format2/adversarial", "format2/certified", "format2/boosting", "format3/additive"]
+)
+def test_a_stored_export_predicts_as_it_did_and_can_be_audited(robusta, name):
+    """Never regenerate these folders."""
+    export = TESTS / name
+    stored = json.loads((export.parent / "predicted.json").read_text())[export.name]
+    found = robusta.json("predict", export, export.parent / "table.csv")
+    assert found["predictions"] == stored["predictions"]
+    for key in stored.keys() & {"scores", "probabilities"}:
+        assert found[key] == pytest.approx(
+            stored[key], abs=2e-6 if key == "probabilities" else 2e-4
+        )
+    if "certified" in stored:  # under the threat that it holds
+        audited = robusta.json("audit target=last", export, export.parent / "table.csv")
+        assert audited["certified"]["mean"] == stored["certified"]
+    else:
+        audited = robusta.json(
+            "audit target=last threat=linf rows=9", export, export.parent / "table.csv"
+        )
+        assert 0 < audited["certified"]["mean"] <= audited["clean"]["mean"]

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
+from robusta_cli.tables.read.inputs import as_table
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import read_file
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def saved(tmp_path):
 @pytest.fixture
 def read(saved):
     def read(content, **options):
-        table = read_file(saved(content), TableOptions(**options))
+        table = as_table(saved(content), TableOptions(**options))
         frame = pd.DataFrame(table.columns)
         frame.attrs["notes"] = table.notes
         return frame

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.later_files import read_batches, read_frame
+from robusta_cli.runtime.later_files import read_batches, read_rows
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.options import TableOptions
@@ -100,15 +100,15 @@ def test_a_frames_cells_are_read_like_a_files(trained, make):
     table = trained(GERMAN, missing="-999,lost")
     frame = make({"flag": [1, None, -999], "a": ["1.200 kg", None, "lost"], "other": [1, 2, 3]})
     expected = [[1200, 1], [np.nan, np.nan], [np.nan, np.nan]]
-    np.testing.assert_equal(read_frame(table.encoder, frame, table.reading).to_numpy(), expected)
+    np.testing.assert_equal(read_rows(table.encoder, frame, table.reading).to_numpy(), expected)
     with pytest.raises(DataError, match=r"in g, but .* in kg"):
-        read_frame(table.encoder, make({"a": ["5 g"], "flag": [0]}), table.reading)
+        read_rows(table.encoder, make({"a": ["5 g"], "flag": [0]}), table.reading)
 
 
 def test_a_true_number_among_text_keeps_its_point(trained):
     table = trained(GERMAN)
     frame = pd.DataFrame({"a": [1.234, "1,5 kg"], "flag": 0})
-    assert read_frame(table.encoder, frame, table.reading)["a"].tolist() == [1.234, 1.5]
+    assert read_rows(table.encoder, frame, table.reading)["a"].tolist() == [1.234, 1.5]
 
 
 def test_source_rows_lead_back_to_the_cells_as_typed(trained, saved):

@@ -6,7 +6,7 @@ import pytest
 
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import MAX_LEVELS, Encoder, numeric_features
-from robusta_cli.tables.prepare.table import prepare, prepare_frame
+from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
 
 ROWS = 200
@@ -28,7 +28,7 @@ def mail():
 
 
 def prepared(frame, seed=0, **options):
-    return prepare_frame(frame, TableOptions(**{"target": "label", **options}), seed)
+    return prepare(frame, TableOptions(**{"target": "label", **options}), seed)
 
 
 def all_parts(table):
@@ -149,7 +149,7 @@ def test_too_many_classes_are_refused():
 def test_a_frames_groups_and_rows_are_followed_past_unusable_rows(mail):
     mail.loc[3], mail.loc[7, "label"] = None, None
     groups = np.arange(ROWS) % 25
-    table = prepare_frame(mail, TableOptions(target="label"), groups=groups)
+    table = prepare(mail, TableOptions(target="label"), groups=groups)
     assert table.source_rows.tolist() == [row for row in range(ROWS) if row not in (3, 7)]
     assert sum(len(set(groups[table.source_rows[part]])) for part in all_parts(table)) == 25
     assert table.source([6, 0])["rate"].tolist() == mail["rate"][[8, 0]].tolist()

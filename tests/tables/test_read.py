@@ -12,8 +12,8 @@ import pytest
 from pydantic import ValidationError
 
 from robusta_cli.errors import DataError
+from robusta_cli.tables.read.inputs import as_table
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import read_file
 
 CLEAN = "size,city,label\n1234.5,Zürich,spam\n-2,New York,ham\n,Zürich,ham\n0.25,Orléans,spam\n"
 EXPECTED = {
@@ -125,9 +125,9 @@ def test_a_broken_file_is_named(read, content, message):
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
     with pytest.raises(DataError, match="No such file"):
-        read_file(tmp_path / "absent.csv", TableOptions())
+        as_table(tmp_path / "absent.csv", TableOptions())
     with pytest.raises(DataError, match="folder"):
-        read_file(tmp_path, TableOptions())
+        as_table(tmp_path, TableOptions())
 
 
 @pytest.mark.parametrize(

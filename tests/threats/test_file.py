@@ -1,3 +1,4 @@
+import json
 from dataclasses import fields
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from robusta_cli.threats.spec.file import (
     resolve_threat,
     starting_file,
 )
+from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope
 
 FEATURES = [
     Feature("amount", "number", scale=40, minimum=-5, maximum=500),
@@ -23,21 +25,29 @@ LABELS = ["1", "no"]
 
 @pytest.fixture
 def resolve(tmp_path):
-    def resolve(text, features=FEATURES, labels=LABELS, encoding="utf-8", **keys):
+    def resolve(
+        text, features=FEATURES, labels=LABELS, encoding="utf-8", ignored=(), constants=None, **keys
+    ):
         path = tmp_path / "threat.yaml"
         path.write_bytes(text.encode(encoding))
-        return resolve_threat(load_threat(path), features, labels, **keys)
+        return resolve_threat(
+            load_threat(path), Scope(features, labels, ignored, constants), **keys
+        )
 
     return resolve
 
 
 def test_the_default_threat_follows_each_spread():
-    threat = resolve_threat(None, FEATURES, LABELS)
+    threat = resolve_threat(ThreatSpec(), Scope(FEATURES, LABELS))
     assert threat.up.tolist() == threat.down.tolist() == [10, 1, 0]
     assert threat.low.tolist() == [-np.inf, 0, -np.inf]
     assert (threat.flips, threat.deletions, threat.attackers.tolist()) == (1, 0, [True, True])
     assert threat.describe() == ["±10", "±1, whole, ≥ 0", "may flip"]
-    assert resolve_threat(ThreatSpec(eps=9), FEATURES, LABELS, eps=1.3).up.tolist() == [52, 2, 0]
+    assert resolve_threat(ThreatSpec(eps=9), Scope(FEATURES, LABELS), eps=1.3).up.tolist() == [
+        52,
+        2,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -137,11 +147,13 @@ def test_the_starting_file_loads_back_whatever_the_names(resolve, seed):
         relations=["`=1+1` <= 2 * null"] * (seed % 2),
         ball={"radius": 3} if seed > 5 else None,
     )
-    threat = resolve_threat(spec, features, names)
+    threat = resolve_threat(spec, Scope(features, names))
     prepared = SimpleNamespace(labels=names, encoder=Encoder(features))
     loaded = resolve(starting_file(prepared, threat), features, names)
-    for field in fields(threat):
-        np.testing.assert_equal(getattr(loaded, field.name), getattr(threat, field.name))
+    stored = ResolvedThreat.from_json(json.loads(json.dumps(threat.to_json())))
+    for name in {field.name for field in fields(threat)} - {"spec", "scope"}:
+        np.testing.assert_equal(getattr(loaded, name), getattr(threat, name))
+        np.testing.assert_equal(getattr(stored, name), getattr(threat, name))
 
 
 def test_merge_keys_share_a_rule(resolve):
@@ -192,4 +204,4 @@ def test_a_threat_pickled_before_the_ball_existed_has_none():
     }
     spec = ThreatSpec.__new__(ThreatSpec)
     spec.__setstate__(state)
-    assert resolve_threat(spec, FEATURES, LABELS).up.tolist() == [40, 2, 0]
+    assert resolve_threat(spec, Scope(FEATURES, LABELS)).up.tolist() == [40, 2, 0]

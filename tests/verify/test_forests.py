@@ -21,7 +21,7 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.on_cells import cell_threat, table_threat
 from robusta_cli.threats.region.thermometer import Thermometer
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.spec.resolved import resolve_threat
+from robusta_cli.threats.spec.resolved import Scope, resolve_threat
 from robusta_cli.verify.bounds import margin_bounds
 
 TABLE, LABELS = small_table(300, 0, blanks=False)
@@ -55,7 +55,9 @@ def model(kind):
 
 
 def threat_of(keys, make=cell_threat):
-    return make(resolve_threat(ThreatSpec(**keys), ENCODER.features, list("012")), ENCODER, CPU)
+    return make(
+        resolve_threat(ThreatSpec(**keys), Scope(ENCODER.features, list("012"))), ENCODER, CPU
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_a_linear_model_in_an_l2_ball_has_its_closed_form():
     rng = np.random.default_rng(0)
     x, weight = rng.normal(size=(40, 6)), rng.normal(size=6)
     encoder = Encoder([Feature(name, "number", minimum=-1, maximum=1) for name in "abcdef"])
-    resolved = resolve_threat(ThreatSpec(ball={"radius": 0.3}), encoder.features, "01")
+    resolved = resolve_threat(ThreatSpec(ball={"radius": 0.3}), Scope(encoder.features, "01"))
     network = Network(((torch.tensor(np.outer([0, 1], weight)), torch.zeros(2).double()),))
     threat = cell_threat(resolved, encoder, CPU)
     found = measure(network, Rows.of(x, x @ weight > 0), threat, None, effort="exact")
@@ -132,7 +134,7 @@ def test_a_widened_model_keeps_its_scores_and_its_kind(kind):
 
 
 def test_relations_tie_in_the_columns_that_a_model_does_not_read():
-    resolved = resolve_threat(ThreatSpec(**THREATS["relations"]), ENCODER.features, "012")
+    resolved = resolve_threat(ThreatSpec(**THREATS["relations"]), Scope(ENCODER.features, "012"))
     assert resolved.tied(ENCODER.features, [3, 2]) == [3, 2, 0, 1, 4]
     assert resolved.tied(ENCODER.features, [3]) == [3]
 

@@ -18,7 +18,7 @@ from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.on_cells import cell_threat
 from robusta_cli.threats.region.thermometer import Thermometer
-from robusta_cli.threats.spec.resolved import resolve_threat
+from robusta_cli.threats.spec.resolved import Scope, resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.chain import verify
 from robusta_cli.verify.enumeration import ENUMERATION
@@ -76,7 +76,7 @@ class Case:
         )
         rules = {"a": 1, "b": {"budget": 2.5, "direction": "increase"}}
         spec = ThreatSpec(flips=flips, deletions=deletions, columns=rules)
-        resolved = resolve_threat(spec, encoder.features, list("xyz")[: sizes[-1]])
+        resolved = resolve_threat(spec, Scope(encoder.features, list("xyz")[: sizes[-1]]))
         self.threat, self.x = (
             cell_threat(resolved, encoder, CPU),
             torch.tensor(encoder.cells(frame)),

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robusta_cli.classifiers.fdrop.solver import solve
 from robusta_cli.errors import RobustaError
+from robusta_cli.tables.read.inputs import as_frame, is_file
 
 
 class FDropClassifier(ClassifierMixin, BaseEstimator):
@@ -77,6 +78,7 @@ class FDropClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to X, dense or sparse of shape (n_rows, n_features), and the labels y."""
+        X = as_frame(X) if is_file(X) else X
         rows, targets = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(targets)
         self._check_numbers()
@@ -113,7 +115,9 @@ class FDropClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Scores of shape (n_rows, n_classes); for two classes, the second's, (n_rows,)."""
         check_is_fitted(self)
-        rows = validate_data(self, X, accept_sparse="csr", reset=False)
+        rows = validate_data(
+            self, as_frame(X) if is_file(X) else X, accept_sparse="csr", reset=False
+        )
         scores = rows @ self.coef_.T + self.intercept_
         return scores.ravel() if len(self.classes_) == 2 else scores
 

@@ -5,7 +5,8 @@ usage: robusta audit MODEL FILE target=COLUMN [key=value ...]
 MODEL is LightGBM's text format, XGBoost's JSON or UBJSON, ONNX, or the folder that `select` wrote.
 FILE holds labelled rows that the model was not trained on.
 
-  threat       linf (default), deletion, or a YAML file such as `robusta inspect` writes
+  threat       linf, deletion, or a YAML file such as `robusta inspect` writes
+               (default: linf, or the threat that `select` made the model for)
   eps          the default budget, as a multiple of each column's spread (0.25)
   train        the file whose spreads and ranges the threat speaks of (default: FILE)
   classes      the label of each of the model's outputs, in order, if it only numbers them
@@ -27,6 +28,7 @@ examples:
 import shlex
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,10 +37,11 @@ from pydantic import Field
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
 from robusta_cli.cli.table_input import table_keys
-from robusta_cli.defence.audit import TIME_LIMIT
+from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import Amount, Count, Names, Positive, Seed
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.threads import computing
 
 FOR_SPLITTING = ("keep", "group", "time", "test", "dates")
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]
@@ -47,7 +50,7 @@ MOST_LISTED = 5
 
 
 class Options(Output):
-    threat: str = "linf"
+    threat: str | None = None
     eps: Amount | None = None
     train: Path | None = None
     classes: Names = ()
@@ -79,38 +82,38 @@ def run(arguments: Arguments) -> int:
         spec, eps = spec_of(options.threat, options.eps)
         model = open_model(model_path)
 
-        from robusta_cli.defence.audit.run import examine
-        from robusta_cli.defence.audit.table import AuditedTable
-        from robusta_cli.defence.report import of_audit as report
-        from robusta_cli.defence.timetable import Timetable
+        from robusta_cli.defence.audit.auditor import Auditor
+        from robusta_cli.defence.audit.data import Data
+        from robusta_cli.defence.audit.result import AuditResult
+        from robusta_cli.defence.report.files import write_audit
+        from robusta_cli.defence.report.verdict import outcome
+        from robusta_cli.runtime.export import Export
 
-        table = AuditedTable.read(
-            path, reading, model, options.train, options.classes, options.rows
+        data = Data.in_file(
+            path, reading, options.train, model if isinstance(model, Export) else None
         )
-        timetable, balanced = (
-            Timetable(Bars(), started + options.time_limit),
-            options.metric == "balanced",
-        )
-        audit = examine(
-            model, table.data, spec, eps, timetable, table.source_rows, balanced, options.seed
-        )
+        data = replace(data, classes=options.classes or None, most_rows=options.rows)
+        timetable = Timetable(Bars(), started + options.time_limit)
+        with computing():
+            auditor = Auditor.of(model, data, spec, eps, options.seed)
+        audit = AuditResult.run(auditor, data, timetable, options.metric == "balanced")
+        findings = audit.findings(timetable if folder else None)
         files = [str(options.train), f"test={path}"] if options.train else [str(path)]
         keys = [f"{key}={value}" for key, value in shared.items()]
         better = shlex.join(["robusta", "select", *files, *keys, "out=robust"])
-        result = audit.summary() | {"select": better}
+        result = findings.summary() | {"select": better}
         parts = [
             f"{result['model']}, on {result['rows']:,} rows. In %, with 95% intervals:\n{audit!r}",
-            f"{report.verdict(audit)}\n{result['method']}",
+            f"{outcome(findings)}\n{result['method']}",
         ]
         if folder:
-            typed = table.as_typed(audit.examination.subject.rows[audit.fooling.rows])
-            report.write(audit, folder, typed, table.notation.spell, model_path.name, better)
-            result |= report.evidence_json(audit) | {"out": str(options.out)}
-            if worth := audit.evidence.worth[:MOST_LISTED]:
-                lines = [(each.name, f"{each.used:.0f}%", f"{each.gain:+.1f}") for each in worth]
+            write_audit(folder, findings, audit.evasions_csv(), model_path.name, better)
+            result |= findings.to_json() | {"out": str(options.out)}
+            if weak := findings.evidence.weaknesses[:MOST_LISTED]:
+                lines = [(each.name, f"{each.used:.0f}%", f"{each.gain:+.1f}") for each in weak]
                 parts.append(aligned([("column", "in evasions", "gain if frozen"), *lines]))
 
-    for text in audit.notes:
+    for text in findings.notes:
         note(text)
     last = (
         f"Report: {options.out / 'report.html'}"

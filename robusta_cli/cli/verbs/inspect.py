@@ -45,7 +45,7 @@ def run(arguments: Arguments) -> None:
 
     from robusta_cli.tables.prepare.table import prepare
     from robusta_cli.threats.spec.file import starting_file
-    from robusta_cli.threats.spec.of_table import in_words, threat_of
+    from robusta_cli.threats.spec.of_table import threat_of
 
     table = prepare(path, reading, options.seed)
     threat = threat_of(table, options.threat, options.eps)
@@ -58,7 +58,7 @@ def run(arguments: Arguments) -> None:
         "ignored": table.ignored,
         "kinds": [f"{len(f.levels)} levels" if f.levels else "number" for f in features],
         "budgets": threat.describe(),
-        "threat": in_words(threat, table.labels),
+        "threat": threat.in_words(),
         "split": {"train": len(table.train), "test": len(table.test)},
         "notes": table.notes,
     }

@@ -12,7 +12,7 @@ usage: robusta select FILE target=COLUMN out=DIR [key=value ...]
                adversarial, certified, additive, boosting, svm, fdrop, or a plug-in
   positive     the class to detect (default: the one that attacks, if only one does)
   fpr          set the threshold for this rate of false alarms, such as 0.01
-  attack       pgd (default), strong, fgsm
+  attack       to compare models by: pgd (default), strong, fgsm. The export meets strong.
   metric       auto (default: balanced on skewed data, or with fpr), accuracy, balanced
   time_limit   seconds; the search, and then the report's extras, stop when it has passed
   evidence     false to skip those extras: baselines, other budgets, effects and other seeds
@@ -81,7 +81,8 @@ def run(arguments: Arguments) -> int:
         threat = threat_of(table, settings.threat.file or settings.threat.name, settings.eps)
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
-        from robusta_cli.defence.report.of_select import summary
+        from robusta_cli.defence.report.files import write_selected
+        from robusta_cli.defence.report.verdict import summary
         from robusta_cli.defence.select.run import select
         from robusta_cli.defence.timetable import Timetable
 
@@ -90,10 +91,10 @@ def run(arguments: Arguments) -> int:
             selected = select(
                 table, threat, settings, settings.attack, goal, timetable, device, path.name
             )
-        selected.write(folder)
+        write_selected(folder, selected)
 
     findings, out = selected.findings, options.out.expanduser()
-    for text in findings.notes:
+    for text in findings.audit.notes:
         note(text)
     result = summary(findings)
     result["out"] = str(out)
@@ -105,12 +106,12 @@ def run(arguments: Arguments) -> int:
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
-    from robusta_cli.defence.report.of_select import comparison
+    from robusta_cli.defence.report.verdict import comparison
 
     names, scores = [column.name for column in findings.columns], findings.chosen.scores
     listed = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")
     headline = scores.headline()
-    if found := findings.detection:
+    if found := findings.audit.detection:
         alarms = found.false_alarms
         headline.append(
             f"False alarms: {alarms.value:.2f} ({alarms.low:.2f} to {alarms.high:.2f}). "

@@ -1,8 +1,8 @@
-"""What an audit is of: a model as a classifier of cells, and the labelled rows to attack."""
+"""What is audited: a model as a classifier of cells, and the labelled rows to attack."""
 
 import warnings
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from robusta_cli.classifiers.trainers import restore
 from robusta_cli.classifiers.widened import widened
 from robusta_cli.defence.audit.columns import Columns
+from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.matching import class_numbers, model_columns
 from robusta_cli.defence.audit.readers.model import Linear, Model, Trees
 from robusta_cli.defence.audit.translation import (
@@ -23,61 +24,13 @@ from robusta_cli.defence.audit.translation import (
 )
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.problem import CPU
-from robusta_cli.runtime.encoder import Encoder, locate
+from robusta_cli.runtime.encoder import Encoder, Feature, locate
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forms import scorer
-from robusta_cli.tables.read.names import Names
-from robusta_cli.tables.splits import sample_by_class
+from robusta_cli.runtime.later_files import read_rows
 
-MOST_CELLS = 20_000_000
 PROBING_ROWS = 64
 TOLERANCE = 1e-4  # of a score, between our reading and the library: float32 sums differ
-
-
-@dataclass(frozen=True)
-class Data:
-    """The user's rows. `related` names the columns that a threat's relations use."""
-
-    frame: pd.DataFrame
-    labels: pd.Series
-    related: Collection[str] = ()
-    dropped: Collection[str] = ()  # a threat may name them, to no effect
-    reference: pd.DataFrame | None = None  # training rows, for spreads and ranges
-    classes: Sequence[Any] | None = None
-    categorical: Collection[str] = ()
-    numeric: Collection[str] = ()
-    most_rows: int | None = None
-    as_array: bool = False  # the model is given arrays, as the user's rows were one
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def names(self) -> list[str]:
-        return [str(name) for name in self.frame.columns]
-
-    def with_related(self, places: list[int]) -> list[int]:
-        known = Names(self.names)
-        related = {known.get(name) for name in self.related}
-        return places + [
-            at for at, name in enumerate(self.names) if name in related and at not in places
-        ]
-
-    def reference_for(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if self.reference is None:
-            return frame
-        places = locate(list(map(str, frame.columns)), list(map(str, self.reference.columns)))
-        return self.reference.iloc[:, places].set_axis(frame.columns, axis=1)
-
-    def sample(self, y: np.ndarray, width: int) -> np.ndarray:
-        rows = np.flatnonzero(y >= 0)
-        if not len(rows):
-            raise DataError("No row has a label.")
-        if len(rows) < len(y):
-            self.notes.append(f"Rows without a label were left out: {len(y) - len(rows):,}.")
-        most = min(MOST_CELLS // width, self.most_rows or len(rows))
-        kept = np.sort(rows[sample_by_class(y[rows], most)])
-        if len(kept) < len(rows):
-            self.notes.append(f"Used a seeded sample of {len(kept):,} of the {len(rows):,} rows.")
-        return kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,22 +47,31 @@ class AuditedModel:
     labels: list[str]
     blanks: np.ndarray  # what each feature's blank number reads as
     blankable: np.ndarray  # whether the model takes a blank there
+    positive: int | None = None  # the class that raises an alarm
+
+    def on(self, rows: np.ndarray) -> "AuditedModel":
+        """Keep only these of the audited rows."""
+        per_row = ("rows", "cells", "blank", "y")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
 
 
-def of_export(export: Export, data: Data) -> AuditedModel:
+def of_export(export: Export, data: Data, tied: Sequence[Feature] | None = None) -> AuditedModel:
+    """`tied` are the further features of its stored threat, if that is the one to audit under."""
     own = export.encoder.features
-    places = data.with_related(locate(export.names, data.names))
-    frame, others = export.read(data.frame), data.frame.iloc[:, places[len(own) :]]
-    extra = Encoder.fit(data.reference_for(others), numeric=data.numeric).features
-    encoder = Encoder([*own, *extra])
-    frame = pd.concat([frame, others.reset_index(drop=True)], axis=1)
+    if tied is None:
+        others = data.frame.iloc[:, data.with_related(locate(export.names, data.names))[len(own) :]]
+        tied = Encoder.fit(data.reference_for(others), numeric=data.numeric).features
+    encoder = Encoder([*own, *tied])
+    places = locate([feature.name for feature in encoder.features], data.names)
+    frame = read_rows(encoder, data.frame, export.reading)
     labels, y = class_numbers(
         export.labels, data.labels, np.zeros((0, len(export.labels))), data.classes, data.notes
     )
     width, scores = len(export.encoder.feature_of_column), scorer(export.form)
     rows = data.sample(y, len(encoder.feature_of_column))
     classifier = widened(restore(export.form, CPU), width, len(encoder.feature_of_column) - width)
-    given = data.frame.iloc[:, places]
+    given, cells = data.frame.iloc[:, places], encoder.cells(frame.iloc[rows], fill=False)
+    blank, medians = np.isnan(cells), np.array([feature.center for feature in encoder.features])
     return AuditedModel(
         "Robusta's export",
         classifier,
@@ -117,12 +79,13 @@ def of_export(export: Export, data: Data) -> AuditedModel:
         Columns.spelt_as(encoder.features, given),
         places,
         rows,
-        encoder.cells(frame.iloc[rows]),
-        np.isnan(encoder.cells(frame.iloc[rows], fill=False)),
+        np.where(blank, medians[encoder.feature_of_column], cells),
+        blank,
         y[rows],
         labels,
-        np.array([feature.center for feature in encoder.features]),
+        medians,
         np.ones(len(places), bool),
+        None if export.positive is None else export.labels.index(export.positive),
     )
 
 

@@ -1,7 +1,8 @@
-"""Attacking and proving a subject, at the threat's own budgets or at others."""
+"""Attacking and proving a model on its rows, under one threat."""
 
+import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,118 +11,138 @@ import torch
 
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
-from robusta_cli.defence.audit.audited import AuditedModel
+from robusta_cli.defence.audit.audited import AuditedModel, of_export, of_model
+from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.evasions import Evasions
+from robusta_cli.defence.audit.readers.model import Model
 from robusta_cli.defence.audit.translation import Opaque
-from robusta_cli.evaluation.measure import Measurement, measure, region_of
+from robusta_cli.evaluation.measure import Effort, Measurement, measure, region_of
 from robusta_cli.problem import CPU, Rows
+from robusta_cli.runtime.export import Export
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.region.on_cells import cell_threat
-from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.of_table import relation_notes
-from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
-from robusta_cli.verify.enumeration import ENUMERATION
+from robusta_cli.threats.spec.relations import parse_relation
+from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.verify.enumeration import ENUMERATION, count_variants
 
-STRONG = AttackSettings.read(defaults("attack/strong"))
+STRONG, QUICK = AttackSettings.read(defaults("attack/strong")), AttackSettings()
 QUERIES = (100, 400, 1600)  # for each row that still stands, in turn
 EVERY_ROW = 0  # in place of a number of queries: try all that the threat allows
+FEW_VARIANTS = 300  # of one row
 
 
 @dataclass(frozen=True, eq=False)
 class Auditor:
-    subject: AuditedModel
-    spec: ThreatSpec
-    eps: float | None
-    ignored: Collection[str]  # the table's other columns
+    model: AuditedModel
+    asked: ResolvedThreat
     seed: int = 0
 
-    def resolved(self, factor: float = 1.0, frozen: int | None = None) -> ResolvedThreat:
-        """The threat, less the blanks that the model refuses, and less one `frozen` feature."""
-        subject, features = self.subject, self.subject.columns.features
-        found = resolve_threat(
-            self.spec,
-            features,
-            subject.labels,
-            eps=self.eps,
-            ignored=self.ignored,
-            factor=factor,
-            subset=True,
-        )
-        free = np.arange(len(features)) != frozen
-        replaced = np.array([rule.deleted_value is not None for rule in found.rules])
-        pairs = zip(found.targets, subject.blankable, strict=True)
-        return replace(
-            found,
-            **{
-                name: getattr(found, name) * free
-                for name in ("down", "up", "down_share", "up_share", "flippable")
-            },
-            deletable=found.deletable & free & (subject.blankable | replaced),
-            targets=tuple(
-                tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs
-            ),
-        )
+    @staticmethod
+    def of(
+        model: Model | Export,
+        data: Data,
+        spec: ThreatSpec | None = None,
+        eps: float | None = None,
+        seed: int = 0,
+    ) -> "Auditor":
+        """With neither `spec` nor `eps`, an export meets the threat that it was made for."""
+        if isinstance(model, Export) and model.threat and spec is None and eps is None:
+            threat = ResolvedThreat.from_json(model.threat)
+            tied = threat.scope.features[len(model.names) :]
+            return Auditor(of_export(model, data, tied), threat, seed)
+        spec = spec or ThreatSpec()
+        parts = (part for text in spec.relations for part in parse_relation(text))
+        data = replace(data, related={name for part in parts for name in part.weights})
+        audited = of_export(model, data) if isinstance(model, Export) else of_model(model, data)
+        unread = [name for place, name in enumerate(data.names) if place not in audited.places]
+        ignored = [*unread, *data.dropped]
+        scope = Scope(audited.columns.features, audited.labels, ignored, whole=False)
+        return Auditor(audited, resolve_threat(spec, scope, eps), seed)
+
+    def on(self, rows: np.ndarray) -> "Auditor":
+        return replace(self, model=self.model.on(rows))
+
+    def scaled(self, factor: float) -> "Auditor":
+        return replace(self, asked=self.asked.scaled(factor))
+
+    def freezing(self, features: Sequence[int]) -> "Auditor":
+        return replace(self, asked=self.asked.freezing(features))
+
+    @cached_property
+    def resolved(self) -> ResolvedThreat:
+        """The threat that was asked for, less the blanks that the model refuses."""
+        asked, blankable = self.asked, self.model.blankable
+        replaced = np.array([rule.deleted_value is not None for rule in asked.rules])
+        pairs = zip(asked.targets, blankable, strict=True)
+        targets = tuple(tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs)
+        return replace(asked, deletable=asked.deletable & (blankable | replaced), targets=targets)
 
     @cached_property
     def rows(self) -> Rows:
-        rows = Rows.of(self.subject.cells, self.subject.y)
-        return replace(rows, blank=torch.from_numpy(self.subject.blank))
+        rows = Rows.of(self.model.cells, self.model.y)
+        return replace(rows, blank=torch.from_numpy(self.model.blank))
 
-    def threat(self, resolved: ResolvedThreat) -> Threat:
-        threat = cell_threat(resolved, self.subject.columns.encoder, CPU, self.subject.blanks)
-        return threat.restrict(torch.arange(self.subject.cells.shape[1]))
+    @cached_property
+    def threat(self) -> Threat:
+        threat = cell_threat(self.resolved, self.model.columns.encoder, CPU, self.model.blanks)
+        return threat.restrict(torch.arange(self.model.cells.shape[1]))
+
+    @cached_property
+    def region(self) -> Region:
+        return region_of(self.rows, self.threat, self.rows.columns)
+
+    @property
+    def threatened(self) -> bool:
+        return bool(self.threat.continuous or self.threat.swaps)
 
     @property
     def opaque(self) -> bool:
-        return isinstance(self.subject.classifier, Opaque)
+        return isinstance(self.model.classifier, Opaque)
 
     @property
     def exact(self) -> bool:
-        classifier = self.subject.classifier
+        classifier = self.model.classifier
         return isinstance(classifier, ForestClassifier) or (
             isinstance(classifier, Network) and classifier.linear
         )
 
     def method(self) -> str:
-        threat = self.threat(self.resolved())
         if self.exact:
             return "Exact: a solver decides each row that a search and a bound leave open."
-        if self.opaque and ENUMERATION.supports(None, threat):
+        if self.opaque and ENUMERATION.supports(None, self.threat):
             return "Every allowed row is tried, but a model that cannot be read gets no proof."
         if self.opaque:
             return "A search without gradients. Nothing is proved, and a stronger attack may exist."
         ignores = " The proof ignores relations, and may ignore a ball, which can only lower it."
-        return "Attacks, then bounds and a solver." + (ignores if threat.limits else "")
+        return "Attacks, then bounds and a solver." + (ignores if self.threat.limits else "")
 
     def measure(
-        self, resolved: ResolvedThreat, rows: np.ndarray, seconds: float, full: bool = True
+        self, attack: AttackSettings = STRONG, effort: Effort = "exact", seconds: float = math.inf
     ) -> Measurement:
-        """`full=False` is for the report's many smaller questions, which get a shorter search."""
-        threat, part = self.threat(resolved), self.rows[rows]
+        """`seconds` are for the costly verifiers, which `effort="exact"` adds."""
+        classifier, threat = self.model.classifier, self.threat
         if self.opaque:
-            small = ENUMERATION.supports(None, threat)
-            turns = QUERIES[1:2] if not full else (QUERIES[0], EVERY_ROW) if small else QUERIES
-            return self._searched(threat, part, turns, time.monotonic() + seconds)
-        attack = STRONG if full else AttackSettings()
+            thorough = (QUERIES[0], EVERY_ROW) if ENUMERATION.supports(None, threat) else QUERIES
+            turns = thorough if attack is STRONG else QUERIES[1:2]
+            return self._searched(threat, self.rows, turns, time.monotonic() + seconds)
+        # Gradients misjudge a flip, which would flatter a network. So a few are all tried.
+        few = classifier.differentiable and count_variants(threat) <= FEW_VARIANTS
+        effort = "exact" if few and effort == "bounds" else effort
         found = measure(
-            self.subject.classifier,
-            part,
-            threat,
-            attack,
-            effort="exact",
-            seconds=seconds,
-            seed=self.seed,
+            classifier, self.rows, threat, attack, effort=effort, seconds=seconds, seed=self.seed
         )
-        return self._replayed(found, part)
+        return self._replayed(found)
 
     def _searched(
         self, threat: Threat, rows: Rows, turns: Sequence[int], deadline: float
     ) -> Measurement:
         """Each turn gives so many queries to the rows that still stand. The first always runs."""
-        classifier = self.subject.classifier
+        classifier = self.model.classifier
         found = measure(classifier, rows, threat, None, effort="none")
         for turn, queries in enumerate(turns):
             standing = (found.white_box & threat.attacks(rows.labels)).nonzero()[:, 0]
@@ -143,37 +164,36 @@ class Auditor:
                 return replace(found, warnings=frozenset({"The time limit cut the search short."}))
         return found
 
-    def _replayed(self, found: Measurement, rows: Rows) -> Measurement:
+    def _replayed(self, found: Measurement) -> Measurement:
         """The model itself has the last word on each row, and on each evasion."""
         clean, holds = (
-            torch.from_numpy(self.subject.decide(x.numpy())) == rows.labels
-            for x in (rows.columns, found.examples)
+            torch.from_numpy(self.model.decide(x.numpy())) == found.labels
+            for x in (self.rows.columns, found.examples)
         )
         certified = None if found.certified is None else found.certified & clean & holds
         return replace(found, clean=clean, white_box=clean & holds, certified=certified)
 
-    def evasions(self, resolved: ResolvedThreat, rows: np.ndarray, found: Measurement) -> Evasions:
+    def evasions(self, found: Measurement) -> Evasions:
         """Return them without the changes that they do not need."""
-        subject, part = self.subject, self.rows[rows]
-        region = region_of(part, self.threat(resolved), part.columns)
-        pairs = zip(subject.columns.features, subject.blanks, strict=True)
+        model = self.model
+        pairs = zip(model.columns.features, model.blanks, strict=True)
         encoder = replace(
-            subject.columns.encoder, features=[replace(f, center=blank) for f, blank in pairs]
+            model.columns.encoder, features=[replace(f, center=blank) for f, blank in pairs]
         )
-        arrays = (each.numpy() for each in (part.columns, found.examples, part.labels))
-        evasions = Evasions.among(subject.decide, encoder, *arrays, resolved)  # type: ignore[arg-type, call-arg]
-        return evasions.thinned(
-            subject.decide,
-            lambda at, cells: region[torch.from_numpy(at)].allows(torch.from_numpy(cells)).numpy(),
+
+        def allows(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            return self.region[torch.from_numpy(rows)].allows(torch.from_numpy(cells)).numpy()
+
+        evasions = Evasions.among(
+            model.decide, encoder, model.cells, found.examples.numpy(), model.y, self.resolved
         )
+        return evasions.thinned(model.decide, allows)
 
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""
-        resolved, subject, notes = self.resolved(), self.subject, []
-        region = region_of(self.rows, self.threat(resolved), self.rows.columns)
-        notes += relation_notes(resolved, region, row_names)
-        pairs = zip(subject.columns.features, subject.blankable, strict=True)
-        if resolved.deletions and (refused := [each.name for each, taken in pairs if not taken]):
+        notes = relation_notes(self.resolved, self.region, row_names)
+        pairs = zip(self.model.columns.features, self.model.blankable, strict=True)
+        if self.asked.deletions and (refused := [each.name for each, taken in pairs if not taken]):
             notes.append(
                 f"The model refuses blanks in {listing(refused)}; deleting needs a deleted_value."
             )

@@ -1,7 +1,7 @@
 """The rows that fool a model: from cells back to the table's own columns and units."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -54,19 +54,14 @@ class Evasions:
         examples: np.ndarray,
         labels: np.ndarray,
         threat: ResolvedThreat,
-        features: Sequence[int] | None = None,
     ) -> Self:
-        """Replay `examples`, one for each row of `cells`.
-
-        If `threat` has more features than the encoder, `features` says which are the encoder's.
-        """
+        """Replay `examples`, one for each row of `cells`."""
         becomes = decide(examples)
         rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
         before, after, owner = cells[rows], examples[rows], encoder.feature_of_column
         # A blank number is read as the median, so a leap to it beyond the budget was a deletion.
         medians = [each.center if each.kind == "number" else np.nan for each in encoder.features]
         median = np.array(medians)[owner]
-        owner = owner if features is None else np.array(features)[owner]
         down = threat.down[owner] + threat.down_share[owner] * np.abs(before)
         up = threat.up[owner] + threat.up_share[owner] * np.abs(before)
         leapt = (after < before - down) | (after > before + up)
@@ -76,7 +71,7 @@ class Evasions:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def thinned(self, decide: Decide, allows: Allows | None = None) -> Self:
+    def thinned(self, decide: Decide, allows: Allows) -> Self:
         """Undo each change that an evasion does not need, where a threat's relations allow it."""
         after, becomes = self.after.copy(), self.becomes.copy()
         most = max(MOST_SHOWN, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
@@ -88,9 +83,17 @@ class Evasions:
                 undone[:, own] = self.before[rows, own]
                 answers = decide(undone)
                 fooled = answers != self.labels[rows]
-                fooled &= allows(self.rows[rows], undone) if allows else True
+                fooled &= allows(self.rows[rows], undone)
                 after[rows[fooled]], becomes[rows[fooled]] = undone[fooled], answers[fooled]
         return replace(self, after=after, becomes=becomes)
+
+    def changed(self) -> np.ndarray:
+        """Return which features (evasions, features) each evasion changes."""
+        return np.column_stack([self._differ(own) for _, own in self._features()])
+
+    def __getitem__(self, order: np.ndarray) -> Self:
+        per_row = ("rows", "labels", "becomes", "before", "after", "deleted")
+        return replace(self, **{name: getattr(self, name)[order] for name in per_row})
 
     def changes(self) -> Iterator[tuple[Feature, np.ndarray, list[Value]]]:
         """Yield each feature that changes, the evasions in which it does, and its new values."""

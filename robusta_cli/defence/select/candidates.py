@@ -12,7 +12,10 @@ from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.defence.select.operating_point import margins, threshold
+from robusta_cli.defence.audit.auditor import Auditor
+from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.detection import margins
+from robusta_cli.defence.select.operating_point import threshold
 from robusta_cli.defence.select.table_problem import TableProblem
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import Rows
@@ -73,10 +76,18 @@ class Candidates:
     def validate(self, candidate: Candidate) -> Measurement:
         """No verifier here has a time limit, so the machine's speed never changes a choice."""
         if candidate not in self.validated:
-            classifier, rows = self.trial(candidate).classifier, self.validation_rows
-            exposed = self.data.expose(classifier, candidate.features, rows, weighted=True)
-            self.validated[candidate] = exposed.measure(self.attack)
+            rows, weights = self.validation_rows, self.data.weights
+            auditor = self.auditor(candidate, self.trial(candidate).classifier, rows)
+            found = auditor.measure(self.attack, "bounds")
+            if weights is not None:
+                found = replace(found, weights=torch.from_numpy(weights[rows]).float())
+            self.validated[candidate] = found
         return self.validated[candidate]
+
+    def auditor(self, candidate: Candidate, classifier: Classifier, rows: np.ndarray) -> Auditor:
+        """Every candidate is judged as the export that it would be."""
+        export = self.data.export(classifier, candidate.features, self.positive)
+        return Auditor.of(export, Data.in_table(self.data.table, rows))
 
     def _final(self, candidate: Candidate) -> Trained:
         """The model to ship. It learns from all training rows, unless a threshold needs some."""
@@ -93,11 +104,7 @@ class Candidates:
         return self._train(candidate, self.data.problem.part("fit"), 2, TWIN_SHORTER).classifier
 
     def held_out_scores(self, candidate: Candidate, classifier: Classifier) -> np.ndarray:
-        return (
-            classifier(self.data.cells(candidate.features, self.data.held_out).columns)
-            .cpu()
-            .numpy()
-        )
+        return classifier(self.data.cells(candidate.features, self.data.held_out)).cpu().numpy()
 
     @property
     def held_out_labels(self) -> np.ndarray:

@@ -1,16 +1,14 @@
-"""The evidence beyond a model's score: what each column does, and what other budgets leave."""
+"""The evidence beyond a model's score: what each column does, and what could stand in for it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from robusta_cli.defence.select.table_problem import Exposed
+from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.timetable import Timetable
-from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.problem import Problem, Subset
 from robusta_cli.progress import Context
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import run_method
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
@@ -18,7 +16,6 @@ from robusta_cli.settings.selection import SelectionSettings
 SUBSTITUTE_CORRELATION = 0.7
 MOST_SUBSTITUTES = 3
 MOST_EFFECTS = 30
-BUDGET_FACTORS = (0, 0.5, 1, 2, 4)
 OTHER_SEEDS = 2
 SHORTER = 4  # their searches take this many times fewer steps
 
@@ -62,59 +59,22 @@ def substitutes(problem: Problem, subset: Subset) -> list[list[Substitute]]:
     return found
 
 
-@dataclass(frozen=True)
-class Probe:
-    """The exported model, and a few rows to ask it further questions on."""
+def effects(
+    auditor: Auditor, count: int, attack: AttackSettings, balanced: bool, timetable: Timetable
+) -> list[Effect]:
+    """Blank each of the first `count` columns in turn, and keep the attacker off it."""
+    model = auditor.model
 
-    exposed: Exposed
-    encoder: Encoder  # of the model's own columns
-    attack: AttackSettings
-    balanced: bool
-    timetable: Timetable
+    def scores_without(features: list[int]) -> np.ndarray:
+        owner = model.columns.encoder.feature_of_column
+        cells = np.where(np.isin(owner, features), model.blanks[owner], model.cells)
+        blanked = replace(auditor, model=replace(model, cells=cells)).freezing(features)
+        found = blanked.measure(attack, "none")
+        return np.array([found.score(kind, balanced) for kind in ("clean", "white_box")])
 
-    def budget_curve(self, at_budget: Measurement) -> dict[float, Measurement]:
-        """A proof holds for smaller budgets too, and an evasion for larger ones."""
-        if not (exposed := self.exposed).threatened:
-            return {}
-        curve = {
-            factor: at_budget
-            if factor == 1
-            else replace(exposed, threat=exposed.threat.scaled(factor)).measure(self.attack)
-            for factor in self.timetable.each("Varying the budget", BUDGET_FACTORS)
-        }
-        for factor, own in curve.items():
-            for other_factor, other in curve.items():
-                if other_factor < factor:
-                    own = replace(own, white_box=own.white_box & other.white_box)
-                elif own.certified is not None and other.certified is not None:
-                    own = replace(own, certified=own.certified | other.certified)
-            curve[factor] = own
-        return curve
-
-    def effects(self) -> list[Effect]:
-        """Blank each column in turn, and keep the attacker off it."""
-        features = range(min(MOST_EFFECTS, len(self.encoder.features)))
-        scores = [
-            self._scores_without(feature)
-            for feature in self.timetable.each("Leaving out each column", [None, *features])
-        ]
-        return [Effect(*(scores[0] - without).round(4).tolist()) for without in scores[1:]]
-
-    def _scores_without(self, feature: int | None) -> np.ndarray:
-        rows, threat = self.exposed.rows, self.exposed.threat
-        x = rows.columns.clone()
-        own = torch.zeros_like(x[0], dtype=torch.bool)
-        if feature is not None:
-            own[np.flatnonzero(self.encoder.feature_of_column == feature)] = True
-            x[:, own] = self.encoder.features[feature].center
-        blank = own.expand_as(x) if rows.blank is None else rows.blank | own
-        swaps = (replace(kind, allowed=kind.allowed & ~own) for kind in threat.swaps)
-        found = replace(
-            self.exposed,
-            rows=replace(rows, columns=x, blank=blank),
-            threat=replace(threat, swaps=tuple(kind for kind in swaps if kind.legal.any())),
-        ).measure(self.attack, effort="none")
-        return np.array([found.score(kind, self.balanced) for kind in ("clean", "white_box")])
+    left_out = [[], *([feature] for feature in range(min(MOST_EFFECTS, count)))]
+    scores = list(map(scores_without, timetable.each("Leaving out each column", left_out)))
+    return [Effect(*(scores[0] - without).round(4).tolist()) for without in scores[1:]]
 
 
 def other_seeds(

@@ -1,11 +1,12 @@
 """What a run of `select` found: all that its report shows, and its JSON."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 
-from robusta_cli.defence.audit.evasions import Example
+from robusta_cli.defence.audit.detection import Detection as Detection  # where pickles seek it
+from robusta_cli.defence.audit.evidence import Evidence
+from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.audit.scores import KINDS, Estimate, Scores
 from robusta_cli.defence.select.explain import Effect, Substitute
-from robusta_cli.defence.select.operating_point import Curves
 from robusta_cli.defence.select.scorecard import Scorecard
 from robusta_cli.progress import State
 
@@ -59,20 +60,6 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class Detection:
-    """The exported model as a detector of the positive class, on test rows."""
-
-    positive: str
-    fpr: float | None  # the share that was asked for
-    false_alarms: Estimate
-    attacked_false_alarms: Estimate
-    roc_auc: Estimate
-    average_precision: Estimate
-    precision: float | None
-    curves: Curves
-
-
-@dataclass(frozen=True)
 class Column:
     name: str
     budget: str
@@ -83,13 +70,12 @@ class Column:
 
 @dataclass(frozen=True)
 class Findings:
+    audit: AuditFindings  # of the export, on test rows
     file: str
     target: str
-    labels: list[str]
     classes: dict[str, int]
     ignored: dict[str, str]
     feature_count: int
-    threat: str
     method: str
     attack: str
     seed: int
@@ -99,24 +85,47 @@ class Findings:
     chosen: Result
     rivals: dict[str, Result]
     tried: list[Tried]
-    detection: Detection | None
     columns: list[Column]
     trade_off: list[State]  # as the method recorded it
-    budgets: dict[float, Result]  # by the multiple of the threat's
     scorecard: Scorecard | None
-    evasions: list[Example]
-    evasion_count: int
-    undecided: list[int]  # the source rows that are neither proved safe nor broken
     cautions: list[str]  # the notes that bear on whether to ship
-    notes: list[str]
 
     def to_json(self) -> State:
-        summary = self.chosen.summary()
+        summary, audit = self.chosen.summary(), self.audit
+        own = {name: value for name, value in asdict(self).items() if name != "audit"}
         return {
             "format": FORMAT,
-            **asdict(self),
+            **own,
             **{key: summary[key] for key in ("model", "metric", "recall")},
+            **{key: getattr(audit, key) for key in ("labels", "threat", "undecided", "notes")},
+            "detection": audit.detection and asdict(audit.detection),
+            "evasions": list(map(asdict, audit.evidence.cheapest)),
+            "evasion_count": audit.evaded,
             "chosen": self.chosen.to_json(),
             "rivals": {name: rival.to_json() for name, rival in self.rivals.items()},
-            "budgets": [{"factor": key} | each.to_json() for key, each in self.budgets.items()],
+            "budgets": [
+                {"factor": factor} | replace(self.chosen, scores=scores, transfer=None).to_json()
+                for factor, scores in audit.evidence.curve.items()
+            ],
         }
+
+    def __setstate__(self, state: State) -> None:
+        """A pickle of the second release holds the audit's findings among these."""
+        if "audit" not in state:
+            curve = {factor: each.scores for factor, each in state["budgets"].items()}
+            scores = state["chosen"].scores
+            attacking = [scores.recall[label] for label in scores.attackers or scores.recall]
+            right = sum(each.rows * each.clean.value / 100 for each in attacking if each.rows)
+            state["audit"] = AuditFindings(
+                model="Robusta's export",
+                method="",
+                moves={column.name: column.budget for column in state["columns"]},
+                scores=scores,
+                attacked=round(right),
+                evaded=state["evasion_count"],
+                evidence=Evidence(curve[0].overall.rows if curve else 0, curve, state["evasions"]),
+                **{k: state[k] for k in ("labels", "threat", "detection", "undecided", "notes")},
+            )
+        vars(self).update(
+            {each.name: state[each.name] for each in fields(self) if each.name in state}
+        )

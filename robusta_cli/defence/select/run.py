@@ -1,32 +1,32 @@
 """`select`: from a prepared table to columns, a model, and the evidence for them."""
 
-import json
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from robusta_cli.defence.report import of_select as report
+from robusta_cli.defence.audit.auditor import Auditor
+from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.result import AuditResult
 from robusta_cli.defence.select.candidates import Candidate, Candidates
 from robusta_cli.defence.select.choice import SEARCHED, Choice
-from robusta_cli.defence.select.explain import other_seeds, substitutes
-from robusta_cli.defence.select.findings import Column, Findings, Result, Tried
+from robusta_cli.defence.select.comparison import Comparison
+from robusta_cli.defence.select.explain import effects, other_seeds, substitutes
+from robusta_cli.defence.select.findings import Column, Findings, Tried
 from robusta_cli.defence.select.goal import Goal
 from robusta_cli.defence.select.operating_point import calibrate
 from robusta_cli.defence.select.scorecard import scorecard
 from robusta_cli.defence.select.table_problem import TableProblem
-from robusta_cli.defence.select.testing import FinalTest
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.export import Export
-from robusta_cli.runtime.onnx_model import convertible, to_onnx
+from robusta_cli.runtime.onnx_model import convertible
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.threats.spec.of_table import in_words, relation_notes
 from robusta_cli.threats.spec.resolved import ResolvedThreat
 
+MOST_EXPLAINED = 500  # test rows, for the columns' effects
 FEW_TEST_ROWS = 100
 FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance
 
@@ -36,18 +36,6 @@ class Selected:
     export: Export
     findings: Findings
     evasions: str  # as CSV
-
-    def write(self, folder: Path) -> None:
-        self.export.save(folder)
-        if convertible(self.export.form):
-            (folder / "model.onnx").write_bytes(to_onnx(self.export))
-        texts = {
-            "findings.json": json.dumps(self.findings.to_json(), indent=1),
-            "evasions.csv": self.evasions,
-            "report.html": report.page(self.findings),
-        }
-        for name, text in texts.items():
-            (folder / name).write_bytes(text.encode())
 
 
 def select(
@@ -61,79 +49,91 @@ def select(
     file: str,
     weights: np.ndarray | None = None,
 ) -> Selected:
-    """Choose, train and test. The other evidence comes last, so a time limit cuts that first."""
+    """Choose, export, and audit the export. The rest comes last, so a time limit cuts it first."""
     positive = goal.positive_class(table.labels, threat.attackers)
     data = TableProblem.of(table, threat, goal, device, weights)
-    problem, cautions = data.problem, [*table.warnings, *_too_few_rows(data, positive, goal.fpr)]
-    candidates = Candidates(data, settings.model, attack, positive, goal.fpr)
-    choice = Choice(candidates, settings, timetable)
+    cautions = [*table.warnings, *_too_few_rows(data, positive, goal.fpr)]
+    choice = Choice(
+        Candidates(data, settings.model, attack, positive, goal.fpr), settings, timetable
+    )
     winner = choice.run()
-    features, source = winner.features, choice.sources[winner.features]
-    export = _export(candidates, choice.settings, winner)
+    export = _export(choice.candidates, choice.settings, winner)
 
-    proof_seconds = min(goal.proof_limit, max(1, timetable.seconds_left))
-    test = FinalTest(candidates, winner, export, settings.plus.clean_weight, proof_seconds)
-    evasions = test.evasions()
-    rivals: dict[str, Result] = {}
-    if goal.evidence:
-        for name, rival in timetable.each("Running baselines", choice.rivals(winner).items()):
-            rivals[name] = test.rival(choice.resolve(rival))
-    budgets, effects = test.probed(timetable) if goal.evidence else ({}, [])
-    repeats = []
-    if goal.evidence and source == SEARCHED:
-        repeats = other_seeds(problem, choice.settings, len(features), timetable)
+    test = Data.in_table(table, data.test)
+    seconds = min(goal.proof_limit, max(1, timetable.seconds_left))
+    audit = AuditResult.run(
+        Auditor.of(export, test),
+        test,
+        Timetable(timetable.progress),
+        data.problem.balanced,
+        seconds,
+        goal.fpr,
+    )
 
-    if choice.cut_short and len(features) == len(problem.names) > 1:
-        cautions.append("Nothing was selected within the time limit: every column is kept.")
-    elif choice.cut_short and len(choice.trade_off) == 1 and not settings.k:
-        cautions.append("Nothing was selected within the time limit: no smaller subset was tried.")
-    notes = [*table.notes, *data.notes, *test.chosen.warnings, *_joint_notes(data, test)]
+    comparison = Comparison(choice, winner, audit)
+    rivals = comparison.rivals() if goal.evidence else {}
+    columns, seeds = _columns(choice, winner, audit.auditor, goal.evidence)
+    audited = audit.findings(timetable if goal.evidence else None)
+    cautions += _cut_short(choice, winner)
+    notes = [*table.notes, *data.notes, *cautions, *audited.notes, *timetable.notes()]
     notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
-    notes += [caution for caution in cautions if caution not in notes]
-    if timetable.skipped:
-        notes.append(f"The time limit cut short: {', '.join(timetable.skipped)}.")
-    moves, near = threat.describe(), substitutes(problem, features)
+    findings = Findings(
+        audit=replace(audited, notes=list(dict.fromkeys(notes))),
+        file=file,
+        target=table.target,
+        classes=table.classes,
+        ignored=table.ignored,
+        feature_count=len(data.problem.names),
+        method=settings.method.name,
+        attack=attack.name,
+        seed=settings.seed,
+        seeds=seeds,
+        clean_weight=settings.plus.clean_weight,
+        source=choice.sources[winner.features],
+        chosen=comparison.chosen,
+        rivals=rivals,
+        tried=_tried(choice, winner),
+        columns=columns,
+        trade_off=choice.trade_off,
+        scorecard=scorecard(export),
+        cautions=cautions,
+    )
+    return Selected(export, findings, audit.evasions_csv())
+
+
+def _columns(
+    choice: Choice, winner: Candidate, auditor: Auditor, evidence: bool
+) -> tuple[list[Column], int]:
+    """Return what is known of each chosen column, and how many seeds selected."""
+    data, problem, features = choice.candidates.data, choice.problem, winner.features
+    lost, repeats = [], []
+    if evidence:
+        few = auditor.on(data.sample(data.test, MOST_EXPLAINED))
+        lost = effects(
+            few, len(features), choice.candidates.attack, problem.balanced, choice.timetable
+        )
+    if evidence and choice.sources[features] == SEARCHED:
+        repeats = other_seeds(problem, choice.settings, len(features), choice.timetable)
+    moves, near = data.threat.describe(), substitutes(problem, features)
     columns = [
         Column(
             problem.names[feature],
             moves[feature],
-            effects[place] if place < len(effects) else None,
+            lost[place] if place < len(lost) else None,
             1 + sum(feature in subset for subset in repeats),
             near[place],
         )
         for place, feature in enumerate(features)
     ]
-    findings = Findings(
-        file=file,
-        target=table.target,
-        labels=table.labels,
-        classes=table.classes,
-        ignored=table.ignored,
-        feature_count=len(problem.names),
-        threat=in_words(threat, table.labels),
-        method=settings.method.name,
-        attack=attack.name,
-        seed=settings.seed,
-        seeds=1 + len(repeats),
-        clean_weight=settings.plus.clean_weight,
-        source=source,
-        chosen=test.chosen,
-        rivals=rivals,
-        tried=_tried(choice, winner),
-        detection=test.detection(),
-        columns=columns,
-        trade_off=choice.trade_off,
-        budgets=budgets,
-        scorecard=scorecard(export),
-        evasions=evasions.examples(),
-        evasion_count=len(evasions),
-        undecided=table.source_rows[data.test[test.found.undecided.cpu().numpy()]].tolist(),
-        cautions=cautions,
-        notes=notes,
-    )
-    rows = data.test[evasions.rows]
-    typed = table.source(rows).set_axis(table.source_rows[rows])
-    return Selected(export, findings, evasions.csv(typed, table.spell))
+    return columns, 1 + len(repeats)
+
+
+def _cut_short(choice: Choice, winner: Candidate) -> list[str]:
+    if choice.cut_short and len(winner.features) == len(choice.problem.names) > 1:
+        return ["Nothing was selected within the time limit: every column is kept."]
+    if choice.cut_short and len(choice.trade_off) == 1 and not choice.settings.k:
+        return ["Nothing was selected within the time limit: no smaller subset was tried."]
+    return []
 
 
 def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -> list[str]:
@@ -156,19 +156,6 @@ def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -
     return cautions
 
 
-def _joint_notes(data: TableProblem, test: FinalTest) -> list[str]:
-    threat, notes = data.threat, []
-    if threat.relations:
-        rows = data.cells(range(len(data.problem.names)), data.test)
-        region = data.cell_threat.around(rows.columns, rows.labels)
-        notes += relation_notes(threat, region, data.table.source_rows[data.test])
-    if test.exposed.threat.limits and test.found.undecided.any():
-        notes.append(
-            "Bounds on a network loosen a ball and ignore relations, so more rows may be safe."
-        )
-    return notes
-
-
 def _export(candidates: Candidates, settings: SelectionSettings, winner: Candidate) -> Export:
     data, positive = candidates.data, candidates.positive
     table, problem, final = data.table, data.problem, candidates.final(winner)
@@ -181,7 +168,7 @@ def _export(candidates: Candidates, settings: SelectionSettings, winner: Candida
         | {"attack": candidates.attack.model_dump(mode="json")},
         "protocol": problem.protocol.model_dump(),
         "threat": {
-            "rules": in_words(data.threat, table.labels),
+            "rules": data.threat.in_words(),
             "budgets": [moves[feature] for feature in winner.features],
         },
         "operating_point": {"fpr": candidates.fpr, "threshold": final.threshold},
@@ -189,14 +176,12 @@ def _export(candidates: Candidates, settings: SelectionSettings, winner: Candida
     # Only a model that has not learnt from the held-out rows can show how sure it should be.
     scores = candidates.held_out_scores(winner, candidates.trial(winner).classifier)
     biased = problem.balanced or positive is not None or not data.threat.attackers.all()
-    return Export(
-        table.encoder.subset(winner.features),
-        final.classifier.state(),
-        table.labels[: problem.n_classes],
-        table.reading,
-        manifest,
-        None if positive is None else table.labels[positive],
-        calibrate(scores, candidates.held_out_labels, candidates.held_out_weights, biased),
+    return replace(
+        data.export(final.classifier, winner.features, positive),
+        manifest=manifest,
+        calibration=calibrate(
+            scores, candidates.held_out_labels, candidates.held_out_weights, biased
+        ),
     )
 
 

@@ -1,51 +1,25 @@
-"""A user's table in its two forms: encoded columns to train on, and cells to attack."""
+"""A user's table as encoded columns to train on, and the rows that are set aside to judge on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 
 from robusta_cli.classifiers.base import Classifier
-from robusta_cli.classifiers.widened import widened
 from robusta_cli.defence.select.goal import Goal
-from robusta_cli.evaluation.measure import Measurement, measure
 from robusta_cli.problem import Problem, Rows
-from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.runtime.export import Export
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.splits import sample_by_class
-from robusta_cli.threats.region.on_cells import cell_threat, table_threat
-from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.region.on_cells import table_threat
 from robusta_cli.threats.spec.resolved import ResolvedThreat
-from robusta_cli.verify.enumeration import count_variants
 
 MOST_TRAINING_ROWS = 100_000
 MOST_TEST_ROWS = 20_000
 MOST_CELLS = 50_000_000  # once categories are spread over columns
-FEW_VARIANTS = 300  # of one row
-
-
-@dataclass(frozen=True)
-class Exposed:
-    """A classifier before its attacker, who may have to change unchosen columns along with it."""
-
-    features: list[int]  # the classifier's own, and then those that relations tie to them
-    classifier: Classifier
-    rows: Rows
-    threat: Threat
-
-    def measure(self, attack: AttackSettings, **options: Any) -> Measurement:
-        """Gradients misjudge a flip, which would flatter a network. So a few are all tried."""
-        if self.classifier.differentiable and count_variants(self.threat) <= FEW_VARIANTS:
-            options = {"effort": "exact"} | options
-        return measure(self.classifier, self.rows, self.threat, attack, **options)
-
-    @property
-    def threatened(self) -> bool:
-        return bool(self.threat.continuous or self.threat.swaps)
 
 
 @dataclass(frozen=True)
@@ -96,36 +70,27 @@ class TableProblem:
         )
         return cls(table, threat, problem, np.concatenate(parts[1:]), test, weights, notes)
 
-    def cells(self, features: Sequence[int], rows: np.ndarray, weighted: bool = False) -> Rows:
+    def cells(self, features: Sequence[int], rows: np.ndarray) -> torch.Tensor:
         """Return these features of these rows, as `predict` will meet them."""
-        encoder, device = self.table.encoder.subset(features), self.problem.device
-        cells = encoder.cells(self.table.frame.iloc[rows, list(features)], fill=False)
-        if (blank := np.isnan(cells)).any():
-            medians = np.array([feature.center for feature in encoder.features])
-            np.copyto(cells, medians[encoder.feature_of_column], where=blank)
-        weights = self.weights[rows] if weighted and self.weights is not None else None
-        found = Rows.of(cells, self.table.y[rows], device, weights=weights)
-        return replace(found, blank=torch.from_numpy(blank).to(device)) if blank.any() else found
-
-    def expose(
-        self,
-        classifier: Classifier,
-        features: Sequence[int],
-        rows: np.ndarray,
-        weighted: bool = False,
-    ) -> Exposed:
-        tied = self.threat.tied(self.table.encoder.features, features)
-        width, columns = len(self.problem.columns_of(features)), self.problem.columns_of(tied)
-        return Exposed(
-            tied,
-            widened(classifier, width, len(columns) - width),
-            self.cells(tied, rows, weighted),
-            self.cell_threat.restrict(columns),
+        cells = self.table.encoder.subset(features).cells(
+            self.table.frame.iloc[rows, list(features)]
         )
+        return torch.from_numpy(cells).to(self.problem.device)
 
-    @cached_property
-    def cell_threat(self) -> Threat:
-        return cell_threat(self.threat, self.table.encoder, self.problem.device)
+    def export(
+        self, classifier: Classifier, features: Sequence[int], positive: int | None
+    ) -> Export:
+        """Return a classifier of those cells as it would ship, with its threat."""
+        table = self.table
+        return Export(
+            table.encoder.subset(features),
+            classifier.state(),
+            table.labels[: self.problem.n_classes],
+            table.reading,
+            {},
+            None if positive is None else table.labels[positive],
+            threat=self.threat.on(features).to_json(),
+        )
 
     def sample(self, rows: np.ndarray, most: int) -> np.ndarray:
         """Return about `most` places in `rows`. For a mean of recalls, rare classes stay whole."""

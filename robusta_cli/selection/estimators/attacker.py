@@ -14,7 +14,7 @@ from robusta_cli.selection.estimators.inputs import Sample
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
-from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
+from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
 
 NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
 
@@ -23,10 +23,11 @@ def attacker(
     sample: Sample, encoder: Encoder, threat: Any, eps: Any, bounds: Any
 ) -> ResolvedThreat:
     labels, features = [level(label) for label in sample.classes.tolist()], encoder.features
+    scope = Scope(features, labels)
     if isinstance(threat, ThreatSpec):
-        return resolve_threat(threat, features, labels)
+        return resolve_threat(threat, scope)
     if threat == "deletion":
-        return resolve_threat(_deletion(eps, len(features)), features, labels)
+        return resolve_threat(_deletion(eps, len(features)), scope)
     if threat != "linf":
         raise RobustaError(
             f"threat={threat}: should be 'linf', 'deletion' or a ThreatSpec, as from load_threat."
@@ -36,7 +37,7 @@ def attacker(
     if ((budgets < 0) | (budgets > MOST_BUDGET)).any():
         raise RobustaError(f"eps should be finite, at most {MOST_BUDGET:g}, and not negative.")
     low, high = _bounds(bounds, sample, numbers)
-    still = resolve_threat(ThreatSpec(eps=0), features, labels)
+    still = resolve_threat(ThreatSpec(eps=0), scope)
     flippable, moves = still.flippable & (budgets != 0), np.where(numbers, budgets, 0)
     return replace(
         still,

@@ -13,6 +13,7 @@ from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.threads import computing
 from robusta_cli.threats.region.threat import Threat
 
@@ -35,9 +36,9 @@ class Selector(SelectorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Select features of `X`, for the class labels `y`.
 
-        `X` is an array, a sparse matrix, or a pandas or polars DataFrame, and may hold categories
-        and missing values. Rows of one of `groups` stay on one side of every split. Rows count by
-        their `sample_weight`.
+        `X` is a file, a pandas or polars DataFrame, an array or a sparse matrix, and may hold
+        categories and missing values. Rows of one of `groups` stay on one side of every split.
+        Rows count by their `sample_weight`.
         """
         sample = read_sample(self, X, y, groups, sample_weight)
         values = self._settings(sample)
@@ -50,6 +51,10 @@ class Selector(SelectorMixin, BaseEstimator):
         self.order_ = np.array(selection.features, dtype=int)
         self.support_ = np.isin(np.arange(self.n_features_in_), self.order_)
         return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the selected columns of `X`."""
+        return super().transform(as_frame(X) if is_file(X) else X)
 
     def _settings(self, sample: Sample) -> State:
         raise NotImplementedError

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.runtime.encoder import Encoder, is_numeric
-from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells, check_shape
+from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.tables.read.inputs import as_frame, has_names, usable
+from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells
 from robusta_cli.tables.read.names import quoted, suggest
 
 Seed = int | np.random.RandomState | None
@@ -77,7 +77,9 @@ def seed_of(state: Seed) -> int:
 def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> Sample:
     """Check the arguments of `fit`, and record `X`'s names and width on `estimator`."""
     with _as_ours():
-        given = _frame(estimator, X, y)
+        given = checked_frame(estimator, X, reset=True)
+        if y is None:
+            raise DataError("fit requires y to be passed, but the target y is None.")
         y = pd.Series(column_or_1d(y, warn=True)).infer_objects().to_numpy()
         check_consistent_length(given, y, groups)
         weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
@@ -89,7 +91,7 @@ def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any)
     if len(set(names)) < given.shape[1]:
         names = [f"x{place}" for place in range(given.shape[1])]
     cells = {name: _typed(*item) for name, item in zip(names, given.items(), strict=True)}
-    columns = given.columns if hasattr(X, "columns") else None
+    columns = given.columns if has_names(X) else None
     labels = pd.Index(classes).get_indexer(y)
     sample = Sample(pd.DataFrame(cells), columns, classes, labels, groups, weights)
     return _canonical(sample.rows(counted) if len(counted) < len(y) else sample)
@@ -106,35 +108,30 @@ def _as_ours() -> Iterator[None]:
         raise DataError(str(error)) from None
 
 
-def _frame(estimator: Any, X: Any, y: Any) -> pd.DataFrame:
-    if sparse.issparse(X):
-        check_cells(np.prod(X.shape, dtype=float))
-        X = X.toarray()
-    if not hasattr(X, "columns"):
-        X = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
-    validate_data(estimator, X, y, skip_check_array=True)
-    if not (len(X) and X.shape[1]):
-        raise DataError(f"X is empty: it has {len(X)} rows and {X.shape[1]} columns.")
-    check_shape(*X.shape)
-    return pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X).reset_index(drop=True)
+def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
+    """Return `X` as a frame, whose names and width `estimator` records, or else is held to."""
+    frame = as_frame(X).reset_index(drop=True)
+    validate_data(
+        estimator,
+        frame if has_names(X) else np.broadcast_to(0, frame.shape),
+        reset=reset,
+        skip_check_array=True,
+    )
+    return usable(frame) if reset else frame
 
 
 def _typed(label: Any, column: pd.Series) -> Any:
     """Return a column as float64 if it holds numbers, and else as a category."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
-    if column.dtype.kind in "cmM":
+    if column.dtype.kind in "mM":
         raise DataError(
             f"Column {quoted(str(label))} is of type {column.dtype}. Turn it into real numbers."
         )
     with suppress(ValueError, TypeError):
         numbers = column.to_numpy(np.float64, na_value=np.nan)
-        column = pd.Series(numbers)
-    if not is_numeric(column):
-        return column.map(str, na_action="ignore")
-    if np.isinf(numbers).any():
-        raise DataError(f"Column {quoted(str(label))} holds infinity. Use NaN for a missing value.")
-    return numbers
+        return np.where(np.isinf(numbers), np.nan, numbers)  # as the text inf is in a file
+    return column.map(str, na_action="ignore")
 
 
 def _group_numbers(groups: np.ndarray) -> np.ndarray:

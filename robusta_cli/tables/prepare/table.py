@@ -1,9 +1,7 @@
 """From a file or a frame to labelled, split and encodable rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,21 +14,16 @@ from robusta_cli.runtime.encoder import (
     Positions,
     is_numeric,
 )
-from robusta_cli.runtime.later_files import LaterReader, rows_as_typed
+from robusta_cli.runtime.later_files import LaterReader, Source, rows_as_typed, source_of
 from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
 from robusta_cli.tables.prepare.roles import Roles, choose_features, find_roles
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
-from robusta_cli.tables.read.limits import check_shape
+from robusta_cli.tables.read.inputs import as_table
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Request
-from robusta_cli.tables.read.reading import Table, interpret, read_file
-from robusta_cli.tables.read.typed import from_frame
-
-Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,35 +70,13 @@ class PreparedTable:
         return pd.concat(parts).sort_index()
 
 
-def prepare(path: str | Path, options: TableOptions, seed: int = 0) -> PreparedTable:
-    """Read a file, set useless columns aside, split the rows, and fit the encoder."""
-    source = partial(rows_as_typed, path, Request(options, streaming=True))
-    return _prepare(read_file(path, options), source, options, seed)
-
-
-def prepare_frame(
-    frame: Any, options: TableOptions, seed: int = 0, groups: Any = None
-) -> PreparedTable:
-    """Like `prepare`, for a pandas or polars frame, which is left as it is.
+def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None) -> PreparedTable:
+    """Take a file or a frame, set useless columns aside, split the rows, and fit the encoder.
 
     `groups` has a value for each row, and stands in for a `group=` column.
     """
-    check_shape(*frame.shape)
-    if groups is not None and len(groups) != len(frame):
-        raise DataError(f"groups has {len(groups):,} values for {len(frame):,} rows.")
-    table = interpret(from_frame(frame), options)
-    if groups is not None:
-        groups = pd.Series(np.asarray(groups)[table.source_rows])
-    return _prepare(table, partial(_rows_of, frame), options, seed, groups)
-
-
-def _rows_of(frame: Any, rows: np.ndarray) -> pd.DataFrame:
-    return frame.iloc[rows] if isinstance(frame, pd.DataFrame) else frame[rows].to_pandas()
-
-
-def _prepare(
-    table: Table, source: Source, options: TableOptions, seed: int, group: pd.Series | None = None
-) -> PreparedTable:
+    table, source = as_table(given, options), source_of(given, options)
+    group = None if groups is None else pd.Series(np.asarray(groups)[table.source_rows])
     columns, notes, source_rows = table.columns, table.notes, table.source_rows
     names, rows = table.names.names, len(source_rows)
     roles = find_roles(table, options)

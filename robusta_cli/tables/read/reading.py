@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ import pyarrow.compute as pc
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import level, trim
-from robusta_cli.tables.read.formats import blaming, load
 from robusta_cli.tables.read.names import Names, listing, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column, RawTable, Request, unique_names
+from robusta_cli.tables.read.raw import Column, RawTable, unique_names
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
@@ -32,11 +30,8 @@ class Table:
     notation: Notation
     notes: list[str]  # what was assumed
 
-
-def read_file(path: str | Path, options: TableOptions) -> Table:
-    """A file that is damaged, ambiguous or too large raises `DataError`."""
-    with blaming(path):
-        return interpret(load(path, Request(options)), options)
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns)
 
 
 def interpret(table: RawTable, options: TableOptions) -> Table:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,13 +43,9 @@ def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
             yield RawTable(names, columns, index=index, last=last)
 
 
-def from_frame(frame: Any) -> RawTable:
-    """Take the columns of a pandas or a polars frame."""
+def from_frame(frame: pd.DataFrame) -> RawTable:
     names = [tidy(str(name)) for name in frame.columns]
-    check_columns(len(names))
-    if isinstance(frame, pd.DataFrame):
-        return RawTable(names, [arrow_column(values) for _, values in frame.items()])
-    return RawTable(names, frame.to_arrow().columns)
+    return RawTable(names, [arrow_column(values) for _, values in frame.items()])
 
 
 def arrow_column(values: pd.Series | np.ndarray) -> Column:

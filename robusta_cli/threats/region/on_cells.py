@@ -18,7 +18,7 @@ from robusta_cli.threats.region.swaps import Swaps
 from robusta_cli.threats.region.threat import Threat
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.naming import level_values
-from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
+from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
 
 
 def cell_threat(
@@ -56,7 +56,7 @@ def numeric_threat(
 ) -> Threat:
     """Apply a threat to a matrix whose columns are numbers in their own units, with no blanks."""
     encoder = Encoder(numeric_features(x.cpu().numpy(), names))
-    resolved = resolve_threat(spec, encoder.features, labels, eps=eps)
+    resolved = resolve_threat(spec, Scope(encoder.features, labels), eps)
     threat = _on_cells(resolved, encoder, resolved.deleted_value, x.device)
     return _encoded(threat, encoder, curved=False)
 

@@ -1,7 +1,7 @@
 """Finding the columns, levels and classes that a threat names."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -119,12 +119,18 @@ def level_values(feature: Feature) -> list[float] | None:
 
 
 def relations_of(
-    spec: ThreatSpec, features: Sequence[Feature], columns: Names, constants: Mapping[str, float]
+    spec: ThreatSpec,
+    features: Sequence[Feature],
+    columns: Names,
+    constants: Mapping[str, float],
+    left_out: Collection[str],
 ) -> tuple[Inequality, ...]:
     """Return the relations under the features' own names, with the constants moved aside."""
     usable = {feature.name for feature in features if level_values(feature)}
     found = []
     for written in (part for text in spec.relations for part in parse_relation(text)):
+        if any(columns.get(typed) in left_out for typed in written.weights):
+            continue
         weights: dict[str, float] = defaultdict(float)
         bound = written.bound
         for typed, weight in written.weights.items():

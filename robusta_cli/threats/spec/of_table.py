@@ -10,7 +10,7 @@ from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.file import threat_spec
-from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
+from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
 
 if TYPE_CHECKING:
     from robusta_cli.threats.region.threat import Region
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_NAMED = 10
 
 
-def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec, float | None]:
+def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | None]:
     """`threat` is linf (a multiple of each column's spread), deletion, or what `threat_spec` takes.
 
     Also return what is left of `eps`.
@@ -28,19 +28,17 @@ def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec, float | None]:
         if not (count >= 0 and count % 1 == 0):
             raise RobustaError(f"eps={eps:g}: under deletion, eps is a whole number of columns.")
         return ThreatSpec(flips=0, deletions=int(count)), 0
-    return ThreatSpec() if threat in (None, "linf") else threat_spec(threat), eps
+    if threat is None:
+        return None, eps
+    return ThreatSpec() if threat == "linf" else threat_spec(threat), eps
 
 
 def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> ResolvedThreat:
-    spec, eps = spec_of(threat, eps)
-    features = table.encoder.features
+    given, eps = spec_of(threat, eps)
+    spec = given or ThreatSpec()
+    constants = _constants(table) if spec.relations else {}
     return resolve_threat(
-        spec,
-        features,
-        table.labels,
-        eps=eps,
-        ignored=table.ignored,
-        constants=_constants(table) if spec.relations else {},
+        spec, Scope(table.encoder.features, table.labels, table.ignored, constants), eps
     )
 
 
@@ -49,16 +47,6 @@ def _constants(table: PreparedTable) -> dict[str, float]:
     names = [name for name, reason in table.ignored.items() if reason == "constant"]
     row = table.source(np.zeros(1, np.int64)).rename(columns=str).reindex(columns=names)
     return pd.to_numeric(row.iloc[0], errors="coerce").dropna().to_dict()
-
-
-def in_words(threat: ResolvedThreat, labels: list[str]) -> str:
-    """Say what the per-column budgets leave out."""
-    attackers = [
-        f"“{label}”" for label, attacks in zip(labels, threat.attackers, strict=True) if attacks
-    ]
-    who = "every class" if threat.attackers.all() else ", ".join(attackers)
-    swaps = f"Flips per row: {threat.flips}; deletions: {threat.deletions}."
-    return " ".join([f"Rows of {who} attack.", swaps, *threat.joint_limits()])
 
 
 def relation_notes(threat: ResolvedThreat, region: "Region", row_names: np.ndarray) -> list[str]:

@@ -2,19 +2,31 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Feature
+from robusta_cli.runtime.encoder import Encoder, Feature
 from robusta_cli.tables.read.names import Names, listing, quoted
 from robusta_cli.threats.spec import MOST_EPS, SEEN, Ball, ColumnRule, ThreatSpec
 from robusta_cli.threats.spec.naming import attackers_of, relations_of, rules_of, targets_of
 from robusta_cli.threats.spec.relations import Inequality
 
 ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a threat can speak of: the features that are attacked, and the rest of their table."""
+
+    features: Sequence[Feature]
+    labels: Sequence[str]
+    ignored: Collection[str] = ()  # columns that it may name, to no effect
+    constants: Mapping[str, float] | None = None  # those of them that a relation can use
+    left_out: Collection[str] = ()  # the table's other features; their relations go with them
+    whole: bool = True  # or else the features need not be enough for all flips and deletions
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,47 @@ class ResolvedThreat:
     ball: Ball | None
     relations: tuple[Inequality, ...]
     rules: tuple[ColumnRule, ...]  # what the user said about each feature
+    spec: ThreatSpec
+    scope: Scope
+
+    def scaled(self, factor: float) -> "ResolvedThreat":
+        """Multiply the budgets as they were written, before any was rounded to a whole number."""
+        return resolve_threat(self.spec, self.scope, self.eps, factor)
+
+    def on(self, chosen: Sequence[int]) -> "ResolvedThreat":
+        """Return the threat to a model of the `chosen` features. Those that are tied to them come
+        after, since the attacker must keep a relation true with them too."""
+        scope, tied = self.scope, self.tied(chosen)
+        others = sorted(set(range(len(scope.features))).difference(tied))
+        left_out = [*scope.left_out, *(scope.features[index].name for index in others)]
+        features = [scope.features[index] for index in tied]
+        scope = replace(scope, features=features, left_out=left_out, whole=False)
+        return resolve_threat(self.spec, scope, self.eps)
+
+    def freezing(self, features: Sequence[int]) -> "ResolvedThreat":
+        free = ~np.isin(np.arange(len(self.down)), features)
+        moves = ("down", "up", "down_share", "up_share", "flippable", "deletable")
+        return replace(self, **{name: getattr(self, name) * free for name in moves})
+
+    def to_json(self) -> dict[str, Any]:
+        """What was written, and all that it was resolved against."""
+        scope = self.scope
+        return {
+            "spec": self.spec.model_dump(exclude_unset=True),
+            "eps": self.eps,
+            "encoder": Encoder(list(scope.features)).to_json(),
+            "labels": list(scope.labels),
+            "ignored": list(scope.ignored),
+            "constants": dict(scope.constants or {}),
+            "left_out": list(scope.left_out),
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "ResolvedThreat":
+        names = ("labels", "ignored", "constants", "left_out")
+        features = Encoder.from_json(data["encoder"]).features
+        scope = Scope(features, **{name: data[name] for name in names}, whole=False)
+        return resolve_threat(ThreatSpec(**data["spec"]), scope, data["eps"])
 
     @property
     def frozen(self) -> np.ndarray:
@@ -72,15 +125,23 @@ class ResolvedThreat:
         words += ["may be deleted"] if self.deletable[index] else []
         return ", ".join(words) or "frozen"
 
-    def tied(self, features: Sequence[Feature], chosen: Sequence[int]) -> list[int]:
+    def tied(self, chosen: Sequence[int]) -> list[int]:
         """Return the `chosen` features, and then those that relations tie to them."""
-        found = list(chosen)
+        found, features = list(chosen), self.scope.features
         place = {feature.name: index for index, feature in enumerate(features)}
         for index in found:
             for relation in self.relations:
                 if features[index].name in relation.weights:
                     found += [place[name] for name in relation.weights if place[name] not in found]
         return found
+
+    def in_words(self) -> str:
+        """Say what the per-column budgets leave out."""
+        pairs = zip(self.scope.labels, self.attackers, strict=True)
+        attackers = [f"“{label}”" for label, attacks in pairs if attacks]
+        who = "every class" if self.attackers.all() else ", ".join(attackers)
+        swaps = f"Flips per row: {self.flips}; deletions: {self.deletions}."
+        return " ".join([f"Rows of {who} attack.", swaps, *self.joint_limits()])
 
     def joint_limits(self) -> list[str]:
         """Say in sentences what ties the columns together."""
@@ -121,26 +182,13 @@ class _Limits(NamedTuple):
 
 
 def resolve_threat(
-    spec: ThreatSpec | None,
-    features: Sequence[Feature],
-    labels: Sequence[str],
-    *,
-    eps: float | None = None,
-    ignored: Collection[str] = (),
-    constants: Mapping[str, float] | None = None,
-    factor: float = 1.0,
-    subset: bool = False,
+    spec: ThreatSpec, scope: Scope, eps: float | None = None, factor: float = 1.0
 ) -> ResolvedThreat:
-    """Apply a threat to the features, with every budget multiplied by `factor`.
-
-    It may also name the `ignored` columns, to no effect. A relation can use those among them
-    whose one value is in `constants`. If the features are a `subset` of the table's, they need
-    not be enough for all its flips and deletions.
-    """
-    spec = spec or ThreatSpec()
+    """Apply a threat to the features, with every budget multiplied by `factor`."""
+    features = scope.features
     eps = spec.eps if eps is None else eps
     check_eps(eps or 0)
-    columns = Names([*(feature.name for feature in features), *ignored])
+    columns = Names([*(feature.name for feature in features), *scope.ignored, *scope.left_out])
     rules = rules_of(spec, features, columns)
     pairs = list(zip(features, rules, strict=True))
     ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
@@ -155,7 +203,7 @@ def resolve_threat(
     targets = tuple(targets_of(*pair) for pair in pairs)
     flippable = np.array([len(each) > 0 for each in targets], bool)
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
-    if not subset:
+    if scope.whole:
         _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
     flippable &= most_move * (1 + ROUNDING) >= 1
     flips = _affordable(cost[flippable], ball)
@@ -169,11 +217,13 @@ def resolve_threat(
         cost=np.where(np.isfinite(cost), cost, 1.0),
         flips=flips,
         deletions=deletions,
-        attackers=attackers_of(spec, labels),
+        attackers=attackers_of(spec, scope.labels),
         eps=None if eps is None else float(eps),
         ball=ball,
-        relations=relations_of(spec, features, columns, constants or {}),
+        relations=relations_of(spec, features, columns, scope.constants or {}, scope.left_out),
         rules=tuple(rules),
+        spec=spec,
+        scope=scope,
     )
 
 

@@ -1,0 +1,138 @@
+"""The labelled rows that a model is audited on."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robusta_cli.errors import DataError
+from robusta_cli.runtime.encoder import locate
+from robusta_cli.runtime.export import Export
+from robusta_cli.runtime.later_files import LaterReader, Source, source_of
+from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.read.inputs import as_frame, as_table, has_names, usable
+from robusta_cli.tables.read.names import Names, listing
+from robusta_cli.tables.read.numbers import Notation
+from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.splits import sample_by_class
+
+MOST_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Data:
+    frame: pd.DataFrame  # its index says what the user calls each row
+    labels: pd.Series
+    source: Source  # some of the rows as given, with all columns, under their positions there
+    spell: Callable[[str, float], str] = Notation().spell
+    related: Collection[str] = ()  # the columns that a threat's relations use
+    dropped: Collection[str] = ()  # a threat may name them, to no effect
+    reference: pd.DataFrame | None = None  # training rows, for spreads and ranges
+    classes: Sequence[Any] | None = None
+    categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
+    most_rows: int | None = None
+    as_array: bool = False  # the model is given arrays, as the user's rows were one
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def in_memory(X: Any, y: Any, train: Any, names: Sequence[str] | None) -> "Data":
+        """The columns of an array get the model's `names`, if it has any."""
+        frame, labels = _floats(X), pd.Series(np.ravel(y))
+        if len(labels) != len(frame):
+            raise DataError(f"y has {len(labels):,} labels for {len(frame):,} rows.")
+        reference = None if train is None else _floats(train)
+        if not has_names(X) and names is not None and len(names):
+            if len(names) != frame.shape[1]:
+                raise DataError(
+                    f"The model takes {len(names)} columns, and X has {frame.shape[1]}."
+                )
+            frame = frame.set_axis(names, axis=1)
+            reference = None if reference is None else reference.set_axis(names, axis=1)
+        source = frame.reset_index(drop=True).take
+        return Data(frame, labels, source, reference=reference, as_array=not has_names(X))
+
+    @staticmethod
+    def in_file(path: Any, options: TableOptions, train: Any, export: Export | None) -> "Data":
+        """The columns of an `export` are read as `predict` reads them."""
+        if export and options.decimal is None:
+            decimal = Notation.from_json(export.reading).decimal
+            options = options.model_copy(update={"decimal": decimal})
+        table = as_table(path, options)
+        names = table.names
+        if options.target is None:
+            raise DataError(
+                f"Name the labels' column with target=. The columns are {listing(names.names)}."
+            )
+        target = names.find(options.target, "target")
+        aside = {target, *names.find_all(options.drop, "drop"), *table.index}
+        frame = table.frame().drop(columns=list(aside)).set_axis(table.source_rows)
+        if export:
+            own, _ = LaterReader.of(export.encoder, export.reading, options).read_whole(path)
+            places = locate(export.names, list(frame.columns))
+            for place, (_, column) in zip(places, own.items(), strict=True):
+                frame.isetitem(place, column.reindex(table.source_rows).array)
+        elif train is None:
+            table.notes.append(
+                "Spreads and ranges are those of this file. train= takes them from another."
+            )
+        labels, source = table.columns[target], source_of(path, options)
+        if options.blank_class is not None:
+            labels = labels.astype(object).fillna(options.blank_class)
+        return Data(
+            frame,
+            labels,
+            lambda rows: source(table.source_rows[rows]),
+            table.notation.spell,
+            dropped=sorted(aside - {target}),
+            reference=None if train is None else as_table(train, options).frame(),
+            categorical=names.find_all(options.categorical, "categorical"),
+            numeric=names.find_all(options.numeric, "numeric"),
+            notes=table.notes,
+        )
+
+    @staticmethod
+    def in_table(table: PreparedTable, rows: np.ndarray) -> "Data":
+        """Some rows of the table that `select` was given."""
+        return Data(
+            table.frame.iloc[rows].set_axis(table.source_rows[rows]),
+            pd.Series(np.array(table.labels, object)[table.y[rows]]),
+            lambda places: table.source(rows[places]).set_axis(table.source_rows[rows[places]]),
+            table.spell,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.frame.columns]
+
+    def with_related(self, places: list[int]) -> list[int]:
+        known = Names(self.names)
+        related = {known.get(name) for name in self.related}
+        return places + [
+            at for at, name in enumerate(self.names) if name in related and at not in places
+        ]
+
+    def reference_for(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if self.reference is None:
+            return frame
+        places = locate(list(map(str, frame.columns)), list(map(str, self.reference.columns)))
+        return self.reference.iloc[:, places].set_axis(frame.columns, axis=1)
+
+    def sample(self, y: np.ndarray, width: int) -> np.ndarray:
+        rows = np.flatnonzero(y >= 0)
+        if not len(rows):
+            raise DataError("No row has a label.")
+        if len(rows) < len(y):
+            self.notes.append(f"Rows without a label were left out: {len(y) - len(rows):,}.")
+        most = min(MOST_CELLS // width, self.most_rows or len(rows))
+        kept = np.sort(rows[sample_by_class(y[rows], most)])
+        if len(kept) < len(rows):
+            self.notes.append(f"Used a seeded sample of {len(kept):,} of the {len(rows):,} rows.")
+        return kept
+
+
+def _floats(rows: Any) -> pd.DataFrame:
+    frame = usable(as_frame(rows))
+    return frame.astype({name: float for name, dtype in frame.dtypes.items() if dtype.kind == "f"})

@@ -1,0 +1,93 @@
+"""`audit` in Python: attack and prove a model that the user already has."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robusta_cli.defence.audit.auditor import Auditor
+from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.audit.readers.any_model import model_of
+from robusta_cli.defence.audit.result import AuditResult
+from robusta_cli.defence.folder import replacing
+from robusta_cli.defence.report.files import write_audit
+from robusta_cli.defence.report.page import page
+from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
+from robusta_cli.errors import RobustaError
+from robusta_cli.tables.read.inputs import as_frame, is_file
+from robusta_cli.threads import computing
+from robusta_cli.threats.spec.of_table import spec_of
+
+BETTER = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
+
+
+class Audit(AuditResult):
+    """What `audit` returns."""
+
+    def report(self) -> str:
+        """Return the report as one HTML page. The first call measures its further evidence."""
+        return page(self._whole, better=BETTER)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write the report, the figures and the evasions to a new folder."""
+        with replacing(Path(folder), overwrite) as staged:
+            write_audit(staged, self._whole, self.evasions_csv(), better=BETTER)
+
+    @cached_property
+    def _whole(self) -> AuditFindings:
+        return self.findings(Timetable())
+
+
+def audit(
+    model: Any,
+    X: Any,
+    y: Any,
+    threat: Any = None,
+    *,
+    eps: float | None = None,
+    train: Any = None,
+    classes: Sequence[Any] | None = None,
+    time_limit: float = TIME_LIMIT,
+    random_state: int = 0,
+) -> Audit:
+    """Attack a fitted classifier on the rows `X`, and prove what can be proved.
+
+    Parameters
+    ----------
+    model : classifier, pipeline, booster, function or path
+        A function takes rows like `X` and gives a score for each class, or one for the second.
+    X : DataFrame, array, sparse matrix or path
+        Rows that the model was not trained on. An array's columns are named x0, x1 and so on.
+    y : array of labels
+    threat : {"linf", "deletion"}, ThreatSpec, dict or path, optional
+        By default "linf", or for what Robusta trained, the threat that it was made for.
+    eps : float, optional
+        The default budget, in robust spreads; under "deletion", the number of columns.
+    train : like `X`, optional
+        The rows whose spreads and ranges the threat speaks of. By default, `X`.
+    classes : sequence, optional
+        The label of each of the model's outputs, if it only numbers them.
+    time_limit : float, default=600
+        Seconds, after which the rows that are still open stay undecided.
+    random_state : int, default=0
+
+    Returns
+    -------
+    Audit
+        With `clean`, `white_box`, `certified`, `recall`, `evasions`, `notes` and `save(folder)`.
+    """
+    if not time_limit > 0:
+        raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")
+    timetable = Timetable(deadline=time.monotonic() + time_limit)
+    X = as_frame(X) if is_file(X) else X
+    read = model_of(model, as_frame(X).shape[1])
+    # A RobustaClassifier takes all the columns that it was fitted on, though its export has fewer.
+    names = getattr(model, "feature_names_in_", ()) if hasattr(model, "export_") else read.names
+    data = Data.in_memory(X, y, train, names)
+    data = replace(data, classes=None if classes is None else list(classes))
+    with computing():
+        auditor = Auditor.of(read, data, *spec_of(threat, eps), random_state)
+    return Audit.run(auditor, data, timetable)

@@ -1,0 +1,70 @@
+"""The page's pictures."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from robusta_cli.defence.audit.detection import Detection
+from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.audit.scores import Figures
+from robusta_cli.defence.select.findings import Findings
+from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
+
+SIZE = (4.6, 3.6)
+
+
+def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure]:
+    figures, metric = {}, audit.scores.metric
+    if curve := {at: each.overall.values() for at, each in audit.evidence.curve.items()}:
+        lines = _lines(list(curve), list(curve.values()), attacked="white_box", proved="certified")
+        figures["budgets"] = _marked(lines, "Multiple of your budget", metric, 1, "your threat")
+    if detection := audit.detection:
+        figures["detection"] = _detection(detection, audit.scores.recall[detection.positive])
+    if selection and (points := selection.trade_off)[1:]:
+        sizes = [len(point["features"]) for point in points]
+        lines = _lines(sizes, points, clean="clean", attacked="attacked", proved="certified")
+        size = selection.rivals.get("The search's columns", selection.chosen).size
+        figures["trade_off"] = _marked(lines, "Columns", metric, size, "chosen")
+    return figures
+
+
+def _lines(x: list, points: list[dict], **kinds: str) -> Lines:
+    return {
+        name: (x, [point[kind] for point in points])
+        for name, kind in kinds.items()
+        if all(point.get(kind) is not None for point in points)
+    }
+
+
+def _marked(lines: Lines, x: str, metric: str, mark: float, name: str) -> Figure:
+    figure, (axes,) = panels(1, size=SIZE)
+    axes.axvline(mark, color="#999999", linewidth=1, label=name)
+    draw(axes, lines, x, f"{metric.capitalize()} (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _detection(detection: Detection, recall: Figures) -> Figure:
+    figure, (roc, precision) = panels(2, size=SIZE)
+    alarms, caught, right = ([100 * x for x in each] for each in vars(detection.curves).values())
+    least = min(x for x in [*alarms, 1] if x) / 2  # a logarithmic axis has no zero
+    roc.step([max(least, x) for x in alarms], caught, where="post", color="black")
+    precision.step(caught, right, where="pre", color="black")
+    names = ("at the threshold", "attacked", "proved")
+    for name, value, style in zip(names, recall.values().values(), STYLES[1:], strict=False):
+        if value is not None:
+            at = max(least, detection.false_alarms.value)
+            roc.plot(at, value, label=name, **style)[0].set_linestyle("")
+    if detection.precision is not None and (clean := recall.values()["clean"]) is not None:
+        precision.plot(clean, detection.precision, **STYLES[1])
+    roc.set_xscale("log")
+    roc.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    roc.legend(fontsize=8, loc="lower right")
+    _label(roc, "False alarms (%)", "Recall (%)")
+    _label(precision, "Recall (%)", "Precision (%)")
+    return figure
+
+
+def _label(axes: Axes, x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y, ylim=(-2, 102))
+    axes.grid(alpha=0.3)

@@ -1,0 +1,35 @@
+"""The report: one self-contained page, in which a user's text stays text."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+
+from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.report import verdict
+from robusta_cli.defence.report.charts import charts
+from robusta_cli.defence.select.findings import Findings
+from robusta_cli.presentation.plotting import rendered
+
+
+def page(
+    audit: AuditFindings, title: str = "", selection: Findings | None = None, better: str = ""
+) -> str:
+    """`selection` adds the sections of `select`. `better` says how to get a better model."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    pictures = {
+        name: "data:image/png;base64," + base64.b64encode(rendered(figure)).decode()
+        for name, figure in charts(audit, selection).items()
+    }
+    return environment.get_template("page.html").render(
+        audit=audit,
+        title=title or audit.model,
+        selection=selection,
+        better=better,
+        pictures=pictures,
+        verdict=verdict,
+    )
