@@ -16,7 +16,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from robusta_cli.defence.folder import replacing
 from robusta_cli.defence.report.files import write_selected
 from robusta_cli.defence.report.page import page
-from robusta_cli.defence.report.verdict import summary
+from robusta_cli.defence.report.selection_words import summary
 from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
 from robusta_cli.defence.select.run import select
 from robusta_cli.defence.timetable import Timetable

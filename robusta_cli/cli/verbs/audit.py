@@ -85,8 +85,8 @@ def run(arguments: Arguments) -> int:
         from robusta_cli.defence.audit.auditor import Auditor
         from robusta_cli.defence.audit.data import Data
         from robusta_cli.defence.audit.result import AuditResult
+        from robusta_cli.defence.report.audit_words import outcome
         from robusta_cli.defence.report.files import write_audit
-        from robusta_cli.defence.report.verdict import outcome
         from robusta_cli.runtime.export import Export
 
         data = Data.in_file(

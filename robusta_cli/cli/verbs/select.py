@@ -82,7 +82,7 @@ def run(arguments: Arguments) -> int:
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
         from robusta_cli.defence.report.files import write_selected
-        from robusta_cli.defence.report.verdict import summary
+        from robusta_cli.defence.report.selection_words import summary
         from robusta_cli.defence.select.run import select
         from robusta_cli.defence.timetable import Timetable
 
@@ -106,7 +106,7 @@ def run(arguments: Arguments) -> int:
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
-    from robusta_cli.defence.report.verdict import comparison
+    from robusta_cli.defence.report.selection_words import comparison
 
     names, scores = [column.name for column in findings.columns], findings.chosen.scores
     listed = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")

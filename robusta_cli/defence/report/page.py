@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from robusta_cli.defence.audit.findings import AuditFindings
-from robusta_cli.defence.report import verdict
+from robusta_cli.defence.report import audit_words, selection_words
 from robusta_cli.defence.report.charts import charts
 from robusta_cli.defence.select.findings import Findings
 from robusta_cli.presentation.plotting import rendered
@@ -31,5 +31,6 @@ def page(
         selection=selection,
         better=better,
         pictures=pictures,
-        verdict=verdict,
+        words=audit_words,
+        verdict=selection_words,
     )

@@ -1,29 +1,12 @@
-"""The findings in words, for the page and the terminal alike."""
+"""What `select` chose, and how it compares, for the page and the terminal alike."""
 
 from dataclasses import asdict
 
-from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.select.choice import EVERYTHING, SEARCHED
 from robusta_cli.defence.select.findings import Findings, Result
 from robusta_cli.progress import State
 
 MOST_NAMED = 8
-
-
-def outcome(audit: AuditFindings) -> str:
-    right, turned = audit.attacked, audit.evaded
-    if not right:
-        return "There was nothing to attack: the model has no row of an attacking class right."
-    text = (
-        f"The attacker turns {turned:,} of the {right:,} attacking rows that the model has right."
-    )
-    if turned == right:
-        return text
-    if audit.scores.overall.certified is None:
-        return f"{text} Of the others nothing is proved."
-    if undecided := len(audit.undecided):
-        return f"{text} Of the others, {undecided:,} are undecided and the rest proved safe."
-    return f"{text} {'The others' if turned else 'They'} are proved safe."
 
 
 def alarms(findings: Findings) -> list[str]:
