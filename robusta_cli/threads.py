@@ -14,9 +14,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from contextvars import ContextVar
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from robusta_cli.errors import RobustaError
 
@@ -33,6 +34,8 @@ _SLEEP_SOON = {
     "OPENBLAS_THREAD_TIMEOUT": "16",
 }
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_CEILING = ContextVar("ceiling", default=0)  # the caller's count of threads, while ours is set
+_TURN = threading.RLock()  # the settings are the process's, so its threads take turns
 
 
 def tune_process() -> None:
@@ -81,9 +84,18 @@ def computing(device: str = "cpu") -> Iterator["torch.device"]:
     """
     import torch
 
-    chosen = choose_device(device)
-    with ExitStack() as stack:
-        stack.enter_context(_PROCESS.borrowed())
+    chosen, backends = choose_device(device), cast(Any, torch.backends)
+    with _TURN, ExitStack() as stack:
+        stack.callback(_CEILING.reset, _CEILING.set(allowed_threads()))
+        _change(stack, torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
+        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
+            if kernels.fp32_precision in ("tf32", "bf16"):  # their rounding would void the bounds
+                _change(
+                    stack,
+                    partial(setattr, kernels, "fp32_precision"),
+                    kernels.fp32_precision,
+                    "ieee",
+                )
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(chosen.type, enabled=False))
@@ -107,19 +119,18 @@ def threads_for(multiply_adds: float) -> Iterator[int]:
 
     sleeping = os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
     earned = multiply_adds / (GRAIN_SLEEPING if sleeping else GRAIN_SPINNING)
-    with _PROCESS.borrowed(), ExitStack() as undo:
-        count = max(1, int(min(earned, _PROCESS.ceiling)))
+    count = max(1, int(min(earned, allowed_threads())))
+    with ExitStack() as undo:
         _change(undo, torch.set_num_threads, torch.get_num_threads(), count)
-        for pool in _pools(len(sys.modules)):
-            found = pool.num_threads
-            _change(undo, pool.set_num_threads, found, min(count, _PROCESS.limit(pool, found)))
+        undo.enter_context(_pools(len(sys.modules)).limit(limits=count))
         yield count
 
 
 def allowed_threads() -> int:
     """The most threads to use at once: the user's setting, within `usable_cores`."""
-    with _PROCESS.borrowed():
-        return _PROCESS.ceiling
+    import torch
+
+    return _CEILING.get() or min(torch.get_num_threads(), usable_cores())
 
 
 @contextmanager
@@ -133,7 +144,7 @@ def flushing_denormals(flush: bool = True) -> Iterator[None]:
     def switch(on: bool) -> None:
         torch.set_flush_denormal(on)
         # GNU's threads keep the mode that they were born in, so have new ones started.
-        for pool in _pools(len(sys.modules)):
+        for pool in _pools(len(sys.modules)).lib_controllers:
             if pool.prefix == "libgomp" and hasattr(pool.dynlib, "omp_pause_resource_all"):
                 pool.dynlib.omp_pause_resource_all(1)
 
@@ -150,11 +161,11 @@ def _change(undo: ExitStack, setter: Callable[[Any], Any], found: Any, wanted: A
 
 
 @lru_cache(maxsize=1)
-def _pools(modules_imported: int) -> list[Any]:
+def _pools(modules_imported: int) -> Any:
     """The native thread pools. Looking for them is slow, and only an import brings new ones."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().lib_controllers
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -167,51 +178,3 @@ def _deterministic_kernels() -> Iterator[None]:
         _change(undo, torch.set_deterministic_debug_mode, found, max(found, 1))  # 1 only warns
         _change(undo, lambda on: setattr(cudnn, "benchmark", on), cudnn.benchmark, False)
         yield
-
-
-class _ProcessSettings:
-    """Settings that all of a process's threads share: the first in saves, the last out restores."""
-
-    def __init__(self) -> None:
-        self.ceiling = 1
-        self._lock, self._borrowers, self._undo = threading.Lock(), 0, ExitStack()
-        self._limits: dict[str, int] = {}
-
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        with self._lock:
-            if not self._borrowers:
-                self._take()
-            self._borrowers += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._borrowers -= 1
-                if not self._borrowers:
-                    self._undo.close()
-
-    def limit(self, pool: Any, found: int) -> int:
-        """The size that the user gave a pool: the one it had when first seen."""
-        with self._lock:
-            if pool.filepath not in self._limits and pool.user_api == "blas":
-                self._undo.callback(pool.set_num_threads, found)
-            # OpenMP's count is torch's own, or else follows the same variable.
-            users = found if pool.user_api == "blas" else self.ceiling
-            return self._limits.setdefault(pool.filepath, users)
-
-    def _take(self) -> None:
-        import torch
-
-        self._limits = {}
-        self.ceiling = min(torch.get_num_threads(), usable_cores())
-        self._undo.callback(torch.set_num_threads, torch.get_num_threads())
-        _change(self._undo, torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
-        backends: Any = torch.backends
-        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
-            if kernels.fp32_precision in ("tf32", "bf16"):  # their rounding would void the bounds
-                self._undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
-                kernels.fp32_precision = "ieee"
-
-
-_PROCESS = _ProcessSettings()

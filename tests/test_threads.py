@@ -1,7 +1,8 @@
 """Our code works under any of the caller's settings, and leaves them as it found them."""
 
 import sys
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -88,20 +89,14 @@ def test_threads_follow_the_size_within_the_users_setting_and_the_quota(four_thr
     assert counts() == [1, 1, 3]
 
 
-def test_overlapping_callers_restore_once_the_last_has_left(four_threads):
-    before, entered, release = settings(), threading.Event(), threading.Event()
-
-    def other():
+def test_overlapping_callers_leave_the_settings_as_they_were(four_threads):
+    def work(seconds):
         with computing():
-            entered.set()
-            release.wait()
+            time.sleep(seconds)
 
-    with computing():
-        thread = threading.Thread(target=other)
-        thread.start()
-        entered.wait()
-    release.set()
-    thread.join()
+    before = settings()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (0.05, 0.1)))
     assert settings() == before
 
 
