@@ -1,7 +1,6 @@
 """Fetching one of a publisher's files, through pooch."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from robusta_cli.progress import Progress
 
 CONNECT_SECONDS, SILENCE_SECONDS = 10, 60  # a download may take any time while bytes arrive
-PAUSES = (0, 1, 4)  # in seconds, before each round of the mirrors
+RETRIES = 2  # of each mirror
 
 
 @dataclass(frozen=True)
@@ -30,31 +29,23 @@ def retrieve(
 ) -> Path:
     """Return the file, in `scratch`, from the first mirror whose copy passes `check`.
 
-    A mirror is tried again only after a fault that may pass. The `OSError` says what went wrong.
+    The `OSError` says what went wrong.
     """
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)
-    mirrors, reasons = list(download.mirrors), {}
-    for pause in PAUSES:
-        time.sleep(pause if mirrors else 0)
-        for url in list(mirrors):
-            get = pooch.HTTPDownloader(
-                progressbar=_Bar(f"Downloading {download.name} (kB)", progress),
-                timeout=(CONNECT_SECONDS, SILENCE_SECONDS),
-                chunk_size=2**16,
-            )
-            path = scratch / download.name
-            path.unlink(missing_ok=True)
-            try:
-                pooch.retrieve(url, download.sha256, path.name, scratch, downloader=get)
-                check(path)
-                return path
-            except (OSError, ValueError) as error:  # requests' errors, and a wrong checksum
-                reasons[url], passing = _diagnose(error)
-                if not passing:
-                    mirrors.remove(url)
-    raise OSError("; ".join(dict.fromkeys(reasons.values())))
+    name, reasons = download.name, []
+    for url in download.mirrors:
+        bar = _Bar(f"Downloading {name} (kB)", progress)
+        get = pooch.HTTPDownloader(bar, 2**16, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
+        files = pooch.Pooch(scratch, "", {name: download.sha256}, {name: url}, RETRIES)
+        (scratch / name).unlink(missing_ok=True)
+        try:
+            check(path := Path(files.fetch(name, downloader=get)))
+            return path
+        except (OSError, ValueError) as error:  # requests' errors, and a wrong checksum
+            reasons.append(_reason(error))
+    raise OSError("; ".join(dict.fromkeys(reasons)))
 
 
 def unpack(archive: Path, scratch: Path) -> list[Path]:
@@ -88,25 +79,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _diagnose(error: Exception) -> tuple[str, bool]:
-    """Return the reason in plain words, and whether another try could go better."""
+def _reason(error: Exception) -> str:
     import requests
-    from urllib3.exceptions import ConnectTimeoutError, ReadTimeoutError
 
-    if fault := tls_fault(error):
-        return fault, False
     if not isinstance(error, OSError):
-        return "the download has the wrong checksum", True
+        return "the download has the wrong checksum"
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        status = error.response.status_code
-        return f"the server answered {status}", status >= 500 or status in (408, 429)
+        return f"the server answered {error.response.status_code}"
     if not isinstance(error, requests.RequestException):  # the disk, not the network
-        return error.strerror or str(error), False
-    if any(isinstance(cause, ConnectTimeoutError) for cause in _causes(error)):  # or refused
-        return "no connection", False
-    if any(isinstance(cause, ReadTimeoutError) for cause in _causes(error)):
-        return "the server fell silent", True
-    return "the download was cut short", True
+        return error.strerror or str(error)
+    return tls_fault(error) or "no connection, or the download was cut short"
 
 
 class _Bar:
