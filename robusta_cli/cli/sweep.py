@@ -12,11 +12,12 @@ from hydra.errors import HydraException
 from robusta_cli.cli.arguments import Arguments, Common, is_file
 from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import Bars, aligned, show
-from robusta_cli.cli.launch import Launch, map_of
+from robusta_cli.cli.launch import map_of
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.jobs import Failure, attempt
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
+from robusta_cli.settings.launch import Launch
 from robusta_cli.store.store import Store
 
 Job = Callable[[Workspace, dict[str, str]], State]

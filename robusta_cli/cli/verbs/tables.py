@@ -41,7 +41,7 @@ from robusta_cli.cli.config import (
     known_keys,
 )
 from robusta_cli.cli.console import aligned, note, open_workspace, show
-from robusta_cli.cli.launch import Launch, map_of
+from robusta_cli.cli.launch import map_of
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.paper.data.catalog import megabytes_to_fetch
 from robusta_cli.paper.plan import STUDIES, fill
@@ -52,6 +52,7 @@ from robusta_cli.paper.report.results import Record, Results
 from robusta_cli.paper.runner import Overrides, Runner
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
+from robusta_cli.settings.launch import Launch
 from robusta_cli.store.bundle import INDEX
 from robusta_cli.tables.read.options import TableOptions
 
