@@ -1,6 +1,6 @@
 """A sum of decision trees as a classifier."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -8,13 +8,22 @@ from torch import Tensor
 
 from robusta_cli.classifiers.scaled import Scaling
 from robusta_cli.progress import State
-from robusta_cli.runtime.forest import Forest, through_float32
+from robusta_cli.runtime.forest import MARGIN, Forest, through_float32
 
 
 @dataclass(frozen=True)
 class ForestClassifier:
+    """The real model adds its leaves up in `dtype`, and needs a lead of `margin` beyond that."""
+
     forest: Forest
+    dtype: type = field(default=np.float64, kw_only=True)
+    margin: float = field(default=MARGIN, kw_only=True)
     differentiable = False
+
+    @property
+    def tolerance(self) -> np.ndarray:
+        """How far each class's real score may be from the forest's."""
+        return self.forest.tolerance(self.dtype, self.margin)
 
     def __call__(self, x: Tensor) -> Tensor:
         return torch.from_numpy(self.forest.scores(x.detach().cpu().numpy())).to(x)

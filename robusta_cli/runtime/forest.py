@@ -5,10 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from robusta_cli.errors import DataError
 
 KIND = "forest"
+MARGIN = 1e-6  # a lesser lead may be lost where scores become probabilities
 _VISITS = 2**20  # rows × trees walked at once
 
 
@@ -94,6 +96,16 @@ class Forest:
             for index, values in enumerate(self.value.T):
                 scores[start : start + step, index] = values[leaves].sum(1)
         return scores + self.base
+
+    def tolerance(self, dtype: DTypeLike = np.float64, margin: float = MARGIN) -> np.ndarray:
+        """Bound how far each class's score, summed in `dtype` in any order, may be from ours.
+
+        Two classes' bounds add up to the lead that decides between them, at least `margin`.
+        """
+        sizes = np.maximum.reduceat(abs(self.value) * (self.column < 0)[:, None], self.roots)
+        roundings = (sizes > 0).sum(0) + 4
+        unit = (np.finfo(dtype).eps + np.finfo(np.float64).eps) / 2
+        return margin / 2 + np.expm1(roundings * float(unit)) * (sizes.sum(0) + abs(self.base))
 
     def _leaves(self, x: np.ndarray) -> np.ndarray:
         if len(self.sets):
