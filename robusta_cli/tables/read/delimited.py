@@ -17,7 +17,7 @@ from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING, PLAIN_NUMBER, looks_numeric
 from robusta_cli.tables.read.layout import Layout, Record, data_rows, find_layout, first_records
 from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells, check_columns
-from robusta_cli.tables.read.names import tidy
+from robusta_cli.tables.read.names import fold, tidy
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import Column, RawTable, Request, text_chunks
 from robusta_cli.tables.read.source import Line, Text, is_filler, numbered
@@ -45,7 +45,8 @@ def read_delimited(text: Text, request: Request) -> Iterator[RawTable]:
     if not request.streaming:
         if sep not in ",;\t|":  # the survey has counted those
             check_cells(text.filled_lines * len(layout.names))
-        if plain := _plain_columns(list(data_rows(sample, layout)), sep, options):
+        plain = _plain_columns(list(data_rows(sample, layout)), sep, options)
+        if plain := plain - _spelt_columns(layout.names, options):
             with suppress(_NotPlain):
                 chunks = list(body.chunks(plain))
     for columns in chunks:
@@ -184,6 +185,13 @@ def _records(lines: Iterable[Line], sep: str, options: TableOptions) -> Iterator
             f"Line {pending[0][0]} opens a quote that is not closed properly. "
             f"Mend it, or leave it out with omit={pending[0][0]}."
         ) from None
+
+
+def _spelt_columns(names: list[str], options: TableOptions) -> set[int]:
+    """Find the categories, whose text must stay as it is: 1.10 is not 1.1."""
+    wanted, last = set(map(fold, options.categorical)), {len(names): "last"}
+    places = enumerate(names, 1)
+    return {at - 1 for at, name in places if wanted & {fold(name), str(at), last.get(at)}}
 
 
 def _plain_columns(rows: list[list[str]], sep: str, options: TableOptions) -> set[int]:
