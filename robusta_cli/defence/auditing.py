@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import ValidationError
 
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.audit.operating_point import Asked
 from robusta_cli.defence.audit.readers.any_model import model_of
 from robusta_cli.defence.audit.result import AuditResult
 from robusta_cli.defence.folder import replacing
@@ -17,7 +20,8 @@ from robusta_cli.defence.report.files import write_audit
 from robusta_cli.defence.report.page import page
 from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.read.inputs import as_frame, is_file
+from robusta_cli.tables.read.inputs import as_frame, as_table, is_file
+from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
 from robusta_cli.threats.spec.of_table import spec_of
 
@@ -44,24 +48,32 @@ class Audit(AuditResult):
 def audit(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     threat: Any = None,
     *,
     eps: float | None = None,
     train: Any = None,
     classes: Sequence[Any] | None = None,
+    positive: Any = None,
+    threshold: float | None = None,
+    fpr: float | None = None,
+    missing: float | None = None,
+    first_index: int | None = None,
+    metric: Literal["accuracy", "balanced"] = "accuracy",
+    rows: int | None = None,
     time_limit: float = TIME_LIMIT,
     random_state: int = 0,
+    **keys: Any,
 ) -> Audit:
     """Attack a fitted classifier on the rows `X`, and prove what can be proved.
 
     Parameters
     ----------
-    model : classifier, pipeline, booster, function or path
+    model : classifier, pipeline, booster, torch module, function or path
         A function takes rows like `X` and gives a score for each class, or one for the second.
     X : DataFrame, array, sparse matrix or path
         Rows that the model was not trained on. An array's columns are named x0, x1 and so on.
-    y : array of labels
+    y : array of labels, or the name of their column in `X`
     threat : {"linf", "deletion"}, ThreatSpec, dict or path, optional
         By default "linf", or for what Robusta trained, the threat that it was made for.
     eps : float, optional
@@ -70,9 +82,25 @@ def audit(
         The rows whose spreads and ranges the threat speaks of. By default, `X`.
     classes : sequence, optional
         The label of each of the model's outputs, if it only numbers them.
+    positive : label, optional
+        The class that raises an alarm.
+    threshold : float, optional
+        A row is `positive` when that class's probability is at least this. By default the model
+        decides as its own `predict` does.
+    fpr : float, optional
+        Set the threshold on these rows, so that at most this share of the others raise an alarm.
+    missing : float, optional
+        The number that an XGBoost file or booster takes for a blank, which it does not record.
+    first_index : {0, 1}, optional
+        In a LIBSVM file, the index of the model's first column.
+    metric : {"accuracy", "balanced"}, default="accuracy"
+    rows : int, optional
+        Audit a sample of this many rows.
     time_limit : float, default=600
         Seconds, after which the rows that are still open stay undecided.
     random_state : int, default=0
+    **keys
+        The command's keys for a table, such as `drop`, `categorical`, `numeric` and `sep`.
 
     Returns
     -------
@@ -82,12 +110,31 @@ def audit(
     if not time_limit > 0:
         raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")
     timetable = Timetable(deadline=time.monotonic() + time_limit)
-    X = as_frame(X) if is_file(X) else X
-    read = model_of(model, as_frame(X).shape[1])
-    # A RobustaClassifier takes all the columns that it was fitted on, though its export has fewer.
-    names = getattr(model, "feature_names_in_", ()) if hasattr(model, "export_") else read.names
-    data = Data.in_memory(X, y, train, names)
-    data = replace(data, classes=None if classes is None else list(classes))
+    if metric not in ("accuracy", "balanced"):
+        raise RobustaError(f"metric={metric}: should be accuracy or balanced.")
+    if rows is not None and not rows >= 1:
+        raise RobustaError(f"rows={rows}: should be at least 1.")
+    asked = Asked(positive, threshold, fpr)
+    options = _table_options({"target": y} | keys if isinstance(y, str | None) else keys)
+    X = as_table(X, options).frame() if is_file(X) and options.target is None else X
+    read = model_of(model, 0 if is_file(X) else as_frame(X).shape[1])
+    if is_file(X):
+        data = Data.in_file(Path(X).expanduser(), options, train, read, first_index)
+    else:
+        # A RobustaClassifier takes all the columns that it was fitted on; its export has fewer.
+        whole = hasattr(model, "export_")
+        names = getattr(model, "feature_names_in_", ()) if whole else read.names
+        data = Data.in_memory(X, y, train, names, options)
+    classes = None if classes is None else list(classes)
+    data = replace(data, classes=classes, most_rows=rows, asked=asked, missing=missing)
     with computing():
         auditor = Auditor.of(read, data, *spec_of(threat, eps), random_state)
-    return Audit.run(auditor, data, timetable)
+    return Audit.run(auditor, data, timetable, metric == "balanced")
+
+
+def _table_options(keys: dict[str, Any]) -> TableOptions:
+    try:
+        return TableOptions(**keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise RobustaError(f"{first['loc'][0]}=: {first['msg']}.") from None

@@ -97,7 +97,7 @@ def test_a_function_is_attacked_but_not_proved():
             False,
         ),
         (neighbors.KNeighborsClassifier(3), False),
-        (FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8), False),
+        (FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8), True),
     ],
 )
 def test_two_classes_in_an_array_fall_where_predict_says(model, proved):
@@ -150,10 +150,11 @@ def test_a_row_that_times_out_is_undecided_and_shuts_the_gate():
     assert "undecided" in found.failures(found.white_box - 1)[0]
 
 
-def test_a_model_that_we_misread_is_refused(monkeypatch):
+def test_a_model_that_we_misread_is_only_attacked(monkeypatch):
     monkeypatch.setattr(lightgbm_models, "_ZERO", 5)
-    with pytest.raises(RobustaError, match="differently from its own library"):
-        audit(fitted("lightgbm"), X, Y)
+    found = audit(fitted("lightgbm"), X, Y, {"others": {"budget": 1, "integer": False}})
+    assert found.certified is None and len(found.evasions)
+    assert "differently from its own library" in " ".join(found.notes)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 usage: robusta audit MODEL FILE target=COLUMN [key=value ...]
 
-MODEL is LightGBM's text format, XGBoost's JSON or UBJSON, ONNX, or the folder that `select` wrote.
+MODEL is a file of LightGBM, XGBoost, CatBoost or ONNX, or the folder that `select` wrote.
+XGBoost's files do not record the number that they take for a blank: say it, as in missing=0.
 FILE holds labelled rows that the model was not trained on.
 
   threat       linf, deletion, or a YAML file such as `robusta inspect` writes
@@ -10,6 +11,10 @@ FILE holds labelled rows that the model was not trained on.
   eps          the default budget, as a multiple of each column's spread (0.25)
   train        the file whose spreads and ranges the threat speaks of (default: FILE)
   classes      the label of each of the model's outputs, in order, if it only numbers them
+  positive     the class that raises an alarm
+  threshold    a row is positive when that class's probability is at least this (the model's own)
+  fpr          or set the threshold on FILE, so that at most this share of other rows raise one
+  first_index  in a LIBSVM file, the index of the model's first column: 0 or 1
   out          a new folder for report.html, findings.json and evasions.csv
   overwrite    true to replace what an earlier run left there
   rows         audit a sample of this many rows
@@ -54,6 +59,10 @@ class Options(Output):
     eps: Amount | None = None
     train: Path | None = None
     classes: Names = ()
+    positive: str | None = None
+    threshold: Amount | None = None
+    fpr: Amount | None = None
+    first_index: Annotated[int, Field(ge=0, le=1)] | None = None
     out: Path | None = None
     overwrite: bool = False
     rows: Count | None = None
@@ -84,15 +93,14 @@ def run(arguments: Arguments) -> int:
 
         from robusta_cli.defence.audit.auditor import Auditor
         from robusta_cli.defence.audit.data import Data
+        from robusta_cli.defence.audit.operating_point import Asked
         from robusta_cli.defence.audit.result import AuditResult
         from robusta_cli.defence.report.audit_words import outcome
         from robusta_cli.defence.report.files import write_audit
-        from robusta_cli.runtime.export import Export
 
-        data = Data.in_file(
-            path, reading, options.train, model if isinstance(model, Export) else None
-        )
-        data = replace(data, classes=options.classes or None, most_rows=options.rows)
+        asked = Asked(options.positive, options.threshold, options.fpr)
+        data = Data.in_file(path, reading, options.train, model, options.first_index)
+        data = replace(data, classes=options.classes or None, most_rows=options.rows, asked=asked)
         timetable = Timetable(Bars(), started + options.time_limit)
         with computing():
             auditor = Auditor.of(model, data, spec, eps, options.seed)

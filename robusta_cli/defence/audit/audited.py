@@ -1,8 +1,8 @@
 """What is audited: a model as a classifier of cells, and the labelled rows to attack."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,18 @@ from robusta_cli.classifiers.trainers import restore
 from robusta_cli.classifiers.widened import widened
 from robusta_cli.defence.audit.columns import Columns
 from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.foreign import WIDEST_MARGIN, Opaque, Reading, reading_of
 from robusta_cli.defence.audit.matching import class_numbers, model_columns
-from robusta_cli.defence.audit.readers.model import Linear, Model, Trees
-from robusta_cli.defence.audit.translation import (
-    ColumnProbe,
-    ForeignForest,
-    Opaque,
-    forest_of,
-    linear_of,
+from robusta_cli.defence.audit.missing import doubt_about_missing
+from robusta_cli.defence.audit.operating_point import (
+    OperatingPoint,
+    cut_of,
+    own_point,
+    point_of_export,
 )
+from robusta_cli.defence.audit.readers.insides import Unreadable
+from robusta_cli.defence.audit.readers.model import Levels, Model
+from robusta_cli.defence.audit.real import Handover, RealModel, decisive
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.problem import CPU
 from robusta_cli.runtime.encoder import Encoder, Feature, locate
@@ -29,15 +32,14 @@ from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forms import scorer
 from robusta_cli.runtime.later_files import read_rows
 
-PROBING_ROWS = 64
-TOLERANCE = 1e-4  # of a score, between our reading and the library: float32 sums differ
+OfCells = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class AuditedModel:
     kind: str
     classifier: Any  # what is attacked and proved
-    decide: Callable[[np.ndarray], np.ndarray]  # cells to class numbers, by the model itself
+    decide: OfCells  # cells to class numbers, by the model itself
     columns: Columns  # the model's, then those that only relations use
     places: list[int]  # of those columns in the user's table
     rows: np.ndarray  # the positions there of the rows that are audited
@@ -47,7 +49,27 @@ class AuditedModel:
     labels: list[str]
     blanks: np.ndarray  # what each feature's blank number reads as
     blankable: np.ndarray  # whether the model takes a blank there
-    positive: int | None = None  # the class that raises an alarm
+    point: OperatingPoint
+    probabilities: OfCells | None  # by the model itself
+    reading: Reading | None = None  # of another library's model
+    unread: str | None = None  # why it could not be read, and what would make it readable
+    doubt: str | None = None  # why no proof may be reported
+    unnamed: frozenset[int] = frozenset()  # categories that may have levels which we do not know
+
+    @property
+    def positive(self) -> int | None:
+        """The class that raises an alarm."""
+        return self.point.positive if self.point.named else None
+
+    def score(self, cells: np.ndarray, classes: np.ndarray | int) -> np.ndarray:
+        """Return each row's probability of its class, or without those that class's lead."""
+        rows = np.arange(len(cells))
+        if self.probabilities:
+            return self.probabilities(cells)[rows, classes].astype(np.float64)
+        x, reading = torch.from_numpy(cells), self.reading
+        scores = (reading.classifier.read(x)[0] if reading else self.classifier(x)).numpy().copy()
+        own, scores[rows, classes] = scores[rows, classes], -np.inf
+        return own - scores.max(1)
 
     def on(self, rows: np.ndarray) -> "AuditedModel":
         """Keep only these of the audited rows."""
@@ -69,23 +91,48 @@ def of_export(export: Export, data: Data, tied: Sequence[Feature] | None = None)
     )
     width, scores = len(export.encoder.feature_of_column), scorer(export.form)
     rows = data.sample(y, len(encoder.feature_of_column))
-    classifier = widened(restore(export.form, CPU), width, len(encoder.feature_of_column) - width)
+    classifier: Any = widened(
+        restore(export.form, CPU), width, len(encoder.feature_of_column) - width
+    )
     given, cells = data.frame.iloc[:, places], encoder.cells(frame.iloc[rows], fill=False)
     blank, medians = np.isnan(cells), np.array([feature.center for feature in encoder.features])
+    cells, unread = np.where(blank, medians[encoder.feature_of_column], cells), None
+
+    def probabilities(cells: np.ndarray) -> np.ndarray:
+        return export.calibration(scores(cells[:, :width]))
+
+    def decide(cells: np.ndarray) -> np.ndarray:
+        return (
+            point.decide(probabilities(cells))
+            if point.imposed
+            else scores(cells[:, :width]).argmax(1)
+        )
+
+    point = data.asked.point(
+        point_of_export(export), labels, y[rows], partial(probabilities, cells)
+    )
+    if point.imposed and len(labels) == 2:
+        cut = cut_of(lambda sums: point.decide(export.calibration(sums)), WIDEST_MARGIN)
+        classifier = classifier.shifted(torch.tensor([0, -cut], dtype=torch.float64))
+    elif point.imposed:
+        classifier = Opaque(lambda cells: decisive(scores(cells[:, :width]), decide(cells)))
+        unread = "An export of many classes is proved only at its own threshold."
     return AuditedModel(
         "Robusta's export",
         classifier,
-        lambda cells: scores(cells[:, :width]).argmax(1),
+        decide,
         Columns.spelt_as(encoder.features, given),
         places,
         rows,
-        np.where(blank, medians[encoder.feature_of_column], cells),
+        cells,
         blank,
         y[rows],
         labels,
         medians,
         np.ones(len(places), bool),
-        None if export.positive is None else export.labels.index(export.positive),
+        point,
+        probabilities,
+        unread=unread,
     )
 
 
@@ -93,16 +140,18 @@ def of_model(model: Model, data: Data) -> AuditedModel:
     data.notes.extend(model.notes)
     used = len(places := model_columns(model, data.names, data.notes))
     frame = data.frame.iloc[:, (places := data.with_related(places))]
-    known = model.levels(frame.iloc[:, :used])
-    columns = Columns.of(frame, data.reference_for(frame), known, data.categorical, data.numeric)
-
-    def given(read: Callable[[Any], Any], rows: pd.DataFrame) -> Any:
-        rows = rows.iloc[:, :used]
-        with warnings.catch_warnings(action="ignore"):  # of unseen levels, on every call
-            return read(rows.to_numpy() if data.as_array else rows)
-
+    handover, missing = Handover(used, data.container), data.missing
+    if model.with_missing and missing is None and data.libsvm:
+        data.notes.append(
+            "As XGBoost reads LIBSVM, an absent entry is a blank; missing=nan makes it 0."
+        )
+    elif missing is not None and not model.with_missing:
+        data.notes.append("missing= was not used: this model says what it takes for a blank.")
+    assumed = missing if missing is not None else 0 if data.libsvm else np.nan
+    model = model.with_missing(assumed) if model.with_missing else model
     try:
-        scores, decided = given(model.run, frame)
+        known = handover(model.levels, frame)
+        scores, decided = handover(model.answers, frame)
     except RobustaError:
         raise
     except Exception as error:
@@ -111,82 +160,78 @@ def of_model(model: Model, data: Data) -> AuditedModel:
     if np.isnan(scores).any():
         raise DataError("The model scores some of these rows as NaN. Fill or drop their blanks.")
     labels, y = class_numbers(
-        model.classes, data.labels, _decisive(scores, decided), data.classes, data.notes
+        model.classes, data.labels, decisive(scores, decided), data.classes, data.notes
     )
+    columns = Columns.of(frame, data.reference_for(frame), known, data.categorical, data.numeric)
     rows = data.sample(y, int(columns.starts[-1]))
-    values, scores, decided, insides = (
-        columns.values(frame.iloc[rows]),
-        scores[rows],
-        decided[rows],
-        model.insides,
+    columns, blankable = columns.probed(frame, known, _telling(model, handover, frame), used)
+    frame, y, scores, decided = frame.iloc[rows], y[rows], scores[rows], decided[rows]
+    doubt = None
+    if model.with_missing and missing is None:
+        doubt = handover(partial(doubt_about_missing, model, assumed, y), frame)
+
+    model, own = own_point(model, scores, decided, partial(handover, frame=frame))
+    point = data.asked.point(
+        own, labels, y, model.probabilities and partial(handover, model.probabilities, frame)
     )
-    seen = insides.inputs if isinstance(insides, Trees) else lambda rows: model.run(rows)[0]
+    if point.imposed:
+        model = point.imposed_on(model)
+        decided = handover(model.decide, frame)
 
-    def taken(rows: pd.DataFrame) -> np.ndarray:
-        if np.isnan(given(model.run, rows)[0]).any():
-            raise ValueError
-        return given(seen, rows)
-
-    columns, blankable = columns.probed(values[:PROBING_ROWS], taken, used)
-
-    def on_values(read: Callable[[Any], Any]) -> Callable[[np.ndarray], Any]:
-        return lambda values: given(read, columns.frame(values))
-
-    def original(cells: np.ndarray) -> np.ndarray:
-        if not len(cells):
-            return scores[:0]
-        return _decisive(*on_values(model.run)(columns.values_of(cells)))
-
-    cells, probe = columns.cells(values), ColumnProbe(columns, values[0], blankable)
-    blank, blanks = np.isnan(cells), np.full(len(places), np.nan)
-    classifier: Any = Opaque(original)
-    if isinstance(insides, Trees) and (
-        forest := forest_of(insides, on_values(insides.inputs), probe)
-    ):
-        if not insides.knows_base:
-            forest = replace(forest, base=scores[0] - forest.scores(cells[:1])[0])
-        sums = forest.scores(cells)
-        _check_reading(
-            np.isclose(insides.link(sums), scores, TOLERANCE, TOLERANCE).all(1), sums, decided
-        )
-        classifier = ForeignForest(forest, original=classifier)
-    elif isinstance(insides, Linear) and (found := linear_of(on_values(insides.margins), probe)):
-        classifier, blanks = found
-        cells = np.where(blank, blanks[columns.encoder.feature_of_column], cells)
-        sums, theirs = (
-            classifier(torch.from_numpy(cells)).numpy(),
-            on_values(insides.margins)(values),
-        )
-        _check_reading(np.isclose(sums, theirs, TOLERANCE, TOLERANCE).all(1), sums, decided)
+    real, values = RealModel(model, columns, handover, len(labels)), columns.values(frame)
+    cells, fills = columns.cells(values), np.full(len(places), np.nan)
+    blank, reading, unread = np.isnan(cells), None, None
+    try:
+        reading = reading_of(real, point, values, scores, decided, blankable)
+        fills, unnamed = reading.fills, reading.unnamed
+    except Unreadable as reason:
+        unread, unnamed = str(reason), _unnamed(columns, known, used, data)
+        if (differs := real.decide(cells) != decided).any():
+            doubt = f"Asked again, the model changed its answer on {differs.sum():,} of the rows."
     return AuditedModel(
         model.kind,
-        classifier,
-        lambda cells: original(cells).argmax(1),
+        reading.classifier if reading else Opaque(real.decisive),
+        real.decide,
         columns,
         places,
         rows,
-        cells,
+        np.where(blank, fills[columns.encoder.feature_of_column], cells),
         blank,
-        y[rows],
+        y,
         labels,
-        blanks,
+        fills,
         blankable,
+        point,
+        model.probabilities and real.probabilities,
+        reading=reading,
+        unread=unread,
+        doubt=doubt,
+        unnamed=frozenset(unnamed),
     )
 
 
-def _decisive(scores: np.ndarray, decided: np.ndarray) -> np.ndarray:
-    """Make the greatest score that of the class decided, as by a threshold of the model's own."""
-    scores = np.nan_to_num(scores, posinf=1e30, neginf=-1e30)
-    rows = np.flatnonzero(scores.argmax(1) != decided)
-    scores[rows, decided[rows]] = 1 + 2 * abs(scores[rows]).max(1)
-    return scores
+def _telling(model: Model, handover: Handover, frame: pd.DataFrame) -> Callable[[Any], np.ndarray]:
+    """Return what the model can tell of rows: its inputs if we know them, or else its scores.
+    That raises an error for rows which the model refuses."""
+    try:
+        inputs = handover(model.insides, frame.iloc[:1]).inputs
+    except Unreadable:
+        inputs = model.scores
+
+    def tell(rows: Any) -> np.ndarray:
+        if np.isnan(model.answers(rows)[0]).any():
+            raise ValueError
+        return inputs(rows)
+
+    return partial(handover, tell)
 
 
-def _check_reading(alike: np.ndarray, sums: np.ndarray, decided: np.ndarray) -> None:
-    alike = alike & (sums.max(1) - sums[np.arange(len(sums)), decided] <= TOLERANCE)
-    if not alike.all():
-        raise DataError(
-            f"We read this model differently from its own library, on {(~alike).sum():,} of "
-            f"{len(alike):,} rows, so nothing proved of it would hold. To attack it without a "
-            "proof, pass a function that scores rows to robusta_cli.audit()."
-        )
+def _unnamed(columns: Columns, known: Levels, used: int, data: Data) -> set[int]:
+    """Return the categories of which a model that we cannot read may know further levels."""
+
+    def listed(place: int) -> bool:
+        flag = set(columns.levels[place]) <= {-1, 0, 1}
+        return flag or bool(known[place] if place in known else columns.dtypes[place] == "category")
+
+    places = range(used if data.reference is None else 0)
+    return {place for place in places if columns.levels[place] and not listed(place)}

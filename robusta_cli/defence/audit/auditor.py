@@ -14,8 +14,8 @@ from robusta_cli.classifiers.network import Network
 from robusta_cli.defence.audit.audited import AuditedModel, of_export, of_model
 from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.evasions import Evasions
+from robusta_cli.defence.audit.foreign import Opaque
 from robusta_cli.defence.audit.readers.model import Model
-from robusta_cli.defence.audit.translation import Opaque
 from robusta_cli.evaluation.measure import Effort, Measurement, measure, region_of
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.runtime.export import Export
@@ -57,6 +57,7 @@ class Auditor:
             return Auditor(of_export(model, data, tied), threat, seed)
         spec = spec or ThreatSpec()
         parts = (part for text in spec.relations for part in parse_relation(text))
+        data = replace(data, asked=replace(data.asked, attackers=spec.attackers or ()))
         data = replace(data, related={name for part in parts for name in part.weights})
         audited = of_export(model, data) if isinstance(model, Export) else of_model(model, data)
         unread = [name for place, name in enumerate(data.names) if place not in audited.places]
@@ -170,7 +171,9 @@ class Auditor:
             torch.from_numpy(self.model.decide(x.numpy())) == found.labels
             for x in (self.rows.columns, found.examples)
         )
-        certified = None if found.certified is None else found.certified & clean & holds
+        certified = (
+            None if found.certified is None or self.model.doubt else found.certified & clean & holds
+        )
         return replace(found, clean=clean, white_box=clean & holds, certified=certified)
 
     def evasions(self, found: Measurement) -> Evasions:
@@ -192,6 +195,10 @@ class Auditor:
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""
         notes = relation_notes(self.resolved, self.region, row_names)
+        if self.model.doubt:
+            notes.append(f"No proof is reported. {self.model.doubt}")
+        elif self.model.unread:
+            notes.append(f"The model could not be read. {self.model.unread}")
         pairs = zip(self.model.columns.features, self.model.blankable, strict=True)
         if self.asked.deletions and (refused := [each.name for each, taken in pairs if not taken]):
             notes.append(

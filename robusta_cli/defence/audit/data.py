@@ -6,16 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
+from robusta_cli.defence.audit.matching import by_index, misread_levels
+from robusta_cli.defence.audit.operating_point import Asked
+from robusta_cli.defence.audit.readers.model import Model
+from robusta_cli.defence.audit.real import Container
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import locate
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.later_files import LaterReader, Source, source_of
 from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.read.inputs import as_frame, as_table, has_names, usable
 from robusta_cli.tables.read.names import Names, listing
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.reading import Table
 from robusta_cli.tables.splits import sample_by_class
 
 MOST_CELLS = 20_000_000
@@ -34,16 +41,19 @@ class Data:
     categorical: Collection[str] = ()
     numeric: Collection[str] = ()
     most_rows: int | None = None
-    as_array: bool = False  # the model is given arrays, as the user's rows were one
+    container: Container = "frame"  # the model is given rows as the user's were
+    libsvm: bool = False
+    missing: float | None = None  # what the model takes for a blank, if its file does not say
+    asked: Asked = field(default_factory=Asked)
     notes: list[str] = field(default_factory=list)
 
     @staticmethod
-    def in_memory(X: Any, y: Any, train: Any, names: Sequence[str] | None) -> "Data":
+    def in_memory(
+        X: Any, y: Any, train: Any, names: Sequence[str] | None, options: TableOptions
+    ) -> "Data":
         """The columns of an array get the model's `names`, if it has any."""
-        frame, labels = _floats(X), pd.Series(np.ravel(y))
-        if len(labels) != len(frame):
-            raise DataError(f"y has {len(labels):,} labels for {len(frame):,} rows.")
-        reference = None if train is None else _floats(train)
+        frame = usable(as_frame(X))
+        reference = None if train is None else usable(as_frame(train))
         if not has_names(X) and names is not None and len(names):
             if len(names) != frame.shape[1]:
                 raise DataError(
@@ -51,24 +61,55 @@ class Data:
                 )
             frame = frame.set_axis(names, axis=1)
             reference = None if reference is None else reference.set_axis(names, axis=1)
-        source = frame.reset_index(drop=True).take
-        return Data(frame, labels, source, reference=reference, as_array=not has_names(X))
+        known, source = Names(map(str, frame.columns)), frame.reset_index(drop=True).take
+        aside = dropped = known.find_all(options.drop, "drop")
+        if options.target is not None:
+            aside = [*dropped, target := known.find(options.target, "y")]
+            y = frame.iloc[:, known.names.index(target)]
+        if len(labels := pd.Series(np.ravel(y))) != len(frame):
+            raise DataError(f"y has {len(labels):,} labels for {len(frame):,} rows.")
+        return Data(
+            frame.loc[:, [name not in aside for name in known.names]] if aside else frame,
+            labels
+            if options.blank_class is None
+            else labels.astype(object).fillna(options.blank_class),
+            source,
+            dropped=dropped,
+            reference=reference,
+            categorical=known.find_all(options.categorical, "categorical"),
+            numeric=known.find_all(options.numeric, "numeric"),
+            container="frame" if has_names(X) else "sparse" if issparse(X) else "array",
+        )
 
     @staticmethod
-    def in_file(path: Any, options: TableOptions, train: Any, export: Export | None) -> "Data":
-        """The columns of an `export` are read as `predict` reads them."""
+    def in_file(
+        path: Any,
+        options: TableOptions,
+        train: Any,
+        model: Model | Export,
+        first_index: int | None = None,
+    ) -> "Data":
+        """The columns of an export are read as `predict` reads them."""
+        export = model if isinstance(model, Export) else None
+        options, missing = _missing(options, model)
         if export and options.decimal is None:
             decimal = Notation.from_json(export.reading).decimal
             options = options.model_copy(update={"decimal": decimal})
-        table = as_table(path, options)
-        names = table.names
-        if options.target is None:
-            raise DataError(
-                f"Name the labels' column with target=. The columns are {listing(names.names)}."
-            )
-        target = names.find(options.target, "target")
-        aside = {target, *names.find_all(options.drop, "drop"), *table.index}
-        frame = table.frame().drop(columns=list(aside)).set_axis(table.source_rows)
+        categorical = options.categorical
+        if isinstance(model, Model):  # which says itself whether its levels are text
+            options = options.model_copy(update={"categorical": ()})
+        table, target, frame = _labelled(path, options)
+        if isinstance(model, Model) and not table.libsvm:
+            listed = table.names.find_all(categorical, "categorical")
+            if texts := misread_levels(model, frame, listed):
+                options = options.model_copy(update={"categorical": texts})
+                table, target, frame = _labelled(path, options)
+        names, dropped = table.names, sorted(table.columns.keys() - {target, *frame})
+        reference = None if train is None else as_table(train, options).frame()
+        if isinstance(model, Model) and table.libsvm:
+            frame = by_index(frame, model, first_index, table.notes)
+            if reference is not None:
+                reference = reference.reindex(columns=frame.columns, fill_value=0.0)
         if export:
             own, _ = LaterReader.of(export.encoder, export.reading, options).read_whole(path)
             places = locate(export.names, list(frame.columns))
@@ -86,10 +127,12 @@ class Data:
             labels,
             lambda rows: source(table.source_rows[rows]),
             table.notation.spell,
-            dropped=sorted(aside - {target}),
-            reference=None if train is None else as_table(train, options).frame(),
-            categorical=names.find_all(options.categorical, "categorical"),
+            dropped=dropped,
+            reference=reference,
+            categorical=names.find_all(categorical, "categorical"),
             numeric=names.find_all(options.numeric, "numeric"),
+            libsvm=table.libsvm,
+            missing=missing,
             notes=table.notes,
         )
 
@@ -133,6 +176,25 @@ class Data:
         return kept
 
 
-def _floats(rows: Any) -> pd.DataFrame:
-    frame = usable(as_frame(rows))
-    return frame.astype({name: float for name, dtype in frame.dtypes.items() if dtype.kind == "f"})
+def _labelled(path: Any, options: TableOptions) -> tuple[Table, str, pd.DataFrame]:
+    """Return a file's table, its target, and the columns that are left for a model."""
+    table = as_table(path, options)
+    if options.target is None:
+        raise DataError(
+            f"Name the labels' column with target=. The columns are {listing(table.names.names)}."
+        )
+    target = table.names.find(options.target, "target")
+    aside = {target, *table.names.find_all(options.drop, "drop"), *table.index}
+    return table, target, table.frame().drop(columns=list(aside)).set_axis(table.source_rows)
+
+
+def _missing(options: TableOptions, model: Model | Export) -> tuple[TableOptions, float | None]:
+    """The one number among the marks for a blank is also the model's, if its file does not say.
+
+    Zero stays a number in the rows, since an attacker can move from it.
+    """
+    marks = [each for each in options.missing if PLAIN_NUMBER.fullmatch(each) or each == "nan"]
+    if isinstance(model, Export) or not model.with_missing or len(marks) != 1:
+        return options, None
+    kept = [each for each in options.missing if each != marks[0] or float(each) != 0]
+    return options.model_copy(update={"missing": tuple(kept)}), float(marks[0])

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from robusta_cli.defence.audit.readers.insides import Trees, Unreadable
 from robusta_cli.defence.audit.readers.model import Model
 from robusta_cli.errors import DataError
 from robusta_cli.runtime.encoder import locate
@@ -21,9 +23,14 @@ def model_columns(model: Model, names: Sequence[str], notes: list[str]) -> list[
     """Return the position in the table of each of the model's inputs."""
     if model.names is not None:
         # LightGBM and ONNX write an underscore for what a name of theirs may not hold.
-        plain = [name if name in model.names else re.sub(r"\s", "_", name) for name in names]
+        plain = [name if name in model.names else _underscored(name) for name in names]
+        plain = [
+            new if plain.count(new) == 1 else old for old, new in zip(names, plain, strict=True)
+        ]
+        wanted = [name if name in plain else _underscored(name) for name in model.names]
         return locate(
-            [re.sub(r"\s", "_", name) if name not in plain else name for name in model.names], plain
+            [new if new in plain else old for old, new in zip(model.names, wanted, strict=True)],
+            plain,
         )
     if model.width not in (None, len(names)):
         raise DataError(
@@ -33,6 +40,61 @@ def model_columns(model: Model, names: Sequence[str], notes: list[str]) -> list[
     if model.width:
         notes.append("The model does not name its columns, so they were taken in order.")
     return list(range(len(names)))
+
+
+def _underscored(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def misread_levels(model: Model, frame: pd.DataFrame, listed: list[str]) -> list[str]:
+    """Return the columns of a file that were read as numbers, but whose levels are text to the
+    model: 1.1 and 1.10 may be two. If the model cannot tell, they are those `listed`."""
+    own = frame.iloc[:, model_columns(model, list(frame.columns), [])]
+    try:
+        known = model.levels(own)
+    except Exception:  # it is said again, and in full, if those do not help
+        return listed
+    texts = [at for at, levels in known.items() if all(isinstance(each, str) for each in levels)]
+    return [own.columns[at] for at in texts if own.dtypes.iloc[at].kind == "f"]
+
+
+def by_index(
+    frame: pd.DataFrame, model: Model, first: int | None, notes: list[str]
+) -> pd.DataFrame:
+    """Give a LIBSVM file a column for each input of a model, from the index `first`.
+
+    A library that read the file itself counts from 0, and leaves that input unused if the file
+    counts from 1. scikit-learn's loader takes the lowest index for the first column.
+    """
+    if model.names is not None or model.width is None:
+        return frame
+    given = [int(name[1:]) for name in frame.columns if name != "qid"]
+    if first is None:
+        if min(given) == 0 or max(given) == model.width:
+            first = min(given)
+        elif max(given) == model.width - 1 and not _reads_first(model):
+            first = 0
+        else:
+            raise DataError(
+                f"The model takes {model.width} columns, and the file's indices end at "
+                f"{max(given)}. Say which index is its first column: first_index=0 or 1."
+            )
+        notes.append(f"The model's first column was taken to be index {first}; see first_index=.")
+    if extra := [
+        at for at in given if not first <= at < first + model.width and frame[f"f{at}"].any()
+    ]:
+        raise DataError(
+            f"The file has the index {extra[-1]}, which is not among the model's {model.width} "
+            f"columns from index {first}."
+        )
+    return frame.reindex(columns=[f"f{first + at}" for at in range(model.width)], fill_value=0.0)
+
+
+def _reads_first(model: Model) -> bool:
+    with suppress(Unreadable):
+        trees = model.insides(np.zeros((1, model.width or 1)))
+        return not isinstance(trees, Trees) or trees.transformed or 0 in trees.forest.column
+    return True
 
 
 def class_numbers(
@@ -66,6 +128,10 @@ def class_numbers(
         notes.append(f"The model numbers its classes; they were taken to be {listing(labels)}.")
     spelt = dict(zip(found, seen, strict=True))
     return [spelt.get(number, label) for number, label in enumerate(labels)], y
+
+
+def class_number(label: object, labels: Sequence[str]) -> int | None:
+    return _found([level(label)], list(map(level, labels)))[0]
 
 
 def _found(seen: list[str], labels: list[str]) -> list[int | None]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.defence.audit.auditor import Auditor
+from robusta_cli.defence.audit.checks import checked
 from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.detection import detection
 from robusta_cli.defence.audit.evasions import Evasions
@@ -52,6 +53,8 @@ class AuditResult:
                 if proof_seconds
                 else auditor.measure(effort="bounds")
             )
+            model, found = checked(auditor.model, auditor.resolved, auditor.region, found)
+            auditor = replace(auditor, model=model) if model.doubt else auditor
             timetable.progress.step("Attacking and proving", 1, 1)
             return cls(auditor, data, found, auditor.evasions(found), balanced, fpr)
 
@@ -69,6 +72,11 @@ class AuditResult:
         """The score that no attack within the threat can go under; None without a proof."""
         proved = self.found.certified is not None
         return self.found.score("certified", self.balanced) if proved else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which a row is positive; None if the model decides otherwise."""
+        return self.auditor.model.point.threshold
 
     @property
     def recall(self) -> dict[str, dict[str, float | None]]:
@@ -114,7 +122,11 @@ class AuditResult:
             if kept.any():  # such as a rare level, or a blank that the model fills in
                 new = new.astype(object).mask(kept, old.astype(object)).infer_objects()
             table.isetitem(place, new.array)
-        return table.set_axis(range(table.shape[1]), axis=1) if self.data.as_array else table
+        return (
+            table.set_axis(range(table.shape[1]), axis=1)
+            if self.data.container != "frame"
+            else table
+        )
 
     def evasions_csv(self) -> str:
         given = self.data.source(self.auditor.model.rows[self.fooling.rows])

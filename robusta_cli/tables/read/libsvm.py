@@ -87,4 +87,4 @@ def _table(parts: list[_Rows], first: int, end: int) -> RawTable:
         dense[cells.col, top + cells.row] = cells.data
         top += len(part.y)
     vectors |= {f"f{index}": dense[index] for index in range(first, end)}
-    return RawTable(list(vectors), list(map(pa.array, vectors.values())))
+    return RawTable(list(vectors), list(map(pa.array, vectors.values())), libsvm=True)

@@ -38,6 +38,7 @@ class RawTable:
     index: list[str] = field(default_factory=list)  # the columns that pandas saved as its index
     last: str | None = None  # what `last` stands for, if not the last column
     first_row: int = 0
+    libsvm: bool = False  # its columns are indices, and an absent entry was made 0
 
     @property
     def rows(self) -> int:

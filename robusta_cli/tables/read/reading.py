@@ -29,6 +29,7 @@ class Table:
     source_rows: np.ndarray  # the position of each row in the file, where blank rows count too
     notation: Notation
     notes: list[str]  # what was assumed
+    libsvm: bool = False
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns)
@@ -78,7 +79,7 @@ def interpret(table: RawTable, options: TableOptions) -> Table:
             f"Marks such as NA count as missing in {listing(marked)}; not_missing= keeps them."
         )
     notation = numbers.notation(table.had_header)
-    return Table(data, known, table.index, np.flatnonzero(kept), notation, notes)
+    return Table(data, known, table.index, np.flatnonzero(kept), notation, notes, table.libsvm)
 
 
 def used_width(table: RawTable) -> int:

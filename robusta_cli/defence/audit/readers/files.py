@@ -1,6 +1,7 @@
 """Opening a model file. It is tried in a process of its own first, since a damaged one can crash
 the library that reads it."""
 
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -12,9 +13,12 @@ from robusta_cli.runtime.export import Export, load_export
 
 MOST_BYTES = 256 * 2**20
 MOST_SECONDS = 300
-_FORMATS = "LightGBM's text, XGBoost's JSON or UBJSON, ONNX, or the folder that `select` wrote"
+_FORMATS = (
+    "LightGBM's text, XGBoost's JSON or UBJSON, CatBoost's CBM or JSON, ONNX, or the folder that "
+    "`select` wrote"
+)
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".dill"}
-_READERS = {"LightGBM": "lightgbm_models", "XGBoost": "xgboost_models", "ONNX": "onnx_models"}
+_CATBOOST = rb'"(ctr_data|features_info)"'  # the first key of its JSON
 _REFUSED = 2
 
 
@@ -50,6 +54,8 @@ def _kind_of(path: Path) -> str:
         return "LightGBM"
     if head.lstrip().startswith(b"{") and b"learner" in head:
         return "XGBoost"
+    if head.startswith(b"CBM1") or (head.lstrip().startswith(b"{") and re.search(_CATBOOST, head)):
+        return "CatBoost"
     if head.startswith(b"\x08"):  # the field that holds the format's version
         return "ONNX"
     if head.startswith(b"\x80") or path.suffix.lower() in _PICKLES:
@@ -64,7 +70,7 @@ def _kind_of(path: Path) -> str:
 
 
 def _read(kind: str, path: Path) -> Model:
-    return import_module(f"{__package__}.{_READERS[kind]}").read(path.read_bytes())
+    return import_module(f"{__package__}.{kind.lower()}_models").read(path.read_bytes())
 
 
 if __name__ == "__main__":

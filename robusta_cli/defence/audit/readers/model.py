@@ -3,145 +3,149 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import softmax
 
+from robusta_cli.defence.audit.readers.insides import Insides, OnRows, OnScores, Unreadable
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.runtime.forest import Forest, Tree
 from robusta_cli.tables.read.cells import level
+from robusta_cli.tables.read.names import tidy
 
-MOST_NODES = 2_000_000
-MOST_LEAF_VALUES = 50_000_000  # nodes × classes
-OnRows = Callable[[Any], np.ndarray]  # of a DataFrame of the model's columns, in its order
-
-
-@dataclass(frozen=True, eq=False)
-class Trees:
-    """A forest on the model's own `inputs`, each of which rises with one column or codes it."""
-
-    forest: Forest
-    inputs: OnRows
-    codes: dict[int, frozenset[int]]  # at a node that splits on a category, those that go left
-    link: Callable[[np.ndarray], np.ndarray] = lambda sums: sums  # to the model's scores
-    knows_base: bool = True  # or else it is what the library adds to one row's leaves
-    transformed: bool = False  # whether a number differs from its input
+REGRESSION = "This is not a classifier: regression and ranking are outside what audit judges."
+Levels = dict[int, list[Any]]  # by a category's position; empty if the model does not name them
 
 
-@dataclass(frozen=True, eq=False)
-class Linear:
-    margins: OnRows  # affine in the numbers, and additive in the categories
+def greatest(scores: np.ndarray) -> np.ndarray:
+    return scores.argmax(1)
+
+
+def of_logits(scores: np.ndarray) -> np.ndarray:
+    return softmax(scores, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """`scores`, `predict` and `probabilities` ask the library. The rest is our reading of it."""
+
     kind: str
-    run: Callable[[Any], tuple[np.ndarray, np.ndarray]]  # scores, and the class numbers decided
+    scores: OnRows  # (rows, classes); raw, where the library gives them
+    insides: Callable[[Any], Insides]  # for rows like these; it may raise `Unreadable`
     names: Sequence[str] | None = None
     width: int | None = None
     classes: Sequence[Any] | None = None  # None: they are only numbered
-    insides: Trees | Linear | None = None
-    levels: Callable[[pd.DataFrame], dict[int, list[Any]]] = lambda frame: {}  # of categories
+    levels: Callable[[Any], Levels] = lambda rows: {}
+    predict: OnRows | None = None  # class numbers; without it, `rule` decides
+    probabilities: OnRows | None = None
+    rule: OnScores = greatest  # how the decision follows from the scores
+    calibration: OnScores | None = None  # how the probabilities do, if that is known
+    positive: int | None = None  # the class that a threshold of its own is for
+    threshold: float | None = None  # that threshold, if it is a probability
+    with_missing: Callable[[float], "Model"] | None = None  # if its file does not record that
     notes: list[str] = field(default_factory=list)
+
+    def decide(self, rows: Any) -> np.ndarray:
+        return self.predict(rows) if self.predict else self.rule(self.scores(rows))
+
+    def answers(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.scores(rows)
+        return scores, self.predict(rows) if self.predict else self.rule(scores)
+
+
+def unreadable(reason: str) -> Callable[[Any], NoReturn]:
+    def insides(rows: Any) -> NoReturn:
+        raise Unreadable(reason)
+
+    return insides
 
 
 def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise RobustaError(
-            f"Reading this model needs {name}: pip install 'robusta-fs[audit]'."
-        ) from None
+        raise RobustaError(f"Reading this model needs {name}: pip install {name}") from None
 
 
 def by_class(scores: Any, middle: float = 0.0) -> np.ndarray:
     """Give a lone score, above `middle` for the second of two classes, its other half."""
-    scores = np.asarray(scores, np.float64).reshape(len(scores), -1)
-    return (
-        np.hstack([2 * middle - scores if middle else 0 * scores, scores])
-        if scores.shape[1] == 1
-        else scores
-    )
+    scores = np.asarray(scores).reshape(len(scores), -1)
+    scores = scores if scores.dtype == np.float32 else scores.astype(np.float64)
+    if scores.shape[1] > 1:
+        return scores
+    return np.hstack([2 * middle - scores if middle else np.zeros_like(scores), scores])
 
 
-def deciding(scores: OnRows) -> Callable[[Any], tuple[np.ndarray, np.ndarray]]:
-    def run(rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        found = by_class(scores(rows))
-        return found, found.argmax(1)
+@dataclass
+class Outputs:
+    """Outputs that do not say what they are: probabilities if all of the first call's lie in
+    [0, 1], and otherwise logits."""
 
-    return run
+    are_probabilities: bool | None = None
+
+    def scores(self, found: np.ndarray) -> np.ndarray:
+        if self.are_probabilities is None:
+            self.are_probabilities = bool(((found >= 0) & (found <= 1)).all())
+        return by_class(found, 0.5 * self.are_probabilities)
+
+    def calibration(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.are_probabilities else of_logits(scores)
 
 
 def numbers(rows: Any) -> np.ndarray:
     """Return rows as float64, with a pandas category as its code."""
     if not isinstance(rows, pd.DataFrame):
         return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
-    columns = [
-        column.cat.codes.where(column.notna()) if column.dtype == "category" else column
-        for _, column in rows.items()
-    ]
-    return np.column_stack([column.to_numpy(np.float64, na_value=np.nan) for column in columns])
+    if coded := [at for at, dtype in enumerate(rows.dtypes) if dtype == "category"]:
+        rows = rows.copy(deep=False)
+        for at in coded:
+            rows.isetitem(at, (codes := rows.iloc[:, at].cat.codes).where(codes >= 0))
+    return rows.to_numpy(np.float64, na_value=np.nan)
 
 
-def with_categories(rows: Any, known: dict[int, list[Any]]) -> Any:
+def codes_of(values: Sequence[Any], levels: Sequence[Any]) -> list[int]:
+    """Return each value's place among a model's levels, or -1.
+
+    A file forgets types and stray spaces, so 7 stands for "7". But "007" is not "7".
+    """
+
+    def spelling(text: str) -> str:
+        return level(text) if tidy(text).lower() in ("true", "false") else tidy(text)
+
+    exact = {each: code for code, each in enumerate(levels)}
+    texts = {spelling(each): code for each, code in exact.items() if isinstance(each, str)}
+    others = {level(each): code for each, code in exact.items() if not isinstance(each, str)}
+    either = {level(each): code for each, code in exact.items()}
+
+    def code(value: Any) -> int:
+        if not isinstance(value, str):
+            return either.get(level(value), -1)
+        return texts.get(spelling(value), others.get(level(value), -1))
+
+    return [exact[value] if value in exact else code(value) for value in values]
+
+
+def with_categories(rows: Any, known: Levels) -> Any:
     """Type columns as the categories that a model was trained on. Another level is a blank."""
     if known and isinstance(rows, pd.DataFrame):
-        rows = rows.copy()
+        rows = rows.copy(deep=False)
         for place, levels in known.items():
-            code = {level(each): code for code, each in enumerate(levels)}
-            exact = {each: code for code, each in enumerate(levels)}
             found, seen = pd.factorize(rows.iloc[:, place])
-            codes = [exact.get(each, code.get(level(each), -1)) for each in seen]
-            rows.isetitem(place, pd.Categorical.from_codes(np.array([*codes, -1])[found], levels))
+            codes = np.array([*codes_of(seen.tolist(), levels), -1])[found]
+            rows.isetitem(place, pd.Categorical.from_codes(codes, levels))
     return rows
 
 
-def joined(
-    trees: Sequence[Tree], codes: Sequence[dict[int, frozenset[int]]], base: np.ndarray, width: int
-) -> tuple[Forest, dict[int, frozenset[int]]]:
-    """Renumber each tree from its root, leaving out unused nodes, and check the whole."""
-    nodes = sum(len(tree.column) for tree in trees)
-    check_size(nodes, len(base))
-    all_codes: dict[int, frozenset[int]] = {}
-    ordered, start = [], 0
-    for tree, own in zip(trees, codes, strict=True):
-        layers = [np.zeros(1, np.int64)]
-        while len(splits := layers[-1][tree.column[layers[-1]] >= 0]):
-            layers.append(np.concatenate([tree.left[splits], tree.right[splits]]).astype(np.int64))
-            if sum(map(len, layers)) > len(tree.column):
-                raise DataError("Its trees are damaged: a node is reached twice.")
-        order, place = np.concatenate(layers), np.zeros(len(tree.column), np.int64)
-        place[order] = np.arange(len(order))
-        split = tree.column[order] >= 0
-        left, right = (place[np.where(split, side[order], 0)] for side in (tree.left, tree.right))
-        tests = (
-            tree.column[order],
-            np.nan_to_num(tree.threshold[order], nan=0, posinf=np.inf),
-            tree.blank_left[order],
-        )
-        ordered.append(Tree(*tests, left, right, tree.value[order] * ~split[:, None]))
-        all_codes |= {
-            start + int(place[node]): own[node] for node in own.keys() & set(order[split].tolist())
-        }
-        start += len(order)
-    forest = Forest.join(ordered, base, np.zeros((0, width), bool))
-    if not forest.well_formed():
-        raise DataError("Its trees are damaged.")
-    return forest, all_codes
-
-
-def check_size(nodes: int, classes: int) -> None:
-    most = min(MOST_NODES, MOST_LEAF_VALUES // classes)
-    if nodes > most:
-        raise DataError(f"Its trees have {nodes:,} nodes, and the limit is {most:,}.")
-
-
-def coded_levels(trees: Trees | Linear | None) -> dict[int, list[Any]]:
-    """Return the codes that splits name, for each input that is a category."""
-    found: dict[int, set[int]] = {}
-    if isinstance(trees, Trees):
-        for node, codes in trees.codes.items():
-            found.setdefault(int(trees.forest.column[node]), set()).update(codes)
-    return {place: sorted(codes) for place, codes in found.items()}
+def coded_levels(rows: Any, codes: Levels) -> Levels:
+    """Return the levels of categories that a model knows only by their codes."""
+    if not isinstance(rows, pd.DataFrame):
+        return codes
+    for place in codes:
+        if (dtype := rows.dtypes.iloc[place]).kind == "O" and dtype != "category":
+            raise DataError(
+                f"The model knows the levels of {rows.columns[place]!r} only as the codes 0, 1 "
+                "and so on, and does not record their names. Give that column as those codes."
+            )
+    return {at: each for at, each in codes.items() if rows.dtypes.iloc[at] != "category"}

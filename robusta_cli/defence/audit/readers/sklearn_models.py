@@ -1,200 +1,211 @@
-"""Anything with scikit-learn's interface. Trees and linear models can be read, also behind steps
-that treat each column alone."""
+"""Anything with scikit-learn's interface. Each wrapper that we know is read as a change to what
+it wraps. Any other class, even a subclass, is only asked for its answers."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import compose, ensemble, impute, pipeline, preprocessing, svm, tree
-from sklearn.feature_selection import SelectorMixin
-from sklearn.linear_model._base import LinearClassifierMixin
+from sklearn import calibration, frozen, model_selection, pipeline
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.model_selection._search import BaseSearchCV
+from torch import nn
 
-from robusta_cli.classifiers.boosting import trees_of
-from robusta_cli.defence.audit.readers import lightgbm_models, xgboost_models
-from robusta_cli.defence.audit.readers.model import (
-    Linear,
-    Model,
-    Trees,
-    by_class,
-    check_size,
-    deciding,
-    joined,
-    numbers,
+from robusta_cli.defence.audit.readers import (
+    catboost_models,
+    lightgbm_models,
+    sklearn_classifiers,
+    torch_models,
+    xgboost_models,
 )
-from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.forest import Tree, through_float32
+from robusta_cli.defence.audit.readers.insides import Insides, OnScores, Unreadable
+from robusta_cli.defence.audit.readers.model import REGRESSION, Levels, Model, by_class, unreadable
+from robusta_cli.defence.audit.readers.sklearn_steps import Steps
+from robusta_cli.errors import DataError, RobustaError
+from robusta_cli.tables.read.names import listing
 
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
-)
-_ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder)
-_AVERAGED = (
-    tree.DecisionTreeClassifier,
-    tree.ExtraTreeClassifier,
-    ensemble.RandomForestClassifier,
-    ensemble.ExtraTreesClassifier,
-)
-Sources = list[int]  # for each column of a step, the table's column that it still is
+_METHODS = {"predict", "predict_proba", "decision_function"}
+_THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
 
 
 def of_estimator(estimator: Any, width: int) -> Model:
-    estimator = getattr(estimator, "best_estimator_", estimator)
+    known = isinstance(estimator, BaseEstimator) and not _ends_in_torch(estimator)
+    if known and is_regressor(estimator):
+        raise DataError(REGRESSION)
+    model = _read(estimator, width)
+    names = getattr(estimator, "feature_names_in_", None)
+    # LightGBM makes up names for the columns of an array.
+    if names is not None and model.names is None and model.kind != "LGBMClassifier":
+        model = replace(model, names=list(names))
+    return replace(model, width=getattr(estimator, "n_features_in_", 0) or model.width)
+
+
+def _ends_in_torch(estimator: Any) -> bool:
+    return type(estimator) is pipeline.Pipeline and isinstance(estimator[-1], nn.Module)
+
+
+def _read(estimator: Any, width: int) -> Model:
+    """Whatever we make of an estimator, it gives its own decisions and probabilities."""
+    if _ends_in_torch(estimator):
+        return _behind(estimator, width, torch_models.of_module(estimator[-1]))
+    kind = type(estimator)
+    origin = kind.__module__.partition(".")[0]
+    if origin == "catboost" and estimator.is_fitted() and not _METHODS & vars(estimator).keys():
+        return replace(catboost_models.of_classifier(estimator), kind=kind.__name__)
     if np.ndim(getattr(estimator, "classes_", 0)) != 1:
         raise RobustaError("model should be a fitted classifier of one target: it has no classes_.")
-    classes, steps, final = pd.Index(estimator.classes_), [], estimator
-    while type(final) is pipeline.Pipeline:
-        steps += [step for _, step in final.steps[:-1] if step not in (None, "passthrough")]
-        final = final.steps[-1][1]
-    front = _Front(steps, getattr(estimator, "n_features_in_", width))
-    last = _last(final)
+    classes = pd.Index(estimator.classes_)
 
-    def run(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def predict(rows: Any) -> np.ndarray:
         decided = classes.get_indexer(np.ravel(estimator.predict(rows)))
-        if last.insides and front.plain:
-            return last.run(front(rows))[0], decided
+        if len(decided) != rows.shape[0] or (decided < 0).any():
+            raise DataError("The model's predict gives answers that are not among its classes_.")
+        return decided
+
+    def scores(rows: Any) -> np.ndarray:
         for method in ("decision_function", "predict_proba"):
             if hasattr(estimator, method):
-                scores = by_class(getattr(estimator, method)(rows))
-                if scores.shape[1] == len(classes):
-                    return scores, decided
-        return np.eye(len(classes))[decided], decided
+                found = by_class(getattr(estimator, method)(rows))
+                if found.shape[1] == len(classes):
+                    return found
+        return np.eye(len(classes))[predict(rows)]
 
-    insides: Trees | Linear | None = None
-    if front.plain and isinstance(trees := last.insides, Trees):
-        insides = replace(
-            trees, inputs=lambda rows: trees.inputs(front(rows)), transformed=bool(steps)
-        )
-    elif front.plain and isinstance(linear := last.insides, Linear):
-        insides = Linear(lambda rows: linear.margins(front(rows)))
-    names = getattr(estimator, "feature_names_in_", None)
-    return Model(
-        type(final).__name__ + (" in a pipeline" if steps else ""),
-        run,
-        None if names is None or (last.width and not steps and not last.names) else list(names),
-        front.width,
-        classes.tolist(),
-        insides,
-        (lambda rows: front.levels) if steps else last.levels,
-        last.notes,
+    reason = (
+        f"{kind.__name__} decides in a way that we do not read. Trees, linear models and ReLU "
+        "networks can be read, in their library's own classes."
+    )
+    model = Model(kind.__name__, scores, unreadable(reason))
+    if not _METHODS & getattr(estimator, "__dict__", {}).keys():
+        model = _known(estimator, origin, model, width)
+    probabilities = getattr(estimator, "predict_proba", None)
+    return replace(
+        model,
+        classes=classes.tolist(),
+        predict=predict,
+        probabilities=probabilities and (lambda rows: by_class(probabilities(rows), 0.5)),
+        with_missing=None,
     )
 
 
-class _Front:
-    """The steps before the classifier. They are `plain` if each output is affine in one number,
-    or depends on one category."""
-
-    def __init__(self, steps: list[Any], width: int) -> None:
-        self.steps, self.width, self.plain = steps, width, True
-        self.levels: dict[int, list[Any]] = {}
-        self._through(steps, list(range(width)))
-
-    def __call__(self, rows: Any) -> Any:
-        for step in self.steps:
-            rows = step.transform(rows)
-        return rows
-
-    def _through(self, steps: list[Any], sources: Sources | None) -> Sources | None:
-        for step in steps:
-            sources = self._step(step, sources)
-        return sources
-
-    def _step(self, step: Any, sources: Sources | None) -> Sources | None:
-        """None stands for columns that can no longer be traced, as no encoder may meet."""
-        kind = type(step)
-        if step in (None, "passthrough") or (
-            kind is preprocessing.FunctionTransformer and not step.func
-        ):
-            return sources
-        if kind is pipeline.Pipeline:
-            return self._through([each for _, each in step.steps], sources)
-        if kind is compose.ColumnTransformer and not step.transformer_weights:
-            for name, part, _ in step.transformers_:
-                if part != "drop" and len(places := step._transformer_to_input_indices[name]):
-                    self._step(part, sources and [sources[place] for place in places])
-        elif isinstance(step, SelectorMixin):
-            return sources and [sources[place] for place in step.get_support(indices=True)]
-        elif kind is impute.SimpleImputer and pd.isna(step.missing_values):
-            self.plain &= not step.add_indicator
-            return None if pd.isna(step.statistics_).any() else sources
-        elif kind in _ENCODERS and sources:
-            for source, levels in zip(sources, step.categories_, strict=True):
-                self.levels.setdefault(source, []).extend(levels[~pd.isna(levels)].tolist())
-        else:
-            self.plain &= kind in _SCALERS and not getattr(step, "clip", False)
-        return None
-
-
-def _last(final: Any) -> Model:
-    """Describe the classifier alone, on the columns that reach it."""
-    kind, origin = type(final), type(final).__module__.partition(".")[0]
-    if origin == "lightgbm":
-        return lightgbm_models.of_booster(final.booster_)
-    if origin == "xgboost" and np.isnan(final.missing):
-        return xgboost_models.of_booster(xgboost_models.best_rounds(final.get_booster()))
-    insides: Trees | Linear | None = None
-    scores, levels = None, {}
-    classes = len(final.classes_)
-    if kind in _AVERAGED:
-        members = getattr(final, "estimators_", [final])
-        check_size(sum(each.tree_.node_count for each in members), classes)
-        trees = [_tree(each.tree_, each.tree_.value[:, 0]) for each in members]
-        scores, insides = (
-            final.predict_proba,
-            _trees(trees, final, link=lambda sums: sums / len(trees)),
+def _known(estimator: Any, origin: str, model: Model, width: int) -> Model:
+    kind = type(estimator)
+    if origin == "lightgbm" and not estimator.get_params().get("pred_early_stop"):
+        return replace(lightgbm_models.of_booster(estimator.booster_), kind=model.kind)
+    if origin == "xgboost":
+        booster = xgboost_models.best_rounds(estimator.get_booster())
+        missing = np.nan if estimator.missing is None else estimator.missing
+        return replace(xgboost_models.of_booster(booster, missing), kind=model.kind)
+    if origin != "sklearn":
+        return model
+    if kind is frozen.FrozenEstimator:
+        return _read(estimator.estimator, width)
+    if isinstance(estimator, BaseSearchCV):
+        return _read(estimator.best_estimator_, width)
+    if kind is pipeline.Pipeline:
+        return _behind(
+            estimator, width, _read(estimator[-1], getattr(estimator[-1], "n_features_in_", width))
         )
-    elif kind is ensemble.GradientBoostingClassifier and final.init in (None, "zero"):
-        columns = np.eye(classes)[-final.estimators_.shape[1] :] * final.learning_rate
-        trees = [
-            _tree(each.tree_, each.tree_.value[:, 0] * column)
-            for members in final.estimators_
-            for each, column in zip(members, columns, strict=True)
-        ]
-        scores, insides = final.decision_function, _trees(trees, final, knows_base=False)
-    elif kind is ensemble.HistGradientBoostingClassifier:
-        scores, insides = final.decision_function, _histogram_trees(final)
-        if final.is_categorical_ is not None:
-            known = final._preprocessor.named_transformers_["encoder"].categories_
-            pairs = zip(np.flatnonzero(final.is_categorical_).tolist(), known, strict=True)
-            levels = {place: each[~pd.isna(each)].tolist() for place, each in pairs}
-    elif (origin == "sklearn" and isinstance(final, LinearClassifierMixin)) or (
-        kind is svm.SVC and final.kernel == "linear" and classes == 2
-    ):
-        scores = final.decision_function
-        insides = Linear(lambda rows: by_class(final.decision_function(rows)))
-    run = deciding(scores or final.predict)
-    return Model(kind.__name__, run, insides=insides, levels=lambda rows: levels)
+    if kind in _THRESHOLDS:
+        return _thresholded(estimator, width)
+    if kind is calibration.CalibratedClassifierCV:
+        return _calibrated(estimator, model, width)
+    return sklearn_classifiers.of_classifier(estimator, model)
 
 
-def _tree(nodes: Any, value: np.ndarray) -> Tree:
-    """scikit-learn's trees compare in float32."""
-    column = np.where(nodes.children_left < 0, -1, nodes.feature)
-    edges = np.where(np.isinf(nodes.threshold), nodes.threshold, through_float32(nodes.threshold))
-    return Tree(
-        column, edges, nodes.missing_go_to_left, nodes.children_left, nodes.children_right, value
+def _behind(whole: Any, width: int, last: Model) -> Model:
+    first = getattr(whole[0], "n_features_in_", 0) or width
+    steps = Steps([step for _, step in whole.steps[:-1]], first)
+    if not steps.steps:
+        return last
+
+    def insides(rows: Any) -> Insides:
+        if steps.unknown:
+            raise Unreadable(
+                f"Its pipeline has a step that we do not read: {listing(steps.unknown)}. With only "
+                "scalers, SimpleImputer, encoders and selectors before the classifier, it could be."
+            )
+        return last.insides(steps(rows)).behind(steps)
+
+    def levels(rows: Any) -> Levels:
+        found = {place: list(each) for place, each in steps.levels.items()}
+        for place, each in last.levels(steps(rows)).items():
+            if place in steps.sources:
+                found.setdefault(steps.sources[place], []).extend(each)
+        return found
+
+    probabilities = last.probabilities
+    return replace(
+        last,
+        kind=last.kind.removesuffix(" in a pipeline") + " in a pipeline",
+        scores=lambda rows: last.scores(steps(rows)),
+        probabilities=probabilities and (lambda rows: probabilities(steps(rows))),
+        insides=insides,
+        levels=levels,
+        names=None,
+        width=first,
     )
 
 
-def _trees(trees: list[Tree], final: Any, **how: Any) -> Trees:
-    forest, _ = joined(
-        trees, [{}] * len(trees), np.zeros(len(final.classes_)), final.n_features_in_
+def _response(estimator: Any, model: Model, methods: Any) -> tuple[OnScores | None, bool]:
+    """Return how the first of `methods` that a two-class estimator has follows from its scores,
+    for each class; and whether that is a probability."""
+    if next(name for name in methods if hasattr(estimator, name)) == "predict_proba":
+        return model.calibration, True
+    return lambda scores: scores - scores[:, ::-1], False
+
+
+def _thresholded(wrapper: Any, width: int) -> Model:
+    inner = getattr(wrapper, "estimator_", wrapper.estimator)
+    model, methods = _read(inner, width), np.ravel(wrapper._get_response_method())
+    response, is_probability = _response(inner, model, methods)
+    if isinstance(wrapper, model_selection.FixedThresholdClassifier):
+        label, threshold = wrapper.pos_label, wrapper.threshold
+    else:
+        label, threshold = wrapper._curve_scorer._get_pos_label(), wrapper.best_threshold_
+    threshold = 0.5 * is_probability if isinstance(threshold, str) else float(threshold)
+    positive = 1 if label is None else wrapper.classes_.tolist().index(label)
+    model = replace(model, positive=positive, threshold=threshold if is_probability else None)
+    if response is None:
+        return replace(model, insides=_unknown_probabilities(model))
+    return replace(
+        model,
+        rule=lambda scores: np.where(
+            response(scores)[:, positive] >= threshold, positive, 1 - positive
+        ),
     )
-    return Trees(forest, numbers, {}, **how)
 
 
-def _histogram_trees(final: Any) -> Trees:
-    classes = len(final.classes_)
-    trees, base = trees_of(final, np.arange(classes), classes)
-    codes = []
-    for predictor in (each for members in final._predictors for each in members):
-        nodes, sets = predictor.nodes, predictor.raw_left_cat_bitsets
-        bits = np.unpackbits(sets.astype("<u4").view(np.uint8), axis=1, bitorder="little")
-        splits = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool)).tolist()
-        codes.append(
-            {at: frozenset(bits[nodes["bitset_idx"][at]].nonzero()[0].tolist()) for at in splits}
-        )
-    forest, left = joined(trees, codes, base, final.n_features_in_)
-    return Trees(forest, lambda rows: numbers(final._preprocess_X(rows, reset=False)), left)
+def _calibrated(wrapper: Any, whole: Model, width: int) -> Model:
+    first, *others = wrapper.calibrated_classifiers_
+    model = _read(first.estimator, width)
+    response, _ = _response(first.estimator, model, ("decision_function", "predict_proba"))
+    if others:
+        reason = f"It averages {len(others) + 1} calibrated models. With ensemble=False it has one."
+        return replace(whole, insides=unreadable(reason))
+    if len(wrapper.classes_) > 2:
+        reason = "It calibrates many classes, which may change their order. Two can be proved."
+        return replace(whole, insides=unreadable(reason), levels=model.levels)
+    if response is None:
+        return replace(whole, insides=_unknown_probabilities(model), levels=model.levels)
+
+    def calibrated(scores: np.ndarray) -> np.ndarray:
+        given = response(scores)
+        both = first.method == "temperature" and not hasattr(first.estimator, "decision_function")
+        return by_class(first.calibrators[0].predict(given if both else given[:, 1]), 0.5)
+
+    return replace(
+        model,
+        kind=f"Calibrated {model.kind}",
+        calibration=calibrated,
+        rule=lambda scores: calibrated(scores).argmax(1),
+        positive=None,
+        threshold=None,
+    )
+
+
+def _unknown_probabilities(model: Model) -> Any:
+    def insides(rows: Any) -> Insides:
+        model.insides(rows)  # its own reason comes first
+        raise Unreadable(f"We do not know how {model.kind} makes probabilities of its scores.")
+
+    return insides

@@ -1,20 +1,27 @@
 """XGBoost's boosters."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from robusta_cli.defence.audit.readers.insides import Blank, Codes, Trees, Unreadable, check_size
 from robusta_cli.defence.audit.readers.model import (
+    REGRESSION,
+    Levels,
     Model,
-    Trees,
-    check_size,
+    by_class,
     coded_levels,
-    deciding,
-    joined,
+    greatest,
     library,
     numbers,
+    of_logits,
     with_categories,
 )
 from robusta_cli.errors import DataError
@@ -37,53 +44,124 @@ def best_rounds(booster: Any) -> Any:
     return booster if best is None else booster[: int(best) + 1]
 
 
-def of_booster(booster: Any) -> Model:
+def of_booster(booster: Any, missing: float = np.nan) -> Model:
+    """It decides as an XGBClassifier of that booster does."""
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
-    if not objective.startswith(_CLASSIFIERS) or int(sizes.get("num_target", 1)) > 1:
-        raise DataError(f"It is not a classifier of one target: its objective is {objective}.")
-    names, types, width = booster.feature_names, booster.feature_types, booster.num_features()
-    stored = booster.get_categories(export_to_arrow=True).to_arrow() if "c" in (types or ()) else []
-    named = {
-        place: each.to_pylist()
-        for place, (_, each) in enumerate(stored)
-        if each is not None and len(each)
-    }
-
-    def margins(rows: Any) -> np.ndarray:
-        matrix = library("xgboost").DMatrix
-        if named and isinstance(rows, pd.DataFrame):
-            data = matrix(with_categories(rows, named), enable_categorical=True)
-        else:
-            data = matrix(numbers(rows), feature_types=types, enable_categorical=True)
-        return booster.predict(data, output_margin=True, validate_features=False)
-
-    insides, notes = None, ["Linear boosters and vector leaves cannot be proved."]
-    ensemble = learner["gradient_booster"]
+    if not objective.startswith(_CLASSIFIERS):
+        raise DataError(REGRESSION)
+    if int(sizes.get("num_target", 1)) > 1:
+        raise DataError("It has several targets, and audit judges a classifier of one.")
+    ensemble, types = learner["gradient_booster"], booster.feature_types
     body = ensemble.get("gbtree", ensemble)["model"]
-    if "trees" in body and all(
-        int(t["tree_param"]["size_leaf_vector"]) <= 1 for t in body["trees"]
-    ):
-        scored = max(1, int(sizes["num_class"]))
-        check_size(sum(len(tree["left_children"]) for tree in body["trees"]), max(2, scored))
-        columns = np.eye(max(2, scored))[-scored:]
-        weights = ensemble.get("weight_drop") or body.get("weight_drop") or [1] * len(body["trees"])
-        parts = zip(body["trees"], body["tree_info"], weights, strict=True)
-        found = [_tree(tree, columns[group] * weight) for tree, group, weight in parts]
-        forest, codes = joined([t for t, _ in found], [c for _, c in found], 0 * columns[0], width)
-        insides = Trees(
-            forest, lambda rows: numbers(with_categories(rows, named)), codes, knows_base=False
+    trees = _trees(ensemble, body, max(1, int(sizes["num_class"])), booster.num_features())
+    stored = dict(enumerate(body.get("cats", {}).get("enc", ())))
+    found: Levels = {}
+
+    def named(rows: Any) -> Levels:
+        if not isinstance(rows, pd.DataFrame):
+            return {}
+        for place, each in stored.items():
+            if each["values"] and place not in found:
+                found[place] = _levels(each, rows.iloc[:, place])
+        return found
+
+    def levels(rows: Any) -> Levels:
+        known, codes = named(rows), trees.coded() if trees else {}
+        return coded_levels(rows, {at: codes[at] for at in codes.keys() - known}) | known
+
+    def inputs(rows: Any) -> np.ndarray:
+        return numbers(with_categories(rows, named(rows)))
+
+    def predicted(rows: Any, missing: float, raw: bool) -> np.ndarray:
+        given = rows if sparse.issparse(rows) else inputs(rows)
+        matrix = library("xgboost").DMatrix(
+            given, missing=missing, feature_types=types, enable_categorical=True
         )
-        notes = []
+        return booster.predict(matrix, output_margin=raw, validate_features=False)
 
-    def levels(rows: pd.DataFrame) -> dict[int, list[Any]]:
-        coded = coded_levels(insides).items()
-        return {at: codes for at, codes in coded if rows.dtypes.iloc[at] != "category"} | named
+    def insides(rows: Any, missing: float) -> Trees:
+        if trees is None:
+            raise Unreadable("It is linear, or has vector leaves. Ordinary trees could be read.")
+        ends = [(-5e-324, 0.0)] if sparse.issparse(rows) else []  # an absent entry is a blank
+        if not np.isnan(value := np.array(missing, np.float32)):
+            ends.append((float(through_float32(value, strict=True)), float(through_float32(value))))
+        blanks = tuple(Blank(*each, trees.forest.column >= 0) for each in ends)
+        return replace(trees, inputs=inputs, blanks=blanks)
 
-    return Model("XGBoost", deciding(margins), names, width, None, insides, levels, notes)
+    logistic = objective.endswith(("logistic", "softprob", "softmax"))
+    notes: list[str] = []
+
+    def with_missing(missing: float) -> Model:
+        scores = partial(predicted, missing=missing, raw=True)
+
+        def probabilities(rows: Any) -> np.ndarray:
+            if objective == "multi:softmax":  # which predicts labels
+                return of_logits(scores(rows))
+            return by_class(predicted(rows, missing, raw=False), 0.5)
+
+        return Model(
+            "XGBoost",
+            lambda rows: by_class(scores(rows)),
+            partial(insides, missing=missing),
+            booster.feature_names,
+            booster.num_features(),
+            levels=levels,
+            probabilities=probabilities if logistic else None,
+            rule=_above_half if objective == "binary:logitraw" else greatest,
+            calibration=of_logits if logistic else None,
+            with_missing=with_missing,
+            notes=notes,
+        )
+
+    return with_missing(missing)
 
 
-def _tree(tree: dict[str, Any], scored: np.ndarray) -> tuple[Tree, dict[int, frozenset[int]]]:
+def _above_half(scores: np.ndarray) -> np.ndarray:
+    return (scores[:, 1] > 0.5).astype(np.int64)
+
+
+def _levels(stored: dict[str, Any], column: pd.Series) -> list[Any]:
+    """From pandas, XGBoost stores bytes but counts characters, and so cuts off the last names if
+    any is not ASCII. The rows must then supply those."""
+    if "offsets" not in stored:
+        return stored["values"]
+    data, spans = bytes(each % 256 for each in stored["values"]), list(pairwise(stored["offsets"]))
+    text = data.decode(errors="ignore")
+    names = [text[start:end] for start, end in spans if end <= len(text)]
+    seen = (
+        column.cat.categories
+        if column.dtype == "category"
+        else sorted(set(column.dropna().map(str)))
+    )
+    names += [each for each in map(str, seen) if each not in names][: len(spans) - len(names)]
+    sizes = [end - start for start, end in spans]
+    if list(map(len, names)) == sizes and "".join(names).encode().startswith(data):
+        return names
+    with suppress(UnicodeDecodeError):  # from Arrow, they are stored whole
+        names = [data[start:end].decode() for start, end in spans]
+        if set(map(str, seen)) <= set(names):
+            return names
+    raise DataError(
+        f"XGBoost has cut short the levels of {column.name!r}, since some are not ASCII. Give "
+        "rows that hold every level, or the column as the pandas category that it was trained on."
+    )
+
+
+def _trees(ensemble: dict[str, Any], body: dict[str, Any], scored: int, width: int) -> Trees | None:
+    if "trees" not in body or any(
+        int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in body["trees"]
+    ):
+        return None
+    check_size(sum(len(tree["left_children"]) for tree in body["trees"]), max(2, scored))
+    columns = np.eye(max(2, scored))[-scored:]
+    weights = ensemble.get("weight_drop") or body.get("weight_drop") or [1] * len(body["trees"])
+    parts = zip(body["trees"], body["tree_info"], weights, strict=True)
+    trees = [_tree(tree, columns[group] * weight) for tree, group, weight in parts]
+    return Trees.joined(trees, 0 * columns[0], width, inputs=numbers, single=True, knows_base=False)
+
+
+def _tree(tree: dict[str, Any], scored: np.ndarray) -> tuple[Tree, Codes]:
     """XGBoost sends a listed category right, so such a node's sides are exchanged."""
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
     conditions = np.array(tree["split_conditions"], np.float32)  # at a leaf, its value
