@@ -4,6 +4,7 @@ import gzip
 import io
 import lzma
 import zipfile
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -190,7 +191,7 @@ def test_a_legacy_encoding_is_a_noted_guess_that_an_option_overrides(read):
     [
         *[(word, "utf-8") for word in ("−1−2", "é|±§", "😀≥", "aБcÅÄÖ", "迷惑")],
         *[(word, "cp1252") for word in ("São año", "12µm", "Web Attack – XSS", "côté")],
-        ("plain", "utf-16-le"),
+        *product(("plain", "é", "Łódź"), ("utf-16-le", "utf-16-be")),
         ("Zürich", "utf-32"),
     ],
 )

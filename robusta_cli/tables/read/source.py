@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +27,6 @@ from robusta_cli.tables.read.options import TableOptions
 Line = tuple[int, str]  # its number from 1, and its text
 
 _BLOCK = 1 << 20
-_SAMPLE = 1 << 16
 # With more 8-bit encodings to choose from, a few accents in a table pass for Cyrillic or Chinese.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
@@ -84,16 +84,12 @@ def numbered(lines: Iterable[str], start: int = 1) -> Iterator[Line]:
 def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> Text:
     """Pass over the bytes once, to refuse a file past the limits and to settle its encoding."""
     size = breaks = filled = cells = 0
-    sample = b""  # the first text that is not ASCII, however far down it stands
     packed = path.stat().st_size
     if not streaming:
         limits.check_bytes(packed, packed)
     for block in _blocks(path):
         signs = np.frombuffer(block, np.uint8)
         ends = (signs == ord("\n")) | (signs == ord("\r"))
-        if (block and not sample) or (sample.isascii() and not block.isascii()):
-            first = max(0, int((signs > 127).argmax()) - _SAMPLE // 2) & -4
-            sample = block[first : first + _SAMPLE]
         size += len(block)
         breaks += _count(ends)
         filled += _count(ends[1:] > ends[:-1])
@@ -106,7 +102,7 @@ def survey(path: Path, encoding: str | None = None, streaming: bool = False) -> 
             limits.check_bytes(size, packed)
     if encoding:
         return Text(path, encoding, filled, [])
-    encoding = _encoding_of(sample)
+    encoding = _encoding_of(path)
     note = f"The file is not UTF-8 and was read as {encoding}; encoding= changes that."
     return Text(path, encoding, filled, [] if encoding.startswith(("utf", "ascii")) else [note])
 
@@ -120,11 +116,12 @@ def _count(found: np.ndarray) -> int:
     return int(np.count_nonzero(found))
 
 
-def _encoding_of(sample: bytes) -> str:
-    sample += bytes(-len(sample) % 4) if 0 in sample else b""  # lines may end within a wide unit
-    sample = re.sub(rb"[\x01\x1a-\x1f]", b"\n", sample)  # separators and escape codes are text too
-    if encoding := chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]:
-        return codecs.lookup(encoding).name
+def _encoding_of(path: Path) -> str:
+    with open_bytes(path) as stream:  # plain ASCII tells nothing, however long it goes on
+        blocks = iter(partial(stream.read, _BLOCK), b"")
+        sample = next((block for block in blocks if 0 in block or not block.isascii()), b"")
+    if found := chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]:
+        return codecs.lookup(found).name
     raise DataError(
         "This is neither text in a known encoding nor a Parquet, Excel, NPZ or MATLAB file. "
         "Save it as CSV, or name its encoding, as in encoding=cp1251."
