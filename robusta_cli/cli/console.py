@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LOG_SECONDS = 30
 _READER_GONE = (errno.EPIPE, errno.EINVAL)  # Windows says the second
+_reserved: TextIO | None = None
 
 
 class Bars(Progress):
@@ -64,15 +65,29 @@ def escape_what_cannot_be_encoded() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
+def reserve_standard_output() -> None:
+    """Keep it for our results. What a library prints, in Python or in C, goes to standard error."""
+    global _reserved
+    if sys.stdout and sys.stderr:
+        _reserved = os.fdopen(
+            os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
+        )
+        os.dup2(2, 1)
+
+
+def results() -> TextIO:
+    return _reserved or sys.stdout
+
+
 def write(text: str, stream: TextIO | None = None) -> None:
     """Write to standard output, or `stream`. A reader such as `head` may leave at any time."""
-    stream = stream or sys.stdout
+    stream = stream or results()
     try:
         print(text, end="", file=stream, flush=True)
     except OSError as error:
         # Otherwise Python would fail again on what is left in the buffer, and exit with 120.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if error.errno not in _READER_GONE and stream is sys.stdout:
+        if error.errno not in _READER_GONE and stream is results():
             raise
 
 

@@ -3,7 +3,12 @@
 import sys
 from importlib import import_module
 
-from robusta_cli.cli.console import escape_what_cannot_be_encoded, note, write
+from robusta_cli.cli.console import (
+    escape_what_cannot_be_encoded,
+    note,
+    reserve_standard_output,
+    write,
+)
 from robusta_cli.errors import RobustaError, is_out_of_memory
 from robusta_cli.threads import tune_process
 
@@ -39,6 +44,8 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     tune_process()
     escape_what_cannot_be_encoded()
+    if argv is None:  # then the process is ours
+        reserve_standard_output()
     try:
         return _run(words)
     except RobustaError as error:

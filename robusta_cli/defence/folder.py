@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +25,8 @@ def replacing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Itera
     given, folder = folder, folder.expanduser().resolve()
     if folder.exists() and not folder.is_dir():
         raise RobustaError(f"out={given} is a file. Name a folder.")
+    if folder.exists() and not folder.stat().st_mode & stat.S_IWUSR:
+        raise RobustaError(f"out={given} is read-only. Choose another.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Only a sibling can take the folder's place.
     movable = not folder.exists() or (os.access(folder.parent, os.W_OK) and not folder.is_mount())

@@ -19,7 +19,8 @@ def run(arguments):
     return 1
 
 sys.modules["robusta_cli.cli.verbs.select"] = types.SimpleNamespace(run=run)
-sys.exit(main.main(["select"]))
+sys.argv[1:] = ["select"]
+sys.exit(main.main())
 """
 
 
@@ -32,6 +33,13 @@ def test_a_closed_pipe_keeps_the_verbs_exit_code(flags):
     )
     os.close(writer)
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
+
+
+def test_what_a_library_prints_stays_out_of_the_results():
+    noisy = GATE.replace("    return 1", "    print('Python'); import os; os.write(1, b'C')")
+    done = subprocess.run([sys.executable, "-X", "utf8", "-c", noisy], capture_output=True)
+    assert done.stdout.decode().split() == ["да", "≥", "нет"]
+    assert b"Python" in done.stderr and b"C" in done.stderr
 
 
 def test_what_the_encoding_lacks_is_escaped(monkeypatch):

@@ -86,6 +86,14 @@ def test_of_two_runs_one_is_refused():
         pass
 
 
+def test_a_read_only_folder_is_refused_and_blocks_nothing(out):
+    out.chmod(0o555)
+    with pytest.raises(RobustaError, match="read-only"), replacing(out, True):
+        pass
+    out.chmod(0o755)
+    assert content(out.parent) == {f"out/{name}": text for name, text in OLD.items()}
+
+
 def test_the_working_folder_stays_in_place(out, monkeypatch):
     monkeypatch.chdir(out)
     with replacing(Path(), True, ["arrays-*"]) as staged:

@@ -176,6 +176,18 @@ def test_only_a_shared_unit_is_removed(read):
     assert "a (kg)" in frame.attrs["notes"][0]
 
 
+def test_a_bar_in_the_last_field_is_not_taken_for_the_separator(read):
+    text = "".join(f"{row % 5},f,{row % 3},t,sick.|{row}\n" for row in range(20))
+    with pytest.raises(DataError, match="sep=pipe or sep=comma"):
+        read(text)
+    assert read(text, sep=",").shape == (20, 5)
+
+
+def test_a_name_that_a_wrong_encoding_hides_says_so(read):
+    with pytest.raises(DataError, match=r"garbled.*encoding=cp1251"):
+        read("n,класс\n1,a\n".encode("cp1251"), categorical="класс")
+
+
 def test_a_legacy_encoding_is_a_noted_guess_that_an_option_overrides(read):
     russian = "n,text\n1,письмо\n".encode("cp1251")
     assert "read as cp1252; encoding=" in read(russian).attrs["notes"][0]

@@ -18,7 +18,6 @@ examples:
 import csv
 import io
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 
 from robusta_cli.cli.arguments import Arguments, Output
-from robusta_cli.cli.console import note, printable, write
+from robusta_cli.cli.console import note, printable, results, write
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.presentation.table import inert
 from robusta_cli.settings.base import Names
@@ -79,7 +78,7 @@ def run(arguments: Arguments) -> None:
             stream.writelines(piece.encode() for piece in pieces)
     else:
         for piece in pieces:
-            write(printable(piece) if sys.stdout.isatty() else piece)
+            write(printable(piece) if results().isatty() else piece)
 
 
 def _answers(export: "Export", batches: Iterable["Batch"]) -> Iterator[Answers]:

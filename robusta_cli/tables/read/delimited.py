@@ -132,7 +132,7 @@ def _find_separator(file: Iterable[Line]) -> str:
             break
     if lines and re.match(r'\s*(\{\s*"|\[\s*[\[{]|[\[{]\s*$|<[?!]|<html)', lines[0], re.I):
         raise DataError("This looks like JSON or markup, not a table. Save it as CSV or Parquet.")
-    scores, throughout = {}, False
+    scores, numbers, throughout = {}, Counter[str](), False
     for sep in _SEPARATORS:
         rows = list(_split(lines, sep))
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -141,13 +141,19 @@ def _find_separator(file: Iterable[Line]) -> str:
             cells = list(filter(None, cells)) or [""]
             even = (count + (len(rows[0]) == width - 1 > 1 and sep == " ")) / len(rows)  # as from R
             if even >= (0.8 if sep == " " else 0.25):
-                scores[sep] = even + sum(map(looks_numeric, cells)) / len(cells)
+                found = sum(map(looks_numeric, cells))
+                scores[sep], numbers[sep] = (
+                    even + found / len(cells),
+                    found * (even == 1 and sep != " "),
+                )
                 throughout |= even == 1 and sep != " "
     if throughout:  # then one that the first line lacks is inside the cells, as in 10,5 kg
         scores = {sep: score for sep, score in scores.items() if sep in lines[0]}
     if "\t" in scores or len(scores) > 1:  # spaces inside cells are far commoner than between them
         scores[" "] = scores.get(" ", 0) - 0.4
     best = [sep for sep, score in scores.items() if score == max(scores.values())]
+    # A split can have the larger share of numbers just because it leaves most of them in one cell.
+    best += [sep for sep in scores if sep not in best and numbers[sep] > numbers[best[0]] > 0]
     if len(best) > 1:
         choices = " or ".join(f"sep={_SEPARATORS[sep]}" for sep in best)
         raise DataError(f"From line 1 on, the rows split equally well in two ways. Give {choices}.")

@@ -75,6 +75,8 @@ class Names:
             hint = suggest(typed, self.names)
             if typed.lstrip("-").isdecimal():
                 hint = f"Positions run from 1 to {len(self.names)}."
+            elif not (typed.isascii() or all(map(str.isascii, self.names))):
+                hint += " If those look garbled, name the file's encoding, as in encoding=cp1251."
             raise DataError(f"{key}= names no {self.noun}: {quoted(typed)}. {hint}")
         return name
 
