@@ -1,6 +1,8 @@
 """The one measure: what a classifier gets right, what an attack leaves, and what is proved."""
 
 import math
+import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,18 +11,25 @@ import torch
 from torch import Tensor
 
 from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.tensors import generator
+from robusta_cli.evaluation.rounding import rounded
 from robusta_cli.problem import Problem, Rows, Subset, percentage, row_weights
+from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threads import threads_for
 from robusta_cli.threats.attacks import run_attack
 from robusta_cli.threats.region.threat import Region, Threat
-from robusta_cli.threats.victim import Model, Victim
+from robusta_cli.threats.victim import Model, OutOfTime, Victim
 from robusta_cli.verify.chain import verifiers_for, verify
 
 ROWS_AT_ONCE = 2048
 IMAGES_AT_ONCE = 125
 USUAL_WIDTH = 300  # of a hidden layer, to judge the size of an attack's step by
+ATTACK_SHARE = 0.7  # of the time, where proofs follow
+REPLAYS = 4  # passes of the model over the rows that come after the searches
+ATTACKING = "Attacking"
+CUT_SHORT = "The time limit cut the search short."
 Kind = Literal["clean", "white_box", "certified"]
 Effort = Literal["none", "bounds", "exact"]
 
@@ -36,6 +45,8 @@ class Measurement:
     examples: Tensor  # the classifier's columns, as the attacker leaves them
     warnings: frozenset[str] = frozenset()
     weights: Tensor | None = None
+    floors: Tensor | None = None  # with `cheapest`: no evasion costs less; infinite if certified
+    timed_out: bool = False
 
     def __getitem__(self, rows: Tensor | np.ndarray) -> "Measurement":
         tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
@@ -57,6 +68,19 @@ class Measurement:
             for label in self.labels[weights > 0].unique().tolist()
         }
 
+    def updated(self, rows: Tensor, again: "Measurement") -> "Measurement":
+        """Take a later measurement of some of the `rows` in place of this one's."""
+
+        def merged(name: str) -> Tensor | None:
+            old, new = getattr(self, name), getattr(again, name)
+            if new is None:
+                return old
+            return (new.new_zeros(len(self.labels)) if old is None else old).index_put((rows,), new)
+
+        marks = {name: merged(name) for name in ("white_box", "certified", "examples", "floors")}
+        warnings = self.warnings | again.warnings
+        return replace(self, **marks, warnings=warnings, timed_out=again.timed_out)  # type: ignore[arg-type]
+
     def transferred(self, other: Model, x: Tensor) -> Tensor:
         """Return the rows that `other` has right, both as the columns `x` and as attacked here."""
         return (other(x).argmax(1) == self.labels) & (other(self.examples).argmax(1) == self.labels)
@@ -72,16 +96,25 @@ def region_of(rows: Rows, threat: Threat, x: Tensor) -> Region:
 
 
 def _attack(
-    victim: Victim, rows: Rows, threat: Threat, attack: AttackSettings, seed: int
+    victim: Victim,
+    rows: Rows,
+    threat: Threat,
+    attack: AttackSettings,
+    seed: int,
+    progress: Progress,
 ) -> Tensor:
+    """Rows that there is no time for stay as they are."""
     size = ROWS_AT_ONCE if rows.images is None else IMAGES_AT_ONCE
     found = []
-    for number, start in enumerate(range(0, len(rows), size)):
-        part = rows[start : start + size]
-        x = part.columns if part.images is None else part.images.flatten(1) / 255
-        region = region_of(part, threat, x)
-        found.append(victim.front(run_attack(victim, region, attack, generator(seed, number))))
-    return torch.cat(found)
+    with suppress(OutOfTime):
+        for number, start in enumerate(range(0, len(rows), size)):
+            progress.step(ATTACKING, start, len(rows))
+            part = rows[start : start + size]
+            x = part.columns if part.images is None else part.images.flatten(1) / 255
+            region = region_of(part, threat, x)
+            found.append(victim.front(run_attack(victim, region, attack, generator(seed, number))))
+    progress.step(ATTACKING, len(rows), len(rows))
+    return torch.cat([*found, rows.columns[size * len(found) :]])
 
 
 @torch.no_grad()
@@ -93,36 +126,63 @@ def measure(
     *,
     effort: Effort = "bounds",
     seconds: float = math.inf,
+    proof_seconds: float = math.inf,
+    cheapest: bool = False,
+    progress: Progress = SILENT,
     seed: int = 0,
     front: Model | None = None,
     twin: Model | None = None,
 ) -> Measurement:
     """Attack `rows`, whose columns are the classifier's, and then verify those that stand.
 
-    `effort="exact"` adds the costly verifiers, for up to `seconds`. With a `front`, the threat is
-    to the images that it makes the columns of, and nothing is proved. `twin` is the `Victim`'s.
+    It all takes about `seconds` at most. `effort="exact"` adds the costly verifiers, for up to
+    `proof_seconds`. With `cheapest`, evasions of cells cost as little as can be found. With a
+    `front`, the threat is to the images that it makes the columns of, and nothing is proved.
+    `twin` is the `Victim`'s.
     """
-    x, labels = rows.columns, rows.labels
-    victim = Victim(classifier, front, twin) if front else Victim(classifier)
+    x, labels, started = rows.columns, rows.labels, time.monotonic()
     rows = rows if front else replace(rows, images=None)
-    with threads_for(1e9 if front else min(len(x), ROWS_AT_ONCE) * x.shape[1] * USUAL_WIDTH):
-        examples = _attack(victim, rows, threat, attack, seed) if attack else x.clone()
     clean = classifier(x).argmax(1) == labels
-    standing = clean & (classifier(examples).argmax(1) == labels)
-    certified = None
-    if effort != "none" and not front:
-        verifiers, open_rows = (
-            verifiers_for(classifier, threat, effort == "exact"),
-            standing.clone(),
-        )
-        region = region_of(rows, threat, x.double())[open_rows]
-        verdicts = verify(classifier, region, verifiers, seconds)
-        standing[open_rows] = ~verdicts.broken
-        examples[open_rows & ~standing] = verdicts.examples[verdicts.broken].to(examples)
-        if any(verifier.proves for verifier in verifiers):
-            certified = torch.zeros_like(clean).masked_scatter(open_rows, verdicts.safe)
-    warnings = frozenset(victim.warnings)
-    return Measurement(labels, clean, standing, certified, examples, warnings, rows.weights)
+    one_pass = time.monotonic() - started
+    deadline = started + seconds - min(REPLAYS * one_pass, seconds / 2)
+
+    searched = isinstance(classifier, ForestClassifier) and attack and attack.name != "random"
+    verifiers = []
+    if not front and (effort != "none" or searched):
+        verifiers = verifiers_for(classifier, threat, effort == "exact", cheapest, progress)
+    victim = Victim(classifier, front, twin) if front else Victim(classifier)
+    victim.deadline = started + (deadline - started) * (ATTACK_SHARE if verifiers else 1)
+    examples, standing = x.clone(), clean.clone()
+    if attack and (front or not searched):
+        with threads_for(1e9 if front else min(len(x), ROWS_AT_ONCE) * x.shape[1] * USUAL_WIDTH):
+            examples = _attack(victim, rows, threat, attack, seed, progress)
+        standing &= classifier(examples).argmax(1) == labels
+
+    certified, floors = None, x.new_zeros(len(x), dtype=torch.float64)
+    if verifiers:
+        at = standing.nonzero()[:, 0]
+        region = region_of(rows[at], threat, x[at].double())
+        verdicts = verify(classifier, region, verifiers, proof_seconds, deadline, progress)
+        standing[at], floors[at] = ~verdicts.broken, verdicts.floors
+        examples[at[verdicts.broken]] = verdicts.examples[verdicts.broken].to(examples)
+        if effort != "none" and any(verifier.proves for verifier in verifiers):
+            certified = floors == math.inf
+    timed_out = victim.timed_out or time.monotonic() >= deadline
+    if threat.layout and len(at := (clean & ~standing).nonzero()[:, 0]):
+        examples[at] = rounded(classifier, region_of(rows[at], threat, x[at]), examples[at])
+    warnings = frozenset(victim.warnings | ({CUT_SHORT} if victim.timed_out else set()))
+    floors_asked = floors if cheapest else None
+    return Measurement(
+        labels,
+        clean,
+        standing,
+        certified,
+        examples,
+        warnings,
+        rows.weights,
+        floors_asked,
+        timed_out,
+    )
 
 
 def measure_subset(
@@ -137,7 +197,10 @@ def measure_subset(
     seed: int = 0,
     twin: Model | None = None,
 ) -> Measurement:
-    """`measure` for a classifier of some of a problem's features, on rows that have them all."""
+    """`measure` for a classifier of some of a problem's features, on rows that have them all.
+
+    `seconds` limits the costly verifiers only, so that no attack depends on the machine's speed.
+    """
     columns = problem.columns_of(subset)
     front = problem.extractor.front(columns) if problem.extractor else None
     return measure(
@@ -146,7 +209,7 @@ def measure_subset(
         problem.threat if front else problem.threat.restrict(columns),
         attack,
         effort=effort,
-        seconds=seconds,
+        proof_seconds=seconds,
         seed=seed,
         front=front,
         twin=twin,

@@ -1,5 +1,7 @@
 """A model as an attack sees it, and the losses that attacks raise."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +12,11 @@ from torch import Tensor
 from robusta_cli.threats.region.thermometer import Thermometer
 
 Model = Callable[[Tensor], Tensor]
+CALL_SECONDS = 0.25  # what one call of a slow model should take, so that a deadline is not missed
+
+
+class OutOfTime(Exception):
+    """A victim was asked after its deadline. An attack may catch it, to keep what it has found."""
 
 
 def without_label(margins: Tensor, labels: Tensor) -> Tensor:
@@ -63,10 +70,33 @@ class Victim:
     front: Model = lambda x: x
     twin: Model | None = None
     warnings: set[str] = field(default_factory=set)
+    deadline: float = math.inf  # on the clock of `time.monotonic`
+    timed_out: bool = False
+    _rows_at_once: int = 256
+    _quickest_call: float = math.inf
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
-        return self.model(self.front(x))
+        """With a deadline, a slow model gets few rows at a time."""
+        self._check_time()
+        if self.differentiable or self.deadline == math.inf or len(x) <= self._rows_at_once:
+            return self.model(self.front(x))
+        scores = []
+        while len(x):
+            started, size = time.monotonic(), self._rows_at_once
+            self._check_time()
+            scores.append(self.model(self.front(x[:size])))
+            took = time.monotonic() - started
+            self._quickest_call = min(self._quickest_call, took)
+            if len(x) >= size and took < CALL_SECONDS + 2 * self._quickest_call:
+                self._rows_at_once *= 2
+            x = x[size:]
+        return torch.cat(scores)
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            self.timed_out = True
+            raise OutOfTime
 
     def fooled(self, x: Tensor, labels: Tensor) -> Tensor:
         return self(x).argmax(1) != labels
@@ -85,6 +115,7 @@ class Victim:
         self, x: Tensor, labels: Tensor, targets: Tensor | None = None
     ) -> LossGradient:
         """Return the loss and its gradient: the margin of `targets`, or else the log odds."""
+        self._check_time()
         x = x.detach().requires_grad_()
         columns = self.front(x)
         logits = self.model(columns)

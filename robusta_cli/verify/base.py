@@ -21,6 +21,7 @@ class Verdicts:
     safe: Tensor
     broken: Tensor
     examples: Tensor
+    floors: Tensor | None = None  # proved: no evasion of the row costs less
 
     @staticmethod
     def proved(region: Region, safe: Tensor) -> "Verdicts":

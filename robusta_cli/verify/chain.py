@@ -8,14 +8,17 @@ import torch
 
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.scaled import Scaled
+from robusta_cli.progress import SILENT, Progress
 from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION
-from robusta_cli.verify.forests import FEW, LEAVES, PIECES
+from robusta_cli.verify.forests import PIECES
 from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.trees import branch_and_bound
 
-VERIFIERS = [INTERVALS, LINEAR, LEAVES, FEW, PIECES, ENUMERATION, TUNED, MILP]
+TASK = "Proving"
+VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, PIECES, TUNED, MILP]
 
 
 def _behind_scaling(verifier: Verifier) -> Verifier:
@@ -37,11 +40,17 @@ def _behind_scaling(verifier: Verifier) -> Verifier:
     return replace(verifier, verify=verify)
 
 
-def verifiers_for(classifier: Classifier, threat: Threat, exact: bool) -> list[Verifier]:
+def verifiers_for(
+    classifier: Classifier,
+    threat: Threat,
+    exact: bool,
+    cheapest: bool = False,
+    progress: Progress = SILENT,
+) -> list[Verifier]:
     """A classifier may bring `verifiers` of its own, which come first."""
     inner = classifier.inner if isinstance(classifier, Scaled) else classifier
-    found = []
-    for verifier in (*getattr(inner, "verifiers", ()), *VERIFIERS):
+    found, search = [], branch_and_bound(exact, cheapest, progress)
+    for verifier in (*getattr(inner, "verifiers", ()), search, *VERIFIERS):
         if verifier.supports(classifier, threat):
             found.append(verifier)
         elif inner is not classifier and verifier.supports(inner, replace(threat, limits=())):
@@ -51,25 +60,36 @@ def verifiers_for(classifier: Classifier, threat: Threat, exact: bool) -> list[V
 
 @torch.no_grad()
 def verify(
-    classifier: Classifier, region: Region, verifiers: list[Verifier], seconds: float = math.inf
+    classifier: Classifier,
+    region: Region,
+    verifiers: list[Verifier],
+    seconds: float = math.inf,
+    deadline: float = math.inf,
+    progress: Progress = SILENT,
 ) -> Verdicts:
-    """Settle float64 rows that the classifier has right. The costly verifiers share `seconds`.
+    """Settle float64 rows that the classifier has right, by `deadline`. The costly verifiers
+    share at most `seconds`.
 
     No verifier is taken at its word that a row is broken: the classifier itself is asked.
     """
     safe, broken = ~region.active, torch.zeros_like(region.active)
-    examples, deadline = region.x.clone(), math.inf
+    examples, floors = region.x.clone(), region.x.new_zeros(len(safe))
     for verifier in verifiers:
-        if not len(rows := (~safe & ~broken).nonzero()[:, 0]):
+        rows = (~safe & ~broken).nonzero()[:, 0]
+        if not len(rows) or time.monotonic() >= deadline:
             break
         if verifier.costly:
             deadline = min(deadline, time.monotonic() + seconds)
+        progress.step(TASK, len(safe) - len(rows), len(safe))
         part = region[rows]
-        verdicts = verifier.verify(classifier, part, deadline if verifier.costly else math.inf)
+        verdicts = verifier.verify(classifier, part, deadline)
         safe[rows] = verdicts.safe
+        if verdicts.floors is not None:
+            floors[rows] = torch.maximum(floors[rows], verdicts.floors)
         if verdicts.broken.any():
             rows, part = rows[verdicts.broken], part[verdicts.broken]
             found = part.repair(verdicts.examples[verdicts.broken])
             real = part.allows(found) & (classifier(found).argmax(1) != part.labels)
             broken[rows[real]], examples[rows[real]] = True, found[real]
-    return Verdicts(safe, broken, examples)
+    progress.step(TASK, len(safe), len(safe))
+    return Verdicts(safe, broken, examples, floors.masked_fill(safe, math.inf))

@@ -1,7 +1,6 @@
 """Proofs for forests, and exact answers for them and for linear and additive models."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,25 +13,14 @@ from robusta_cli.threats.region.leaves import Leaves
 from robusta_cli.threats.region.states import Choices, array
 from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
-from robusta_cli.verify.enumeration import ENUMERATION, count_variants
 from robusta_cli.verify.milp import FAIR_SHARES, INFEASIBLE, LEAST_SECONDS, SOLVER_MARGIN
 from robusta_cli.verify.pieces import PieceProgram
 
-FEW_VARIANTS = 300  # up to here, trying them all is quicker than a solver
 MOST_CUTS = 30
 
 
 def _is_forest(classifier: object, _: Threat) -> bool:
     return isinstance(classifier, ForestClassifier)
-
-
-def _bound(classifier: ForestClassifier, region: Region, deadline: float) -> Verdicts:
-    """The margin is the solver's, since other libraries add leaves up in float32."""
-    leaves, safe = Leaves(classifier.forest, region.threat), torch.zeros_like(region.active)
-    for rows, choices in leaves.batches(region):
-        bounds = leaves.margin_bounds(choices, leaves.reachable(choices))
-        safe[rows] = torch.from_numpy(bounds.max(1) < -SOLVER_MARGIN)
-    return Verdicts.proved(region, safe)
 
 
 def _pieces(classifier: ForestClassifier | Network, width: int) -> tuple[Forest, np.ndarray | None]:
@@ -121,8 +109,4 @@ def _is_in_pieces(classifier: object, threat: Threat) -> bool:
     return _is_forest(classifier, threat) or (linear and bool(threat.limits))
 
 
-LEAVES = Verifier(_is_forest, _bound)
-FEW = replace(
-    ENUMERATION, supports=lambda c, t: _is_forest(c, t) and count_variants(t) <= FEW_VARIANTS
-)
 PIECES = Verifier(_is_in_pieces, _solve, costly=True)

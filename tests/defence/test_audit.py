@@ -87,20 +87,17 @@ def test_a_function_is_attacked_but_not_proved():
 
 
 @pytest.mark.parametrize(
-    ("model", "proved"),
+    "model",
     [
-        (ensemble.GradientBoostingClassifier(n_estimators=5, learning_rate=0.5), True),
-        (ensemble.ExtraTreesClassifier(4, random_state=0), True),
-        (xgboost.XGBClassifier(n_estimators=4, booster="dart", rate_drop=0.5), True),
-        (
-            lightgbm.LGBMClassifier(n_estimators=3, learning_rate=1, linear_tree=True, verbose=-1),
-            False,
-        ),
-        (neighbors.KNeighborsClassifier(3), False),
-        (FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8), True),
+        ensemble.GradientBoostingClassifier(n_estimators=5, learning_rate=0.5),
+        ensemble.ExtraTreesClassifier(4, random_state=0),
+        xgboost.XGBClassifier(n_estimators=4, booster="dart", rate_drop=0.5),
+        lightgbm.LGBMClassifier(n_estimators=3, learning_rate=1, linear_tree=True, verbose=-1),
+        neighbors.KNeighborsClassifier(3),
+        FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.8),
     ],
 )
-def test_two_classes_in_an_array_fall_where_predict_says(model, proved):
+def test_two_classes_in_an_array_fall_where_predict_says(model):
     table, labels = small_table(220, 3, blanks=False)
     x, y = table[NUMBERS].to_numpy(), (labels > 1).astype(int)
     model, x, y = model.fit(x[20:], y[20:]), x[:20], y[:20]
@@ -108,7 +105,7 @@ def test_two_classes_in_an_array_fall_where_predict_says(model, proved):
     expected = np.all([model.predict(np.maximum(x + step, 0)) == y for step in steps[:, None]], 0)
     found = audit(model, x, y, {"others": 1})
     assert found.white_box == pytest.approx(100 * expected.mean())
-    assert found.certified == (found.white_box if proved else None)
+    assert found.certified == found.white_box
     assert (model.predict(found.evasions.to_numpy()) != y[found.evasions.index]).all()
 
 
@@ -136,8 +133,9 @@ def test_a_relation_binds_through_a_column_that_the_model_does_not_read():
     assert (found.evasions.a <= found.evasions.total).all()
 
 
-def test_a_row_that_times_out_is_undecided_and_shuts_the_gate():
-    threat = {"flips": 0, "relations": ["a == b", "b == c"]}  # which the bound ignores
+def test_a_row_that_times_out_is_undecided_and_shuts_the_gate(monkeypatch):
+    monkeypatch.setattr("robusta_cli.defence.audit.result.LEAST_SECONDS", 0)
+    threat = {"flips": 0, "relations": ["a == b", "b == c"]}
     found = audit(
         fitted("lightgbm"),
         X.assign(a=X.c, b=X.c),

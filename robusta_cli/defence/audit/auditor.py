@@ -18,6 +18,7 @@ from robusta_cli.defence.audit.foreign import Opaque
 from robusta_cli.defence.audit.readers.model import Model
 from robusta_cli.evaluation.measure import Effort, Measurement, measure, region_of
 from robusta_cli.problem import CPU, Rows
+from robusta_cli.progress import SILENT, Progress
 from robusta_cli.runtime.export import Export
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
@@ -32,7 +33,6 @@ from robusta_cli.verify.enumeration import ENUMERATION, count_variants
 
 STRONG, QUICK = AttackSettings.read(defaults("attack/strong")), AttackSettings()
 QUERIES = (100, 400, 1600)  # for each row that still stands, in turn
-EVERY_ROW = 0  # in place of a number of queries: try all that the threat allows
 FEW_VARIANTS = 300  # of one row
 
 
@@ -113,68 +113,75 @@ class Auditor:
         )
 
     def method(self) -> str:
+        if isinstance(self.model.classifier, ForestClassifier):
+            return "Exact: a branch and bound decides each row, and a solver any that it leaves."
         if self.exact:
             return "Exact: a solver decides each row that a search and a bound leave open."
         if self.opaque and ENUMERATION.supports(None, self.threat):
-            return "Every allowed row is tried, but a model that cannot be read gets no proof."
+            return "Exact: every allowed row is tried on the model itself."
         if self.opaque:
             return "A search without gradients. Nothing is proved, and a stronger attack may exist."
         ignores = " The proof ignores relations, and may ignore a ball, which can only lower it."
         return "Attacks, then bounds and a solver." + (ignores if self.threat.limits else "")
 
     def measure(
-        self, attack: AttackSettings = STRONG, effort: Effort = "exact", seconds: float = math.inf
+        self,
+        attack: AttackSettings = STRONG,
+        effort: Effort = "exact",
+        seconds: float = math.inf,
+        *,
+        proof_seconds: float = math.inf,
+        cheapest: bool = False,
+        progress: Progress = SILENT,
     ) -> Measurement:
-        """`seconds` are for the costly verifiers, which `effort="exact"` adds."""
-        classifier, threat = self.model.classifier, self.threat
-        if self.opaque:
-            thorough = (QUERIES[0], EVERY_ROW) if ENUMERATION.supports(None, threat) else QUERIES
-            turns = thorough if attack is STRONG else QUERIES[1:2]
-            return self._searched(threat, self.rows, turns, time.monotonic() + seconds)
-        # Gradients misjudge a flip, which would flatter a network. So a few are all tried.
-        few = classifier.differentiable and count_variants(threat) <= FEW_VARIANTS
-        effort = "exact" if few and effort == "bounds" else effort
-        found = measure(
-            classifier, self.rows, threat, attack, effort=effort, seconds=seconds, seed=self.seed
-        )
-        return self._replayed(found)
-
-    def _searched(
-        self, threat: Threat, rows: Rows, turns: Sequence[int], deadline: float
-    ) -> Measurement:
-        """Each turn gives so many queries to the rows that still stand. The first always runs."""
-        classifier = self.model.classifier
-        found = measure(classifier, rows, threat, None, effort="none")
-        for turn, queries in enumerate(turns):
-            standing = (found.white_box & threat.attacks(rows.labels)).nonzero()[:, 0]
-            if not len(standing):
+        """`evaluation.measure` in turns, each on the rows that those before it leave undecided."""
+        deadline, found, rows = time.monotonic() + seconds, None, torch.arange(len(self.rows))
+        for turn, (settings, proving) in enumerate(self._turns(attack, effort)):
+            again = measure(
+                self.model.classifier,
+                self.rows[rows],
+                self.threat,
+                settings,
+                effort=proving,
+                seconds=deadline - time.monotonic(),
+                proof_seconds=proof_seconds,
+                cheapest=cheapest,
+                progress=progress,
+                seed=self.seed + turn * self.opaque,
+            )
+            found = found.updated(rows, again) if found else again
+            rows = (found.undecided & self.threat.attacks(found.labels)).nonzero()[:, 0]
+            if found.timed_out or not len(rows):
                 break
-            part, left = rows[standing], deadline - time.monotonic()
-            if queries == EVERY_ROW:
-                again = measure(classifier, part, threat, None, effort="exact", seconds=left)
-                late = time.monotonic() > deadline
-            elif not (late := turn > 0 and left < 0):
-                attack = STRONG.updated(queries=queries)
-                again = measure(
-                    classifier, part, threat, attack, effort="none", seed=self.seed + turn
-                )
-            else:
-                again = measure(classifier, part, threat, None, effort="none")
-            found.white_box[standing], found.examples[standing] = again.white_box, again.examples
-            if late:
-                return replace(found, warnings=frozenset({"The time limit cut the search short."}))
-        return found
+        assert found
+        found = replace(found, certified=None) if self.model.doubt else found
+        return found if self.opaque else self._replayed(found)
+
+    def _turns(
+        self, attack: AttackSettings, effort: Effort
+    ) -> list[tuple[AttackSettings | None, Effort]]:
+        classifier = self.model.classifier
+        if self.opaque and attack is not STRONG:
+            return [(STRONG.updated(queries=QUERIES[1]), "none")]
+        if self.opaque and ENUMERATION.supports(None, self.threat):
+            return [(STRONG.updated(queries=QUERIES[0]), "exact")]
+        if self.opaque:
+            return [(STRONG.updated(queries=queries), "none") for queries in QUERIES]
+        if effort == "none" or isinstance(classifier, ForestClassifier):
+            return [(attack, effort)]
+        # Gradients misjudge a flip, which would flatter a network. So a few are all tried.
+        few = classifier.differentiable and count_variants(self.threat) <= FEW_VARIANTS
+        return [(None, "bounds"), (attack, "exact" if few else effort)]
 
     def _replayed(self, found: Measurement) -> Measurement:
         """The model itself has the last word on each row, and on each evasion."""
-        clean, holds = (
-            torch.from_numpy(self.model.decide(x.numpy())) == found.labels
-            for x in (self.rows.columns, found.examples)
-        )
-        certified = (
-            None if found.certified is None or self.model.doubt else found.certified & clean & holds
-        )
-        return replace(found, clean=clean, white_box=clean & holds, certified=certified)
+        x, examples = self.rows.columns, found.examples
+        changed = ~examples.isclose(x, 0, 0, equal_nan=True).all(1)
+        answers = torch.from_numpy(self.model.decide(torch.cat([x, examples[changed]]).numpy()))
+        clean = answers[: len(x)] == found.labels
+        holds = clean.masked_scatter(changed, answers[len(x) :] == found.labels[changed]) & clean
+        certified = None if found.certified is None else found.certified & holds
+        return replace(found, clean=clean, white_box=holds, certified=certified)
 
     def evasions(self, found: Measurement) -> Evasions:
         """Return them without the changes that they do not need."""
@@ -190,7 +197,8 @@ class Auditor:
         evasions = Evasions.among(
             model.decide, encoder, model.cells, found.examples.numpy(), model.y, self.resolved
         )
-        return evasions.thinned(model.decide, allows)
+        searched = isinstance(model.classifier, ForestClassifier)  # which leaves none
+        return evasions if searched else evasions.thinned(model.decide, allows)
 
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""

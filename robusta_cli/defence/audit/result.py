@@ -22,6 +22,7 @@ from robusta_cli.progress import State
 from robusta_cli.threads import computing
 
 MAIN_SHARE = 0.75  # of the time; the rest is for the report's further evidence
+LEAST_SECONDS = 3.0  # even when the time is up, since a row that nobody attacks looks safe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,18 +45,18 @@ class AuditResult:
         balanced: bool = False,
         proof_seconds: float = math.inf,
         fpr: float | None = None,
+        cheapest: bool = False,
     ) -> Self:
         with computing():
-            timetable.progress.step("Attacking and proving", 0, 1)
-            seconds = min(proof_seconds, MAIN_SHARE * timetable.seconds_left)
-            found = (
-                auditor.measure(seconds=seconds)
-                if proof_seconds
-                else auditor.measure(effort="bounds")
+            found = auditor.measure(
+                effort="exact" if proof_seconds else "bounds",
+                seconds=max(LEAST_SECONDS, MAIN_SHARE * timetable.seconds_left),
+                proof_seconds=proof_seconds or math.inf,
+                cheapest=cheapest,
+                progress=timetable.progress,
             )
             model, found = checked(auditor.model, auditor.resolved, auditor.region, found)
             auditor = replace(auditor, model=model) if model.doubt else auditor
-            timetable.progress.step("Attacking and proving", 1, 1)
             return cls(auditor, data, found, auditor.evasions(found), balanced, fpr)
 
     @property

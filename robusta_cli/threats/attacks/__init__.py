@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.attacks import bins, black_box, fgsm, pgd, random, strong, trees, worst
+from robusta_cli.threats.attacks import bins, black_box, fgsm, pgd, random, strong, worst
 from robusta_cli.threats.attacks.moves import retry
 from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.victim import Victim
@@ -23,15 +23,13 @@ def run_attack(
     """
     module = ATTACKS[settings.name]
     if module is not random and not victim.differentiable:
-        module = bins if victim.steps else trees if hasattr(victim.model, "forest") else black_box
+        module = bins if victim.steps else black_box
     if not region.threat.limits or module in (random, black_box):
         return region.repair(module.attack(victim, region, settings, rng))
 
     # Rows that stand the whole box are spared the slower searches within a ball or relations.
-    exposed, found = region.active, region.x.clone()
-    if module is not trees:
-        box = replace(region, threat=replace(region.threat, limits=()))
-        exposed = exposed & victim.fooled(module.attack(victim, box, settings, rng), region.labels)
+    box, found = replace(region, threat=replace(region.threat, limits=())), region.x.clone()
+    exposed = region.active & victim.fooled(module.attack(victim, box, settings, rng), box.labels)
     if exposed.any():
         part = region[exposed]
         first = part.repair(module.attack(victim, part, settings, rng))

@@ -1,11 +1,14 @@
 """Searches that need only the model's scores."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim, margin, ranked_targets, targeted_margin
+from robusta_cli.threats.victim import OutOfTime, Victim, margin, ranked_targets, targeted_margin
 
 QUERIES_PER_STEP = 5  # for an attack that names no queries of its own
 POPULATION = 16  # variants of each row in one call of the model
@@ -21,14 +24,17 @@ def attack(
     queries, found = settings.queries or QUERIES_PER_STEP * settings.steps, region.x.clone()
     rows = (region.active & ~victim.fooled(region.x, region.labels)).nonzero()[:, 0]
     if len(rows) and (region.threat.continuous or region.threat.swaps):
-        for batch in rows.split(max(1, CELLS_AT_ONCE // (POPULATION * region.x.shape[1]))):
-            found[batch] = _evolve(victim, region[batch], -(-queries // (POPULATION + 1)), rng)
+        rounds = -(-queries // (POPULATION + 1))
+        with suppress(OutOfTime):
+            for batch in rows.split(max(1, CELLS_AT_ONCE // (POPULATION * region.x.shape[1]))):
+                for best in _evolve(victim, region[batch], rounds, rng):
+                    found[batch] = best
     return found
 
 
-def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -> Tensor:
+def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -> Iterator[Tensor]:
     """Each round tries a brood of small changes to each row, then all that helped at once, and
-    keeps the best. A row's genes are its place in the box, then a move (or -1) for each swap."""
+    yields the best. A row's genes are its place in the box, then a move (or -1) for each swap."""
     rows, found = torch.arange(len(region.x), device=region.x.device), region.x.clone()
     start = torch.cat([region.x, region.x.new_full((len(rows), region.threat.swap_count), -1)], 1)
     scores = victim(region.x)
@@ -66,13 +72,13 @@ def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -
         parent[rows[taken]], found[rows[taken]] = genes[best][taken], points[best][taken]
         stale[rows] = (stale[rows] + 1) * (top <= loss[rows])
         loss[rows] = torch.maximum(loss[rows], top)
+        yield found
         if not len(rows := rows[top < torch.inf]):
             break
         # A row that has stalled starts again, towards its next target class.
         again = rows[stale[rows] > PATIENCE + start.shape[1] // POPULATION]
         parent[again], loss[again], stale[again] = start[again], -torch.inf, 0
         attempts[again] += 1
-    return found
 
 
 def _uniform(like: Tensor, rng: torch.Generator) -> Tensor:

@@ -1,13 +1,14 @@
 """Pieces that several attacks share."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim, margin, ranked_targets
+from robusta_cli.threats.victim import OutOfTime, Victim, margin, ranked_targets
 
 Search = Callable[[Region], Tensor]
 SHORTLIST = 4
@@ -24,13 +25,14 @@ def worst_of(victim: Victim, region: Region, searches: Iterable[Search]) -> Tens
 
 def retry(victim: Victim, region: Region, result: Tensor, search: Search) -> Tensor:
     """Search again on the rows where `result` fails, and keep whatever fools the model."""
-    rows = (region.active & ~victim.fooled(result, region.labels)).nonzero()[:, 0]
-    if not len(rows):
-        return result
-    part = region[rows]
-    found = part.repair(search(part))
-    fooled = victim.fooled(found, part.labels)
-    return result.index_put((rows[fooled],), found[fooled])
+    with suppress(OutOfTime):
+        rows = (region.active & ~victim.fooled(result, region.labels)).nonzero()[:, 0]
+        if len(rows):
+            part = region[rows]
+            found = part.repair(search(part))
+            fooled = victim.fooled(found, part.labels)
+            result = result.index_put((rows[fooled],), found[fooled])
+    return result
 
 
 def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 It follows AutoAttack (Croce and Hein, 2020), but takes any threat and any number of classes.
 """
 
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -14,7 +15,7 @@ from robusta_cli.threats.attacks.black_box import random_search
 from robusta_cli.threats.attacks.moves import Search, linear_searches, retry, worst_of
 from robusta_cli.threats.attacks.pgd import descend
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim
+from robusta_cli.threats.victim import OutOfTime, Victim
 
 SUSPICIOUS_SHARE = 0.01
 
@@ -31,12 +32,17 @@ def attack(
         searches += [adaptive] * settings.restarts
         searches += [partial(adaptive, rank=r) for r in range(min(settings.targets, len(linear)))]
     result = worst_of(victim, region, searches)
-    if not region.threat.continuous:
-        return result
-    standing = region.active & ~victim.fooled(result, region.labels)
-    black_box = partial(random_search, victim, queries=settings.queries, rng=rng)
-    result = retry(victim, region, result, black_box)
+    if region.threat.continuous:
+        with suppress(OutOfTime):
+            standing = region.active & ~victim.fooled(result, region.labels)
+            black_box = partial(random_search, victim, queries=settings.queries, rng=rng)
+            result = retry(victim, region, result, black_box)
+            _warn(victim, region, result, standing)
+    return result
 
+
+def _warn(victim: Victim, region: Region, result: Tensor, standing: Tensor) -> None:
+    """`standing` marks the rows that stood every gradient attack."""
     if (standing & victim.fooled(result, region.labels)).float().mean() > SUSPICIOUS_SHARE:
         victim.warnings.add(
             "The gradient-free search broke rows that no gradient attack could: "
@@ -45,4 +51,3 @@ def attack(
     flat = (victim.loss_gradient(region.x, region.labels).gradient == 0).all(1)
     if (standing & flat).float().mean() > SUSPICIOUS_SHARE:
         victim.warnings.add("Gradients vanish on some rows, where gradient attacks are blind.")
-    return result

@@ -1,0 +1,9 @@
+"""Branch and bound on a sum of trees: it finds an evasion, or proves that there is none.
+
+It takes arrays, and needs no torch. `threats.region.search` runs it on a `Region`.
+"""
+
+from robusta_cli.branching.limits import Limits
+from robusta_cli.branching.rounds import WORK, Outcome, search
+
+__all__ = ["WORK", "Limits", "Outcome", "search"]
