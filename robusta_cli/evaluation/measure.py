@@ -87,12 +87,7 @@ class Measurement:
 
 
 def region_of(rows: Rows, threat: Threat, x: Tensor) -> Region:
-    """A blank cell has no value to move."""
-    region = threat.around(x, rows.labels)
-    if rows.blank is None:
-        return region
-    low, high = (torch.where(rows.blank, x, limit) for limit in (region.low, region.high))
-    return replace(region, low=low, high=high)
+    return threat.around(x, rows.labels, rows.blank)
 
 
 def _attack(

@@ -88,7 +88,7 @@ def _table_problem(workspace: Workspace, experiment: Experiment) -> Problem:
     resolved = threat_of(table, threat.file or threat.name, experiment.eps)
     return Problem.build(
         train,
-        table_threat(resolved, encoder, device),
+        table_threat(resolved, encoder, device, table.frame),
         names=[feature.name for feature in encoder.features],
         feature_of_column=encoder.feature_of_column,
         parts=table.parts,

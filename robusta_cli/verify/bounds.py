@@ -109,6 +109,15 @@ def _interval_bounds(network: Network, region: Region) -> Tensor:
     return without_label(margins, region.labels)
 
 
+def rounding_lead(network: Network, region: Region) -> Tensor:
+    """Return what rounding can add to each class's lead (n, classes), anywhere in the region."""
+    low, high = (
+        region.through(network.steps, network.steps.column) if network.steps else region
+    ).hull()
+    error = network.error(low, high)
+    return error + error.gather(1, region.labels[:, None])
+
+
 def _prove(
     bounds: Callable[[Network, Region], Tensor], network: Network, region: Region, deadline: float
 ) -> Verdicts:
@@ -119,7 +128,8 @@ def _prove(
     for start in range(0, len(safe), size):
         if time.monotonic() < deadline:
             rows = slice(start, start + size)
-            safe[rows] = bounds(network, region[rows]).amax(1) < -MARGIN
+            leads = bounds(network, region[rows]) + rounding_lead(network, region[rows])
+            safe[rows] = leads.amax(1) < -MARGIN
     return Verdicts.proved(region, safe)
 
 

@@ -13,12 +13,11 @@ from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION
-from robusta_cli.verify.forests import PIECES
 from robusta_cli.verify.milp import MILP
 from robusta_cli.verify.trees import branch_and_bound
 
 TASK = "Proving"
-VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, PIECES, TUNED, MILP]
+VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, MILP]
 
 
 def _behind_scaling(verifier: Verifier) -> Verifier:
@@ -83,9 +82,9 @@ def verify(
         progress.step(TASK, len(safe) - len(rows), len(safe))
         part = region[rows]
         verdicts = verifier.verify(classifier, part, deadline)
-        safe[rows] = verdicts.safe
+        safe[rows] = verdicts.safe & part.bounded
         if verdicts.floors is not None:
-            floors[rows] = torch.maximum(floors[rows], verdicts.floors)
+            floors[rows] = torch.maximum(floors[rows], verdicts.floors.where(part.bounded, 0))
         if verdicts.broken.any():
             rows, part = rows[verdicts.broken], part[verdicts.broken]
             found = part.repair(verdicts.examples[verdicts.broken])

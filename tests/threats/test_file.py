@@ -42,7 +42,11 @@ def test_the_default_threat_follows_each_spread():
     assert threat.up.tolist() == threat.down.tolist() == [10, 1, 0]
     assert threat.low.tolist() == [-np.inf, 0, -np.inf]
     assert (threat.flips, threat.deletions, threat.attackers.tolist()) == (1, 0, [True, True])
-    assert threat.describe() == ["±10", "±1, whole, ≥ 0", "may flip"]
+    assert threat.describe() == [
+        "may move by up to 10",
+        "may move by up to 1 in whole numbers, not below 0",
+        "may become any other value",
+    ]
     assert resolve_threat(ThreatSpec(eps=9), Scope(FEATURES, LABELS), eps=1.3).up.tolist() == [
         52,
         2,
@@ -158,7 +162,10 @@ def test_the_starting_file_loads_back_whatever_the_names(resolve, seed):
 
 def test_merge_keys_share_a_rule(resolve):
     text = "columns:\n  amount: &a {budget: 2, direction: increase}\n  links: {<<: *a, budget: 5}"
-    assert resolve(text).describe()[:2] == ["+2 at most", "+5 at most, whole"]
+    assert resolve(text).describe()[:2] == [
+        "may rise by up to 2",
+        "may rise by up to 5 in whole numbers",
+    ]
 
 
 @pytest.mark.parametrize("form", ["[{}]", "{{<<: [{}]}}"])
@@ -175,21 +182,33 @@ def test_a_class_is_found_however_its_number_is_spelt(resolve, typed, labels):
 
 def test_a_name_outranks_a_pattern_and_a_pattern_outranks_others(resolve):
     threat = resolve("others: 7\ncolumns: {'*I*': 10%, city: {becomes: oslo}}")
-    assert threat.describe() == ["±7", "±10%, whole, ≥ 0", "may become 'oslo'"]
+    assert threat.describe() == [
+        "may move by up to 7",
+        "may move by up to 10% in whole numbers, not below 0",
+        "may become 'oslo'",
+    ]
     assert threat.targets == ((), (), (1,))
 
 
 def test_a_ball_replaces_the_default_budgets_and_prices_flips(resolve):
     threat = resolve("ball: {radius: 0.5}\nothers: {max: seen}")
-    assert threat.describe() == ["±252.5, ≤ 500", "±4, whole, ≥ 0, ≤ 9", "frozen"]
+    assert threat.describe() == [
+        "may move by up to 252.5, not above 500; a unit costs 0.00198",
+        "may move by up to 4 in whole numbers, not below 0 or above 9; a unit costs 0.1111",
+        "frozen",
+    ]
     threat = resolve("ball: {radius: 0.5}\neps: 1\ncolumns: {city: {cost: 0.5}, links: {cost: 1}}")
-    assert threat.describe() == ["±40", "frozen", "may flip"]
+    assert threat.describe() == [
+        "may move by up to 40; a unit costs 0.00198",
+        "frozen",
+        "may become any other value; that costs 0.5",
+    ]
 
 
 def test_relations_are_brought_to_one_form(resolve):
     text = "relations: ['2 * (Amount - 1) + id >= `links` / 4', '1 <= links = amount']"
     found = resolve(text, ignored=["id"], constants={"id": 5}).relations
-    assert [(each.weights, each.bound) for each in found] == [
+    assert [(each.weights, each.bound) for clause in found for each in clause.inequalities] == [
         ({"amount": -2, "links": 0.25}, 3),
         ({"links": -1}, -1),
         ({"links": 1, "amount": -1}, 0),

@@ -23,11 +23,10 @@ from robusta_cli.runtime.export import Export
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.region.notes import rule_notes
 from robusta_cli.threats.region.on_cells import cell_threat
 from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.spec.of_table import relation_notes
-from robusta_cli.threats.spec.relations import parse_relation
 from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
 from robusta_cli.verify.enumeration import ENUMERATION, count_variants
 
@@ -56,9 +55,8 @@ class Auditor:
             tied = threat.scope.features[len(model.names) :]
             return Auditor(of_export(model, data, tied), threat, seed)
         spec = spec or ThreatSpec()
-        parts = (part for text in spec.relations for part in parse_relation(text))
         data = replace(data, asked=replace(data.asked, attackers=spec.attackers or ()))
-        data = replace(data, related={name for part in parts for name in part.weights})
+        data = replace(data, related=spec.related, numeric=[*data.numeric, *spec.derived])
         audited = of_export(model, data) if isinstance(model, Export) else of_model(model, data)
         unread = [name for place, name in enumerate(data.names) if place not in audited.places]
         ignored = [*unread, *data.dropped]
@@ -77,11 +75,7 @@ class Auditor:
     @cached_property
     def resolved(self) -> ResolvedThreat:
         """The threat that was asked for, less the blanks that the model refuses."""
-        asked, blankable = self.asked, self.model.blankable
-        replaced = np.array([rule.deleted_value is not None for rule in asked.rules])
-        pairs = zip(asked.targets, blankable, strict=True)
-        targets = tuple(tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs)
-        return replace(asked, deletable=asked.deletable & (blankable | replaced), targets=targets)
+        return self.asked.taking_blanks(self.model.blankable)
 
     @cached_property
     def rows(self) -> Rows:
@@ -186,23 +180,14 @@ class Auditor:
     def evasions(self, found: Measurement) -> Evasions:
         """Return them without the changes that they do not need."""
         model = self.model
-        pairs = zip(model.columns.features, model.blanks, strict=True)
-        encoder = replace(
-            model.columns.encoder, features=[replace(f, center=blank) for f, blank in pairs]
-        )
-
-        def allows(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
-            return self.region[torch.from_numpy(rows)].allows(torch.from_numpy(cells)).numpy()
-
-        evasions = Evasions.among(
-            model.decide, encoder, model.cells, found.examples.numpy(), model.y, self.resolved
-        )
+        encoder = model.columns.encoder
+        evasions = Evasions.among(model.decide, encoder, self.region, found.examples.numpy())
         searched = isinstance(model.classifier, ForestClassifier)  # which leaves none
-        return evasions if searched else evasions.thinned(model.decide, allows)
+        return evasions if searched else evasions.thinned(model.decide, self.region)
 
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""
-        notes = relation_notes(self.resolved, self.region, row_names)
+        notes = rule_notes(self.resolved, self.region, row_names)
         if self.model.doubt:
             notes.append(f"No proof is reported. {self.model.doubt}")
         elif self.model.unread:

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from robusta_cli.presentation.table import csv_text
 from robusta_cli.runtime.encoder import Encoder, Feature, locate
-from robusta_cli.threats.spec.resolved import ResolvedThreat
+from robusta_cli.threats.region.threat import Region
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
-Allows = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of attacked rows' positions, and cells
 Value = float | str | None  # a number, a level or a blank
 MOST_SHOWN = 3
 THINNING_CELLS = 2e8  # undoing costs a pass over the cells for each feature
@@ -46,33 +46,19 @@ class Evasions:
     deleted: np.ndarray  # which of those are blanks that the attacker made
 
     @classmethod
-    def among(
-        cls,
-        decide: Decide,
-        encoder: Encoder,
-        cells: np.ndarray,
-        examples: np.ndarray,
-        labels: np.ndarray,
-        threat: ResolvedThreat,
-    ) -> Self:
-        """Replay `examples`, one for each row of `cells`."""
-        becomes = decide(examples)
+    def among(cls, decide: Decide, encoder: Encoder, region: Region, examples: np.ndarray) -> Self:
+        """Replay `examples`, one for each row of `region`."""
+        cells, labels, becomes = region.x.numpy(), region.labels.numpy(), decide(examples)
         rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
-        before, after, owner = cells[rows], examples[rows], encoder.feature_of_column
-        # A blank number is read as the median, so a leap to it beyond the budget was a deletion.
-        medians = [each.center if each.kind == "number" else np.nan for each in encoder.features]
-        median = np.array(medians)[owner]
-        down = threat.down[owner] + threat.down_share[owner] * np.abs(before)
-        up = threat.up[owner] + threat.up_share[owner] * np.abs(before)
-        leapt = (after < before - down) | (after > before + up)
-        deleted = threat.deletable[owner] & leapt & (after == median)
+        before, after = cells[rows], examples[rows]
+        deleted = _blanked(region, rows, after)
         return cls(encoder, rows, labels[rows], becomes[rows], before, after, deleted)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def thinned(self, decide: Decide, allows: Allows) -> Self:
-        """Undo each change that an evasion does not need, where a threat's relations allow it."""
+    def thinned(self, decide: Decide, region: Region) -> Self:
+        """Undo each change that an evasion does not need, where the threat's limits allow it."""
         after, becomes = self.after.copy(), self.becomes.copy()
         most = max(MOST_SHOWN, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
         affordable = np.isin(np.arange(len(self)), self._classes_in_turn()[:most])
@@ -81,11 +67,15 @@ class Evasions:
             if len(rows):
                 undone = after[rows]
                 undone[:, own] = self.before[rows, own]
+                part = region[torch.from_numpy(self.rows[rows])]
+                followed = part.follow(torch.from_numpy(undone))
+                allowed = part.allows(followed).numpy()
+                undone = np.where(allowed[:, None], followed.numpy(), after[rows])
                 answers = decide(undone)
                 fooled = answers != self.labels[rows]
-                fooled &= allows(self.rows[rows], undone)
                 after[rows[fooled]], becomes[rows[fooled]] = undone[fooled], answers[fooled]
-        return replace(self, after=after, becomes=becomes)
+        deleted = _blanked(region, self.rows, after)
+        return replace(self, after=after, becomes=becomes, deleted=deleted)
 
     def changed(self) -> np.ndarray:
         """Return which features (evasions, features) each evasion changes."""
@@ -137,11 +127,17 @@ class Evasions:
 
     def _differ(self, own: slice) -> np.ndarray:
         before, after = self.before[:, own], self.after[:, own]
-        return ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(1)
+        moved = (before != after) & ~(np.isnan(before) & np.isnan(after))
+        return (moved | self.deleted[:, own]).any(1)
 
     def _classes_in_turn(self) -> list[int]:
         turn = pd.Series(self.labels).groupby(self.labels).cumcount()
         return np.argsort(turn.to_numpy(), kind="stable").tolist()
+
+
+def _blanked(region: Region, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
+    deleted = region[torch.from_numpy(rows)].deleted(torch.from_numpy(after))
+    return (deleted & region.layout.blanked).numpy()
 
 
 def _value(feature: Feature, cells: np.ndarray) -> Value:

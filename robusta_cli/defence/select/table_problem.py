@@ -61,7 +61,7 @@ class TableProblem:
             Rows.of(
                 encoder.transform(table.frame.iloc[train]), table.y[train], device, weights=own
             ),
-            table_threat(threat, encoder, device),
+            table_threat(threat, encoder, device, table.frame.iloc[train]),
             names=[feature.name for feature in encoder.features],
             feature_of_column=encoder.feature_of_column,
             parts=np.split(np.arange(len(train)), np.cumsum([len(part) for part in parts])[:-1]),

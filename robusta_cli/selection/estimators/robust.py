@@ -37,7 +37,7 @@ class RobustSelector(Selector):
         columns, labels = encoder.transform(sample.frame), sample.labels
         by_column = (column.astype(float) for column in columns.T)
         split = split_rows(by_column, labels, SPLIT_SEED, sample.groups, None, len(labels))
-        threat = table_threat(resolved, encoder, CPU)
+        threat = table_threat(resolved, encoder, CPU, sample.frame)
         problem = self._problem(
             sample, encoder, columns, threat, parts=split.parts, balanced=self.balanced
         )

@@ -73,6 +73,15 @@ def limits_of(region: Region) -> Limits:
         given |= {"price_down": ball.down, "price_up": ball.up}
     if relations := threat.relations:
         given |= {"weights": relations.weights, "bounds": relations.bounds_for(region)}
+        given["clause"] = relations.clause.unique(return_inverse=True)[1]
+    if changes := threat.changes:
+        given["changes"] = changes.count
+    if layout and layout.derived.any():
+        given["derived"], given["deleted"] = (
+            layout.derived,
+            torch.where(layout.derived, layout.fill, region.options.deleted),
+        )
+        given["may_blank"] = region.enclosure.may_blank if region.enclosure else False
     return Limits(**{name: _array(v) if isinstance(v, Tensor) else v for name, v in given.items()})
 
 

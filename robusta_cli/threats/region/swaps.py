@@ -21,6 +21,8 @@ class Swaps:
     blank: Tensor  # (m,)
     flips: bool = False
     blankable: Tensor | None = None  # (m,) bool; by default, all that may flip
+    # (m, 2, levels + 1) bool: from a blank or from which levels each column's two moves may start
+    origins: Tensor | None = None
 
     def restrict(self, columns: Tensor) -> "Swaps":
         return replace(
@@ -29,18 +31,33 @@ class Swaps:
             allowed=self.allowed[columns],
             blank=self.blank[columns],
             blankable=None if self.blankable is None else self.blankable[columns],
+            origins=None if self.origins is None else self.origins[columns],
         )
 
     @cached_property
     def legal(self) -> Tensor:
-        """Which moves may be made."""
+        """Which moves may be made, by some row."""
         if not self.flips:
             return self.allowed
         return torch.cat([self.allowed, self.allowed if self.blankable is None else self.blankable])
 
     def legal_from(self, x: Tensor) -> Tensor:
         """Return which moves each of the rows `x` may make."""
-        return self.legal.expand(*x.shape[:-1], -1)
+        if self.origins is None:
+            return self.legal.expand(*x.shape[:-1], -1)
+        columns = torch.arange(len(self.feature), device=x.device)
+        first = self.feature.diff(prepend=self.feature[:1] - 1) != 0
+        numbers = 1 + columns - (columns * first).cummax(0).values  # of each level in its feature
+        origin = self._by_feature((x == 1) * numbers)[..., self.feature]
+        open_ = self.origins[columns, :, origin.clamp(max=self.origins.shape[2] - 1)]
+        return self.legal & open_.mT.flatten(-2)
+
+    def lawful(self, x: Tensor, point: Tensor) -> Tensor:
+        """Undo the flips that reached a level only by way of another."""
+        if self.origins is None:
+            return point
+        barred = self.allowed & ~self.legal_from(x)[..., : x.shape[-1]] & (point == 1) & (x != 1)
+        return torch.where(self._by_feature(barred.long())[..., self.feature] > 0, x, point)
 
     @cached_property
     def owner(self) -> Tensor:
@@ -62,12 +79,15 @@ class Swaps:
         gains = direction * (self.blank.to(x.dtype) - x)
         if self._grouped:
             gains = self._by_feature(gains)[..., self.feature]
-        return (torch.cat([gains + direction, gains], -1) if self.flips else gains) * self.legal
+        gains = torch.cat([gains + direction, gains], -1) if self.flips else gains
+        return gains * self.legal_from(x)
 
     def apply(self, x: Tensor, moves: Tensor, active: Tensor) -> Tensor:
         """Make one move in each row that is `active`."""
         columns = torch.arange(x.shape[-1], device=x.device)
         moving = (active & self.legal[moves])[..., None]
+        if self.origins is not None:
+            moving = moving & self.legal_from(x).take_along_dim(moves[..., None], -1)
         touched = (self.feature == self.owner[moves][..., None]) & moving
         values = self.blank + (columns == moves[..., None]) if self.flips else self.blank
         return torch.where(touched, values.to(x.dtype), x)
@@ -85,7 +105,8 @@ class Swaps:
 
     def random(self, x: Tensor, active: Tensor, rng: torch.Generator) -> Tensor:
         """Make moves in `count` different features, drawn evenly from the allowed ones."""
-        draws = (1 + torch.rand(len(x), len(self.legal), generator=rng).to(x.device)) * self.legal
+        draws = 1 + torch.rand(len(x), len(self.legal), generator=rng).to(x.device)
+        draws = draws * self.legal_from(x)
         for _ in range(self.count):
             moves = draws.argmax(1)
             x = self.apply(x, moves, active)
@@ -99,10 +120,13 @@ class Swaps:
         directions = directions.movedim(-1, 0).contiguous()
         changes = (self.blank.to(x.dtype) - x).movedim(-1, 0).contiguous()
         gains = self._by_feature(directions * changes, 0)
-        blanking = self._by_feature(self.legal[-len(self.feature) :].to(x.dtype), 0) > 0
-        ending = torch.where(blanking, 0, -torch.inf).to(x.dtype)[:, None, None]
+        width, legal = len(self.feature), self.legal[:, None, None]
+        if self.origins is not None:
+            legal = self.legal_from(x[:, :1]).movedim(-1, 0)
+        blanking = self._by_feature(legal[-width:].to(x.dtype), 0) > 0
+        ending = torch.where(blanking, 0, -torch.inf).to(x.dtype)
         if self.flips:
-            levels = directions.masked_fill(~self.allowed[:, None, None], -torch.inf)
+            levels = torch.where(legal[:width], directions, -torch.inf)
             index = self.feature[:, None, None].expand_as(levels)
             ending = ending.expand(-1, *levels.shape[1:]).scatter_reduce(0, index, levels, "amax")
         gains = gains + ending

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.spec.resolved import ROUNDING
+from robusta_cli.threats.spec import ROUNDING
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
 BISECTIONS = 7

@@ -1,6 +1,6 @@
 """The one interface behind which ℓ∞ balls, per-column budgets, flips and deletion sit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,7 +10,10 @@ from torch import Tensor
 
 from robusta_cli.threats.region.ball import Ball
 from robusta_cli.threats.region.box import Box
-from robusta_cli.threats.region.limit import Edit, Layout, Limit
+from robusta_cli.threats.region.changes import Changes
+from robusta_cli.threats.region.derived import Derived, Enclosure
+from robusta_cli.threats.region.edit import Edit, Layout, Options, likeliest, readings
+from robusta_cli.threats.region.limit import Limit
 from robusta_cli.threats.region.relations import Relations
 from robusta_cli.threats.region.swaps import Swaps
 
@@ -60,18 +63,39 @@ class Threat:
     def relations(self) -> Relations | None:
         return self._limit(Relations)
 
+    @property
+    def changes(self) -> Changes | None:
+        return self._limit(Changes)
+
+    @property
+    def derived(self) -> Derived | None:
+        return self._limit(Derived)
+
+    @cached_property
+    def constrained(self) -> bool:
+        """Whether moves in the box and swaps, made one by one, can leave what is allowed."""
+        chains = self.layout is not None and any(kind.origins is not None for kind in self.swaps)
+        return bool(self.limits) or chains
+
     def attacks(self, labels: Tensor) -> Tensor:
         """Return which rows the attacker controls."""
         if self.attackers is None:
             return torch.ones_like(labels, dtype=torch.bool)
         return self.attackers[labels]
 
-    def around(self, x: Tensor, labels: Tensor) -> "Region":
+    def around(self, x: Tensor, labels: Tensor, blank: Tensor | None = None) -> "Region":
+        """`blank` marks the cells of `x` that only fill a blank, which has no value to move."""
         low, high = self.box.limits(x) if self.continuous else (x, x)
         active = self.attacks(labels)
         if self.attackers is not None:
             low, high = (torch.where(active[:, None], limit, x) for limit in (low, high))
-        return Region(self, x, labels, low, high, active)
+        if blank is not None:
+            low, high = (torch.where(blank, x, limit) for limit in (low, high))
+        region = Region(self, x, labels, low, high, active, blank)
+        for limit in self.limits:
+            low, high = limit.narrow(region)
+            region = replace(region, low=low, high=high)
+        return region
 
     @cached_property
     def movable(self) -> Tensor:
@@ -97,10 +121,13 @@ class Region:
     low: Tensor
     high: Tensor
     active: Tensor
+    blank: Tensor | None = None
 
     def __getitem__(self, rows: Tensor | slice) -> "Region":
         per_row = (self.x, self.labels, self.low, self.high, self.active)
-        return Region(self.threat, *(values[rows] for values in per_row))
+        x, labels, low, high, active = (values[rows] for values in per_row)
+        blank = None if self.blank is None else self.blank[rows]
+        return Region(self.threat, x, labels, low, high, active, blank)
 
     def through(self, rising: Callable[[Tensor], Tensor], columns: Tensor) -> "Region":
         """Return the region behind a map that never falls, whose outputs each read one of
@@ -113,54 +140,125 @@ class Region:
         x, low, high = map(rising, (self.x, self.low, self.high))
         return Region(threat, x, self.labels, low, high, self.active)
 
-    def _edit(self, point: Tensor) -> Edit:
-        assert self.threat.layout
-        return Edit(self.threat.layout, self, point)
+    @cached_property
+    def layout(self) -> Layout:
+        return self.threat.layout or Layout.plain(self.threat.swaps, self.threat.box.low.to(self.x))
 
-    def allows(self, point: Tensor) -> Tensor:
-        """Return which rows, given that they obey the box and the swaps, obey the limits too."""
-        allowed = torch.ones_like(self.active)
+    @cached_property
+    def options(self) -> Options:
+        blank = self.x.isnan() if self.blank is None else self.x.isnan() | self.blank
+        blank = (blank & self.layout.blanked) | self.layout.empty(self.x)
+        return Options.of(self.threat.swaps, self.x, self.active, blank)
+
+    @cached_property
+    def enclosure(self) -> Enclosure | None:
+        return self.threat.derived.enclose(self) if self.threat.derived else None
+
+    @property
+    def bounded(self) -> Tensor:
+        """The rows whose box holds all that they can become. No other can be proved."""
+        return ~self.enclosure.unbounded.any(1) if self.enclosure else torch.ones_like(self.active)
+
+    def hull(self) -> tuple[Tensor, Tensor]:
+        """Return a box around all the numbers that moves and swaps can leave in the cells."""
+        if not self.threat.swaps:
+            return self.low, self.high
+        level, no_level, deletion, deleted, *_ = self.options
+        low = torch.where(no_level | (self.layout.per_feature(level) > 0), 0, self.low)
+        gone = torch.where(deletion, deleted, torch.nan)
+        return low.fmin(gone), torch.where(level, 1, self.high).fmax(gone)
+
+    def follow(self, point: Tensor) -> Tensor:
+        """Compute the derived cells of rows whose other cells were changed."""
+        return self._followed(likeliest(self, point)).point if self.threat.derived else point
+
+    def _followed(self, edit: Edit) -> Edit:
+        return self.threat.derived.mend(edit) if self.threat.derived else edit
+
+    def _obeyed(self, edit: Edit) -> Tensor:
+        """`edit` is judged with the derived cells that it has, blank where their parts say so."""
+        edit = replace(edit, deleted=self._followed(edit).deleted)
+        allowed = edit.lawful()
         for limit in self.threat.limits:
-            allowed &= limit.allows(self._edit(point))
+            allowed &= limit.allows(edit)
         return allowed
 
-    def repair(self, point: Tensor) -> Tensor:
-        """Bring rows of the box and the swaps within the limits, or else back to what they were."""
-        if not self.threat.limits:
-            return point
-        point, part = point.clone(), self
-        rows = torch.arange(len(point), device=point.device)
-        for attempt in range(REPAIRS + 1):
-            if not len(rows := rows[~part.allows(point[rows])]):
+    def _readings(self, point: Tensor, deleted: Tensor | None = None) -> Iterator[Edit]:
+        if deleted is not None:
+            return iter([Edit(self, point, deleted)])
+        tied = torch.zeros_like(self.layout.derived)
+        if relations := self.threat.relations:
+            tied = tied | relations.involved.any(0)
+        for rule in self.threat.derived.rules if self.threat.derived else ():
+            tied = tied | rule.parts.any(0)
+        return readings(self, point, tied)
+
+    def allows(self, point: Tensor, deleted: Tensor | None = None) -> Tensor:
+        """Return which rows, given that they obey the box and the swaps, obey the limits too.
+
+        Unless `deleted` says which cells are, any that reads as a deleted one may be.
+        """
+        if not self.threat.constrained:
+            return torch.ones_like(self.active)
+        allowed = torch.zeros_like(self.active)
+        for edit in self._readings(point, deleted):
+            if (allowed := allowed | self._obeyed(edit)).all():
                 break
-            part, mended = self[rows], point[rows]
+        return allowed
+
+    def repair(self, point: Tensor, deleted: Tensor | None = None) -> Tensor:
+        """Bring rows of the box and the swaps within the limits, or else back to what they were."""
+        for kind in self.threat.swaps:
+            point = kind.lawful(self.x, point)
+        if not self.threat.constrained:
+            return point
+        point = point.clone()
+        rows = (~self.allows(point, deleted)).nonzero()[:, 0]
+        part = self[rows]
+        edit = likeliest(part, point[rows])
+        edit = edit if deleted is None else replace(edit, deleted=deleted[rows])
+        for attempt in range(REPAIRS):
+            if not len(rows):
+                break
+            edit = part._followed(edit)
             for limit in self.threat.limits:
-                mended = limit.mend(part._edit(mended), attempt)
-            point[rows] = mended if attempt < REPAIRS else part.x
+                edit = limit.mend(edit, attempt)
+            point[rows], left = edit.point, ~part._obeyed(edit)
+            rows, part = rows[left], part[left]
+            edit = Edit(part, edit.point[left], edit.deleted[left])
+        point[rows] = part.x
         return point
 
     def cost(self, point: Tensor) -> Tensor:
         """Return what each allowed row of cells costs: under a ball the length of its change, and
         otherwise the greatest share that it takes of a budget, of the flips or of the deletions."""
-        edit, threat = self._edit(point), self.threat
-        if threat.ball:
-            return threat.ball.length(edit)
-        change, (down, up) = (point - self.x).nan_to_num(), threat.box.allowance(self.x)
-        moved = (change != 0) & ~edit.deleted & ~edit.layout.category
-        shares = torch.where(moved, change.abs() / torch.where(change > 0, up, down), 0).amax(1)
-        counts = {kind.flips: kind.count for kind in threat.swaps}
-        flips, deletions = counts.get(True, 0), counts.get(False, 0)
-        # An emptied category may have been flipped or deleted: `either` counts it once.
-        swapped = change.abs() / edit.layout.per_feature(change.abs()).clamp(min=1)
-        swapped = swapped * edit.layout.category
-        flipped, either = ((swapped * kind).sum(1) for kind in (~edit.empty, edit.empty))
-        deleted = (edit.deleted & ~self.x.isnan()).sum(1).to(flipped)
-        as_flips = torch.arange(flips + 1).to(flipped)[:, None].minimum(either)
-        needed = torch.maximum(
-            ((flipped + as_flips) / flips).nan_to_num(),
-            ((deleted + either - as_flips) / deletions).nan_to_num(),
-        )
-        return torch.maximum(shares, needed.amin(0))
+        return self._cheapest(point)[0]
+
+    def deleted(self, point: Tensor) -> Tensor:
+        """Return the cells of allowed rows that are deleted, or derived from a blank."""
+        return self._cheapest(point)[1]
+
+    def _cheapest(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        first, *others = self._readings(point)
+        cost, deleted = self._cost(first), self._followed(first).deleted
+        allowed = self._obeyed(first)
+        for edit in others:
+            tried = self._cost(edit)
+            better = self._obeyed(edit) & (~allowed | (tried < cost))
+            cost, allowed = torch.where(better, tried, cost), allowed | better
+            deleted = torch.where(better[:, None], self._followed(edit).deleted, deleted)
+        return cost, deleted
+
+    def _cost(self, edit: Edit) -> Tensor:
+        if ball := self.threat.ball:
+            return ball.length(edit)
+        (down, up), move, options = self.threat.box.allowance(self.x), edit.move, self.options
+        shares = [
+            torch.where(move != 0, move / torch.where(move > 0, up, -down), 0).amax(1),
+            edit.count(edit.flipped).to(move) / max(1, options.flips),
+            edit.count(edit.deleted).to(move) / max(1, options.deletions),
+        ]
+        return torch.stack(shares).amax(0)
 
     @cached_property
     def radius(self) -> Tensor:

@@ -16,16 +16,19 @@ from pydantic import (
 
 from robusta_cli.settings.base import Numeric, requirement
 from robusta_cli.tables.read.names import fold, quoted, suggest
+from robusta_cli.threats.spec.formulas import parse_formula
 from robusta_cli.threats.spec.relations import parse_relation
 
 VERSION = 1
 DEFAULT_EPS, DEFAULT_FLIPS = 0.25, 1
 MOST_EPS, MOST_BUDGET = 1e15, 1e30  # attacks compute in float32
-MOST_RELATIONS = 1000
+MOST_RELATIONS = 1000  # and as many derived columns
+ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
 SEEN = "seen"  # as a bound: the least or the greatest value in the training rows
 
 Finite = Annotated[float, Field(allow_inf_nan=False), Numeric]
 Amount = Annotated[float, Field(ge=0, le=MOST_BUDGET), Numeric]
+Price = Annotated[float, Field(ge=1 / MOST_EPS, le=MOST_EPS), Numeric]
 Count = Annotated[int, Field(ge=0), Numeric]
 
 
@@ -65,6 +68,8 @@ Budget = Annotated[float | str, PlainValidator(_budget, json_schema_input_type=f
 Bound = Annotated[float | str, PlainValidator(_bound, json_schema_input_type=float | str)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 AnyCase = BeforeValidator(_any_case)
+_PRICE = TypeAdapter[float](Price)
+_TEXTS = TypeAdapter[tuple[str, ...]](Texts, config=ConfigDict(coerce_numbers_to_str=True))
 
 
 class _Strict(BaseModel):
@@ -84,6 +89,18 @@ class _Strict(BaseModel):
         super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
 
+class Cost(_Strict):
+    """The length of one unit up, and of one unit down. A barred direction needs none."""
+
+    up: Price | None = None
+    down: Price | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        return cls._check_keys(data)
+
+
 class ColumnRule(_Strict):
     """What may happen to one column, in its own units. Anything unset takes its default."""
 
@@ -97,8 +114,26 @@ class ColumnRule(_Strict):
     integer: bool | None = None
     deletable: bool | None = None
     deleted_value: Finite | None = None
-    cost: Annotated[float, Field(ge=1 / MOST_EPS, le=MOST_EPS), Numeric] | None = None
-    becomes: Texts | None = None
+    cost: Cost | float | None = None
+    becomes: tuple[str, ...] | dict[str, tuple[str, ...]] | None = None  # from any level, or by it
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.model_dump(exclude_defaults=True)))
+
+    # These choose the form themselves, so that a fault is explained for that form alone.
+    @field_validator("cost", mode="before")
+    @classmethod
+    def _one_cost_or_two(cls, cost: Any) -> Any:
+        if isinstance(cost, dict | Cost):
+            return Cost.model_validate(cost)
+        return None if cost is None else _PRICE.validate_python(cost)
+
+    @field_validator("becomes", mode="before")
+    @classmethod
+    def _list_or_map(cls, levels: Any) -> Any:
+        if isinstance(levels, dict):
+            return {_TEXTS.validate_python(k)[0]: _TEXTS.validate_python(levels[k]) for k in levels}
+        return None if levels is None else _TEXTS.validate_python(levels)
 
     @model_validator(mode="before")
     @classmethod
@@ -119,6 +154,10 @@ class ColumnRule(_Strict):
             raise ValueError("a frozen column can have no budget, and cannot flip or be deleted")
         if {"increase": self.down, "decrease": self.up}.get(self.direction):
             raise ValueError(f"a column that may only {self.direction} has a budget the other way")
+        for way, barred_by in (("up", "decrease"), ("down", "increase")):
+            barred = self.direction == barred_by or getattr(self, way) == 0
+            if isinstance(self.cost, Cost) and not (getattr(self.cost, way) or barred):
+                raise ValueError(f"the cost lacks {way}. Give it, or direction: {barred_by}")
         return self
 
 
@@ -155,6 +194,15 @@ class ThreatSpec(_Strict):
     others: ColumnRule = ColumnRule()  # for the columns not named
     ball: Ball | None = None
     relations: Annotated[Texts, Field(max_length=MOST_RELATIONS)] = ()
+    changes: Count | None = None  # how many columns may change in one row; None: all
+    derived: Annotated[dict[str, str], Field(max_length=MOST_RELATIONS)] = {}
+
+    @property
+    def related(self) -> set[str]:
+        """The columns that relations and formulas name, which a model need not read itself."""
+        clauses = [clause.names for text in self.relations for clause in parse_relation(text)]
+        formulas = [parse_formula(text).names for text in self.derived.values()]
+        return set(self.derived).union(*clauses, *formulas)
 
     @model_validator(mode="before")
     @classmethod
@@ -169,11 +217,11 @@ class ThreatSpec(_Strict):
             data = {"eps": None, "flips": None} | data
         return cls._check_keys(data)
 
-    @field_validator("columns", "frozen", "relations", mode="before")
+    @field_validator("columns", "frozen", "relations", "derived", mode="before")
     @classmethod
     def _may_be_empty(cls, value: Any, info: Any) -> Any:
         if value == "":
-            return {} if info.field_name == "columns" else ()
+            return {} if info.field_name in ("columns", "derived") else ()
         return value
 
     @field_validator("relations")
@@ -182,6 +230,13 @@ class ThreatSpec(_Strict):
         for text in relations:
             parse_relation(text)
         return relations
+
+    @field_validator("derived")
+    @classmethod
+    def _computable(cls, derived: dict[str, str]) -> dict[str, str]:
+        for text in derived.values():
+            parse_formula(text)
+        return derived
 
     @model_validator(mode="after")
     def _has_the_ball_it_needs(self) -> Self:

@@ -14,7 +14,8 @@ from robusta_cli.settings.base import requirement
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.source import survey
 from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
-from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat, short
+from robusta_cli.threats.spec.budgets import short
+from robusta_cli.threats.spec.resolved import ResolvedThreat, resolve_threat
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
@@ -33,7 +34,9 @@ __all__ = [
 MOST_CHARACTERS = 4_000_000
 MOST_VALUES = 1_000_000
 _NO_BALL = "# ball: {norm: l2, radius: 0.5}  # limits all the changes to a row together"
-_NO_RELATIONS = '# relations: ["a + 3 * b <= c + 1"]'
+_NO_CHANGES = "# changes: 2  # how many columns may change in one row"
+_NO_DERIVED = '# derived: {share: "links / (words + 1)"}  # columns that follow their parts'
+_NO_RELATIONS = '# relations: ["a + 3 * b <= c + 1", "if a >= 20 then b >= 3"]'
 _STARTING_FILE = """\
 # What the attacker may do. Edit this file, then pass it as threat=FILE.
 version: {version}
@@ -41,7 +44,9 @@ version: {version}
 flips: {flips}  # how many categories or flags may change in one row
 deletions: {deletions}  # how many columns may be deleted from one row
 attackers: [{attackers}]  # the classes that attack
+{changes}
 {ball}
+{derived}
 {relations}
 
 # Under a column or a pattern such as word_*, in its own units:
@@ -52,8 +57,8 @@ attackers: [{attackers}]  # the classes that attack
 #   frozen: true          also for a category
 #   deletable: false      also for a category
 #   deleted_value: 0
-#   becomes: [a, b]       the levels that a category may flip to
-#   cost: 0.1             the length of one unit, under a ball
+#   becomes: [a, b]       the levels that a category may flip to; or by level, as {{c: [a]}}
+#   cost: 0.1             the length of one unit, under a ball; or as {{up: 1, down: 5}}
 columns:
 """
 
@@ -140,7 +145,7 @@ def _explain(error: ValidationError) -> str:
     fault = error.errors()[0]
     keys = [str(part) for part in fault["loc"] if not isinstance(part, int)]
     where = "".join(f"{key if key.isidentifier() else quoted(key)}: " for key in keys)
-    shown = isinstance(fault["input"], str) and keys[:1] != ["relations"]
+    shown = isinstance(fault["input"], str) and keys[:1] not in (["relations"], ["derived"])
     return where + requirement(fault) + (f" (found {quoted(fault['input'])})" if shown else "")
 
 
@@ -155,6 +160,10 @@ def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
         deletions=resolved.deletions,
         attackers=", ".join(_scalar(label) for label, attacks in attackers if attacks),
         ball=f"ball: {{norm: {ball.norm}, radius: {ball.radius!r}}}" if ball else _NO_BALL,
+        changes=_NO_CHANGES if resolved.changes is None else f"changes: {resolved.changes}",
+        derived=f"derived: {_value(derived)}"
+        if (derived := resolved.spec.derived)
+        else _NO_DERIVED,
         relations=f"relations: {_value(tuple(relations))}" if relations else _NO_RELATIONS,
     )
     lines = []
@@ -163,6 +172,8 @@ def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
         key = _scalar(feature.name)
         key = key if len(key) < 1000 else f"? {key}\n  "  # YAML limits the length of a bare key
         lines.append(f"  {key}:  # {description}; {_seen(feature)}")
+        if feature.name in resolved.derived:
+            continue
         settings = rule.model_dump(exclude_defaults=True)
         lines += [f"    {name}: {_value(value)}" for name, value in settings.items()]
         if not settings and feature.kind == "number":
@@ -171,7 +182,11 @@ def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
 
 
 def _value(value: Any) -> str:
-    return f"[{', '.join(map(_scalar, value))}]" if isinstance(value, tuple) else str(value).lower()
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_scalar(key)}: {_value(value[key])}" for key in value) + "}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_scalar, value))}]"
+    return _scalar(value) if isinstance(value, str) else str(value).lower()
 
 
 def _scalar(text: str) -> str:

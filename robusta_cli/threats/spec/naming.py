@@ -1,7 +1,7 @@
 """Finding the columns, levels and classes that a threat names."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -10,22 +10,23 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.runtime.encoder import MAX_LEVELS, Feature
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
 from robusta_cli.tables.read.names import Names, fold, quoted, suggest
-from robusta_cli.threats.spec import ColumnRule, ThreatSpec
-from robusta_cli.threats.spec.relations import Inequality, parse_relation
+from robusta_cli.threats.spec import ColumnRule, Cost, ThreatSpec
 
 _FROZEN = ColumnRule(frozen=True)
 _FOR_CATEGORIES = {"frozen", "deletable", "cost", "becomes"}
 _FLAG_VALUES = {"false": 0.0, "true": 1.0}
 
 
-def _unknown(typed: str, known: Names) -> RobustaError:
+def unknown(typed: str, known: Names) -> RobustaError:
     return RobustaError(
         f"The threat names {quoted(typed)}, which is not a {known.noun} in use. "
         + suggest(typed, known.names)
     )
 
 
-def rules_of(spec: ThreatSpec, features: Sequence[Feature], columns: Names) -> list[ColumnRule]:
+def rules_of(
+    spec: ThreatSpec, features: Sequence[Feature], columns: Names, derived: Collection[str]
+) -> list[ColumnRule]:
     """Give each feature the rule under its name, or else under a pattern, or else `others`."""
     named: dict[str, ColumnRule] = {}
     matched: dict[str, dict[ColumnRule, str]] = defaultdict(dict)
@@ -40,8 +41,15 @@ def rules_of(spec: ThreatSpec, features: Sequence[Feature], columns: Names) -> l
             raise RobustaError(f"The threat freezes {quoted(name)} and gives it a rule. Keep one.")
         else:
             named[name] = rule
+    if ruled := [name for name in derived if named.get(name, ColumnRule()) != ColumnRule()]:
+        raise RobustaError(
+            f"The threat derives {quoted(ruled[0])}, so it follows its parts and takes no rule of "
+            "its own. Give the rule to its parts, or bound it by a relation."
+        )
     return [
-        _rule_for(feature, named.get(feature.name), matched[feature.name], spec.others)
+        _FROZEN
+        if feature.name in derived
+        else _rule_for(feature, named.get(feature.name), matched[feature.name], spec.others)
         for feature in features
     ]
 
@@ -50,7 +58,7 @@ def _matches(pattern: str, columns: Names) -> list[str]:
     wildcards = fold(pattern).replace("[", "[[]")  # brackets belong to names, as in [kg]
     if found := [name for name in columns.names if fnmatchcase(fold(name), wildcards)]:
         return found
-    raise _unknown(pattern, columns)
+    raise unknown(pattern, columns)
 
 
 def _rule_for(
@@ -76,24 +84,37 @@ def _rule_for(
             f"The threat gives {quoted(feature.name)} a {min(unfit)}, but a category or flag can "
             "only flip, be frozen or be deleted. To treat it as a number, list it in numeric=."
         )
+    if own and isinstance(own.cost, Cost) and feature.kind == "category" and not is_flag(feature):
+        raise RobustaError(
+            f"The threat gives {quoted(feature.name)} a cost up and down, but its levels have no "
+            "order. Give it one cost, or list it in numeric=."
+        )
     return own or ColumnRule(**{key: keys[key] for key in keys.keys() - unfit})
 
 
-def targets_of(feature: Feature, rule: ColumnRule) -> tuple[int, ...]:
-    """Return the levels that a flip can reach. -1 stands for blank, rare and unseen ones."""
+def flips_of(feature: Feature, rule: ColumnRule) -> dict[int | None, tuple[int, ...]]:
+    """Return the levels that a flip can reach from each level, or under None from any.
+
+    -1 stands for blank, rare and unseen ones.
+    """
     if feature.kind == "number" or rule.frozen:
-        return ()
+        return {}
     if rule.becomes is None:
-        return (-1, *range(feature.width))
-    known, spellings = (
-        Names(feature.levels, f"level of {quoted(feature.name)}"),
-        feature.spellings(),
-    )
-    found = [spellings.get(known.get(typed) or level(typed), -1) for typed in rule.becomes]
-    for typed, index in zip(rule.becomes, found, strict=True):
-        if typed and index < 0 and feature.width != MAX_LEVELS:
-            raise _unknown(typed, known)
-    return tuple(sorted(set(found)))
+        return {None: (-1, *range(feature.width))}
+    known = Names(feature.levels, f"level of {quoted(feature.name)}")
+    spellings = feature.spellings()
+
+    def index(typed: str) -> int:
+        found = spellings.get(known.get(typed) or level(typed), -1)
+        if typed and found < 0 and feature.width != MAX_LEVELS:
+            raise unknown(typed, known)
+        return found
+
+    flips: dict[int | None, set[int]] = defaultdict(set)
+    pairs = rule.becomes.items() if isinstance(rule.becomes, dict) else [(None, rule.becomes)]
+    for origin, targets in pairs:
+        flips[None if origin is None else index(origin)].update(map(index, targets))
+    return {origin: tuple(sorted(targets)) for origin, targets in flips.items()}
 
 
 def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
@@ -105,7 +126,7 @@ def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
     chosen = {typed: known.get(typed) or by_level.get(level(typed)) for typed in spec.attackers}
     for typed, label in chosen.items():
         if label is None:
-            raise _unknown(typed, known)
+            raise unknown(typed, known)
     return np.array([label in chosen.values() for label in labels])
 
 
@@ -118,32 +139,5 @@ def level_values(feature: Feature) -> list[float] | None:
     return None
 
 
-def relations_of(
-    spec: ThreatSpec,
-    features: Sequence[Feature],
-    columns: Names,
-    constants: Mapping[str, float],
-    left_out: Collection[str],
-) -> tuple[Inequality, ...]:
-    """Return the relations under the features' own names, with the constants moved aside."""
-    usable = {feature.name for feature in features if level_values(feature)}
-    found = []
-    for written in (part for text in spec.relations for part in parse_relation(text)):
-        if any(columns.get(typed) in left_out for typed in written.weights):
-            continue
-        weights: dict[str, float] = defaultdict(float)
-        bound = written.bound
-        for typed, weight in written.weights.items():
-            if (name := columns.get(typed)) is None:
-                raise _unknown(typed, columns)
-            if name in usable:
-                weights[name] += weight
-            elif name in constants:
-                bound -= weight * constants[name]
-            else:
-                raise RobustaError(
-                    f"The relation {quoted(written.text)} needs {quoted(name)}, which holds words "
-                    "or is set aside. List it in numeric=, or leave the relation out."
-                )
-        found.append(Inequality(written.text, dict(weights), bound))
-    return tuple(found)
+def is_flag(feature: Feature) -> bool:
+    return feature.width == 2 and level_values(feature) is not None

@@ -1,21 +1,15 @@
 """From `threat=` and `eps=` to what may happen to each column of a user's table."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.tables.read.names import quoted
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.file import threat_spec
 from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
-
-if TYPE_CHECKING:
-    from robusta_cli.threats.region.threat import Region
-
-MOST_NAMED = 10
 
 
 def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | None]:
@@ -36,32 +30,14 @@ def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | 
 def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> ResolvedThreat:
     given, eps = spec_of(threat, eps)
     spec = given or ThreatSpec()
-    constants = _constants(table) if spec.relations else {}
+    constants = _constants(table) if spec.related else {}
     return resolve_threat(
         spec, Scope(table.encoder.features, table.labels, table.ignored, constants), eps
     )
 
 
 def _constants(table: PreparedTable) -> dict[str, float]:
-    """A relation may name a column that was set aside for never changing."""
+    """A relation or a formula may name a column that was set aside for never changing."""
     names = [name for name, reason in table.ignored.items() if reason == "constant"]
     row = table.source(np.zeros(1, np.int64)).rename(columns=str).reindex(columns=names)
     return pd.to_numeric(row.iloc[0], errors="coerce").dropna().to_dict()
-
-
-def relation_notes(threat: ResolvedThreat, region: "Region", row_names: np.ndarray) -> list[str]:
-    """Count and name the rows that break a relation as they are. `region` has every column."""
-    if not (relations := region.threat.relations):
-        return []
-    broken, notes = relations.broken(region).cpu().numpy(), []
-    texts = np.array([relation.text for relation in threat.relations])
-    for text in dict.fromkeys(texts.tolist()):
-        if len(rows := row_names[broken[:, texts == text].any(1)]):
-            named = ", ".join(map(str, rows[:MOST_NAMED])) + (
-                ", ..." if len(rows) > MOST_NAMED else ""
-            )
-            notes.append(
-                f"Rows that break {quoted(text)} to begin with: {len(rows):,} "
-                f"(source rows {named}). The attacker may not break it further there."
-            )
-    return notes

@@ -1,32 +1,23 @@
 """A threat worked out for one table: what may happen to each feature, in its own units."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Encoder, Feature
-from robusta_cli.tables.read.names import Names, listing, quoted
-from robusta_cli.threats.spec import MOST_EPS, SEEN, Ball, ColumnRule, ThreatSpec
-from robusta_cli.threats.spec.naming import attackers_of, relations_of, rules_of, targets_of
-from robusta_cli.threats.spec.relations import Inequality
+from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.threats.spec import MOST_EPS, ROUNDING, Ball, ColumnRule, ThreatSpec, words
+from robusta_cli.threats.spec.budgets import Budgets, budgets_of, costs_of, flip_costs
+from robusta_cli.threats.spec.formulas import Formula
+from robusta_cli.threats.spec.naming import attackers_of, flips_of, rules_of
+from robusta_cli.threats.spec.relations import Clause
+from robusta_cli.threats.spec.scope import Scope
 
-ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What a threat can speak of: the features that are attacked, and the rest of their table."""
-
-    features: Sequence[Feature]
-    labels: Sequence[str]
-    ignored: Collection[str] = ()  # columns that it may name, to no effect
-    constants: Mapping[str, float] | None = None  # those of them that a relation can use
-    left_out: Collection[str] = ()  # the table's other features; their relations go with them
-    whole: bool = True  # or else the features need not be enough for all flips and deletions
+__all__ = ["ResolvedThreat", "Scope", "check_eps", "resolve_threat"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +26,7 @@ class ResolvedThreat:
 
     A budget that could not move its column is 0, and an integer column's budgets and bounds are
     whole. Budgets and flips are cut down to what the ball allows. A row may already lie outside
-    bounds that the user set.
+    bounds that the user set. A derived feature has no budget: see `frozen`.
     """
 
     down: np.ndarray
@@ -47,15 +38,21 @@ class ResolvedThreat:
     integer: np.ndarray
     flippable: np.ndarray
     targets: tuple[tuple[int, ...], ...]  # the levels that a flip can reach; -1 is a blank
+    origins: tuple[
+        Mapping[int, tuple[int, ...]] | None, ...
+    ]  # those from each level, if it matters
+    blankable: np.ndarray  # whether the model takes a blank there
     deletable: np.ndarray
     deleted_value: np.ndarray  # where there can be no blanks. A deleted category has no level
-    cost: np.ndarray  # in the ball: the length of one unit, or of a flip
+    cost: np.ndarray  # (features, 2) in the ball: the length of a unit or a flip, down and up
     flips: int
     deletions: int
+    changes: int | None
     attackers: np.ndarray
     eps: float | None  # None: only the ball limits a number without a budget
     ball: Ball | None
-    relations: tuple[Inequality, ...]
+    relations: tuple[Clause, ...]
+    derived: Mapping[str, Formula]  # each after those that it is made of
     rules: tuple[ColumnRule, ...]  # what the user said about each feature
     spec: ThreatSpec
     scope: Scope
@@ -66,7 +63,7 @@ class ResolvedThreat:
 
     def on(self, chosen: Sequence[int]) -> "ResolvedThreat":
         """Return the threat to a model of the `chosen` features. Those that are tied to them come
-        after, since the attacker must keep a relation true with them too."""
+        after, since the attacker must keep relations and formulas true with them too."""
         scope, tied = self.scope, self.tied(chosen)
         others = sorted(set(range(len(scope.features))).difference(tied))
         left_out = [*scope.left_out, *(scope.features[index].name for index in others)]
@@ -75,9 +72,18 @@ class ResolvedThreat:
         return resolve_threat(self.spec, scope, self.eps)
 
     def freezing(self, features: Sequence[int]) -> "ResolvedThreat":
+        """A derived feature is frozen only by freezing its parts."""
         free = ~np.isin(np.arange(len(self.down)), features)
         moves = ("down", "up", "down_share", "up_share", "flippable", "deletable")
         return replace(self, **{name: getattr(self, name) * free for name in moves})
+
+    def taking_blanks(self, blankable: np.ndarray) -> "ResolvedThreat":
+        """Return the threat to a model that refuses a blank in the other features."""
+        replaced = np.array([rule.deleted_value is not None for rule in self.rules], bool)
+        pairs = zip(self.targets, blankable, strict=True)
+        targets = tuple(tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs)
+        deletable = self.deletable & (blankable | replaced)
+        return replace(self, deletable=deletable, targets=targets, blankable=blankable)
 
     def to_json(self) -> dict[str, Any]:
         """What was written, and all that it was resolved against."""
@@ -99,86 +105,70 @@ class ResolvedThreat:
         scope = Scope(features, **{name: data[name] for name in names}, whole=False)
         return resolve_threat(ThreatSpec(**data["spec"]), scope, data["eps"])
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {feature.name: index for index, feature in enumerate(self.scope.features)}
+
     @property
+    def follows(self) -> np.ndarray:
+        """Which features are derived."""
+        return np.array([feature.name in self.derived for feature in self.scope.features], bool)
+
+    @cached_property
     def frozen(self) -> np.ndarray:
+        """Which features nothing can change. A derived one changes with any of its parts."""
         moves = self.down + self.up + self.down_share + self.up_share > 0
-        return ~(moves | self.flippable | self.deletable)
+        frozen = ~(moves | self.flippable | self.deletable)
+        for name, formula in self.derived.items():
+            frozen[self.places[name]] = all(frozen[self.places[part]] for part in formula.names)
+        return frozen
+
+    def tied(self, chosen: Sequence[int]) -> list[int]:
+        """Return the `chosen` features, and then those that relations and formulas tie to them."""
+        groups = [clause.names for clause in self.relations]
+        groups += [[name, *formula.names] for name, formula in self.derived.items()]
+        found = list(chosen)
+        for index in found:
+            for names in groups:
+                if self.scope.features[index].name in names:
+                    found += [self.places[name] for name in names if self.places[name] not in found]
+        return found
 
     def describe(self) -> list[str]:
-        """Say in a few words what may happen to each feature."""
+        """Say in a few words what may happen to each feature, and at what price."""
         return [self._describe(index) for index in range(len(self.down))]
 
     def _describe(self, index: int) -> str:
-        down = _size(self.down[index], self.down_share[index])
-        up = _size(self.up[index], self.up_share[index])
-        low, high, becomes = self.low[index], self.high[index], self.rules[index].becomes
-        words = []
-        if down or up:
-            moves = [sign + size for sign, size in (("-", down), ("+", up)) if size]
-            words.append(f"±{up}" if down == up else " to ".join(moves))
-            words[0] += " at most" if len(moves) == 1 else ""
-            words += ["whole"] if self.integer[index] else []
-            words += [f"≥ {short(low)}"] if down and low > -math.inf else []
-            words += [f"≤ {short(high)}"] if up and high < math.inf else []
-        if self.flippable[index]:
-            words.append(f"may become {listing(becomes, 4)}" if becomes else "may flip")
-        words += ["may be deleted"] if self.deletable[index] else []
-        return ", ".join(words) or "frozen"
+        feature, rule = self.scope.features[index], self.rules[index]
+        if self.frozen[index]:
+            return "frozen"
+        if feature.name in self.derived:
+            return f"follows {words.joined(self.derived[feature.name].names)}"
+        budgets = Budgets(*(getattr(self, name)[index] for name in Budgets._fields))
+        costs = self.cost[index] if self.ball else None
+        found = words.flips(rule, costs) if self.flippable[index] else words.moves(budgets, costs)
+        return "; ".join(filter(None, [found, "may be deleted" * int(self.deletable[index])]))
 
-    def tied(self, chosen: Sequence[int]) -> list[int]:
-        """Return the `chosen` features, and then those that relations tie to them."""
-        found, features = list(chosen), self.scope.features
-        place = {feature.name: index for index, feature in enumerate(features)}
-        for index in found:
-            for relation in self.relations:
-                if features[index].name in relation.weights:
-                    found += [place[name] for name in relation.weights if place[name] not in found]
-        return found
-
-    def in_words(self) -> str:
+    def sentences(self) -> list[str]:
         """Say what the per-column budgets leave out."""
         pairs = zip(self.scope.labels, self.attackers, strict=True)
-        attackers = [f"“{label}”" for label, attacks in pairs if attacks]
-        who = "every class" if self.attackers.all() else ", ".join(attackers)
-        swaps = f"Flips per row: {self.flips}; deletions: {self.deletions}."
-        return " ".join([f"Rows of {who} attack.", swaps, *self.joint_limits()])
+        attackers = None if self.attackers.all() else [label for label, on in pairs if on]
+        written = {self.scope.columns.get(name): text for name, text in self.spec.derived.items()}
+        return [
+            words.who(attackers),
+            *words.ball(self.ball, priced=any(rule.cost for rule in self.rules)),
+            *words.counts(self.changes, self.flips, self.deletions),
+            *words.formulas({name: written[name] for name in self.derived}),
+            *words.relations([clause.text for clause in self.relations]),
+        ]
 
-    def joint_limits(self) -> list[str]:
-        """Say in sentences what ties the columns together."""
-        sentences = []
-        if self.ball:
-            sentences.append(
-                f"A row's changes have an ℓ{self.ball.power} length of at most "
-                f"{short(self.ball.radius)}, each column measured in its range or by its cost."
-            )
-        if texts := dict.fromkeys(relation.text for relation in self.relations):
-            sentences.append(f"These must hold: {'; '.join(texts)}.")
-        return sentences
-
-
-def _size(amount: float, share: float) -> str:
-    return f"{short(100 * share)}%" if share else short(amount) if amount else ""
-
-
-def short(number: float) -> str:
-    """Write a number to four digits, or in full if it is large."""
-    return f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number + 0.0:.4g}"
+    def in_words(self) -> str:
+        return " ".join(self.sentences())
 
 
 def check_eps(eps: float) -> None:
     if not 0 <= eps <= MOST_EPS:
         raise RobustaError(f"eps must be a finite number from 0 to {MOST_EPS:g}, not {eps:g}.")
-
-
-class _Limits(NamedTuple):
-    down: float = 0.0
-    up: float = 0.0
-    down_share: float = 0.0
-    up_share: float = 0.0
-    low: float = -math.inf
-    high: float = math.inf
-    integer: bool = False
-    deleted_value: float = 0.0
 
 
 def resolve_threat(
@@ -188,50 +178,56 @@ def resolve_threat(
     features = scope.features
     eps = spec.eps if eps is None else eps
     check_eps(eps or 0)
-    columns = Names([*(feature.name for feature in features), *scope.ignored, *scope.left_out])
-    rules = rules_of(spec, features, columns)
+    derived = scope.formulas(spec)
+    rules = rules_of(spec, features, scope.columns, derived)
     pairs = list(zip(features, rules, strict=True))
     ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
-    cost = np.array([rule.cost or _unit_cost(feature) for feature, rule in pairs])
-    most_move = ball.radius / cost if ball else np.full(len(cost), math.inf)
-    limits = [
-        _limits(*pair, eps, most, factor) for pair, most in zip(pairs, most_move, strict=True)
+    cost = np.array([costs_of(*pair) for pair in pairs]).reshape(-1, 2)
+    reach = ball.radius / cost if ball else np.full(cost.shape, math.inf)
+    budgets = [
+        budgets_of(*pair, eps, most, factor) for pair, most in zip(pairs, reach, strict=True)
     ]
-    by_field = np.array(limits, float).reshape(-1, len(_Limits._fields)).T.copy()
-    numbers = dict(zip(_Limits._fields, by_field, strict=True))
+    by_field = np.array(budgets, float).reshape(-1, len(Budgets._fields)).T.copy()
+    numbers = dict(zip(Budgets._fields, by_field, strict=True))
+    numbers["integer"] = numbers["integer"].astype(bool) & [f.name not in derived for f in features]
 
-    targets = tuple(targets_of(*pair) for pair in pairs)
-    flippable = np.array([len(each) > 0 for each in targets], bool)
+    ways = [flips_of(*pair) for pair in pairs]
+    targets = [sorted(set().union(*each.values())) for each in ways]
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
     if scope.whole:
-        _check_counts(spec, int(flippable.sum()), int(deletable.sum()))
-    flippable &= most_move * (1 + ROUNDING) >= 1
-    flips = _affordable(cost[flippable], ball)
+        _check_counts(spec, sum(map(bool, targets)), int(deletable.sum()))
+    for index, levels in enumerate(targets):
+        if ball and levels:
+            lengths = flip_costs(features[index], *cost[index])
+            targets[index] = [at for at in levels if lengths[at] <= ball.radius * (1 + ROUNDING)]
+    flippable = np.array([bool(levels) for levels in targets], bool)
+    changes = len(features) if spec.changes is None else spec.changes
+    flips = min(changes, _affordable(cost[flippable].min(1), ball))
     flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))
-    deletions = min(round(spec.deletions * factor), int(deletable.sum()))
-    return ResolvedThreat(
-        **numbers | {"integer": numbers["integer"].astype(bool)},
+    deletions = min(changes, round(spec.deletions * factor), int(deletable.sum()))
+    resolved = ResolvedThreat(
+        **numbers,
         flippable=flippable & (flips > 0),
-        targets=targets,
+        targets=tuple(map(tuple, targets)),
+        origins=tuple(
+            {at: to for at, to in each.items() if at is not None} or None for each in ways
+        ),
+        blankable=np.ones(len(features), bool),
         deletable=deletable & (deletions > 0),
         cost=np.where(np.isfinite(cost), cost, 1.0),
         flips=flips,
         deletions=deletions,
+        changes=spec.changes,
         attackers=attackers_of(spec, scope.labels),
         eps=None if eps is None else float(eps),
         ball=ball,
-        relations=relations_of(spec, features, columns, scope.constants or {}, scope.left_out),
+        relations=scope.relations(spec),
+        derived=derived,
         rules=tuple(rules),
         spec=spec,
         scope=scope,
     )
-
-
-def _unit_cost(feature: Feature) -> float:
-    if feature.kind == "category":
-        return 1.0
-    span = feature.maximum - feature.minimum
-    return 1 / span if span else math.inf
+    return resolved if changes else resolved.freezing(range(len(features)))
 
 
 def _affordable(costs: np.ndarray, ball: Ball | None) -> int:
@@ -254,56 +250,3 @@ def _check_counts(spec: ThreatSpec, flippable: int, deletable: int) -> None:
             f"The threat has deletions: {spec.deletions}, but the columns that can be deleted "
             f"number {deletable}. Lower it."
         )
-
-
-def _amount_and_share(
-    budget: float | str | None, default: float, most_move: float, factor: float
-) -> tuple[float, float]:
-    if isinstance(budget, str):
-        return 0.0, float(budget[:-1]) / 100 * factor if most_move else 0.0
-    budget = default if budget is None else budget
-    return (most_move if budget == math.inf else min(budget * factor, most_move)), 0.0
-
-
-def _bound(written: float | str | None, seen: float, default: float) -> float:
-    return default if written is None else seen if written == SEEN else float(written)
-
-
-def _limits(
-    feature: Feature, rule: ColumnRule, eps: float | None, most_move: float, factor: float
-) -> _Limits:
-    """`most_move` is how far the whole ball would move this feature."""
-    if feature.kind == "category":
-        return _Limits()
-    integer = feature.integer if rule.integer is None else rule.integer
-    default = math.inf if eps is None else max(eps * feature.scale, 1.0 if integer and eps else 0.0)
-    if integer and most_move < math.inf:
-        most_move *= 1 + ROUNDING / 2  # 1 / (1 / 49) falls short of 49
-    (down, down_share), (up, up_share) = (
-        _amount_and_share(rule.budget if own is None else own, default, most_move, factor)
-        for own in (rule.down, rule.up)
-    )
-    low = _bound(rule.min, feature.minimum, 0.0 if feature.minimum >= 0 else -math.inf)
-    high = _bound(rule.max, feature.maximum, math.inf)
-    if integer:
-        down, up, low, high = np.floor(down), np.floor(up), np.ceil(low), np.floor(high)
-    highest = feature.maximum + up + up_share * abs(feature.maximum)
-    lowest = feature.minimum - down - down_share * abs(feature.minimum)
-    if low > high or (factor == 1 and (low > highest or high < lowest)):
-        raise RobustaError(
-            f"The threat bounds {quoted(feature.name)} by {short(low)} and {short(high)}, while "
-            f"its values run from {short(feature.minimum)} to {short(feature.maximum)}. "
-            "Check min and max."
-        )
-    deleted = min(max(0.0, low), high) if rule.deleted_value is None else rule.deleted_value
-    if not low <= deleted <= high or (integer and deleted % 1):
-        raise RobustaError(
-            f"The threat's deleted_value for {quoted(feature.name)}, {short(deleted)}, is not a "
-            "valid value of that column. Change it, or min, max or integer."
-        )
-    still = rule.frozen or low == high
-    if still or rule.direction == "increase":
-        down = down_share = 0.0
-    if still or rule.direction == "decrease":
-        up = up_share = 0.0
-    return _Limits(down, up, down_share, up_share, low, high, integer, deleted)
