@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint tables figures bench
+.PHONY: run test lint tables studies figures bench
 
 run: $(INSTALLED)  ## select on SpamBase and attack the result; needs no download
 	$(BIN)/robusta train dataset=spambase
@@ -18,9 +18,17 @@ lint: $(INSTALLED)-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-tables figures: $(INSTALLED)  ## DATASETS=spambase,isolet JOBS=4 LAUNCHER=slurm
-	$(BIN)/robusta $@ $(if $(DATASETS),datasets=$(DATASETS)) $(if $(JOBS),jobs=$(JOBS)) \
-		$(if $(LAUNCHER),launcher=$(LAUNCHER))
+# DATASETS=spambase,isolet JOBS=4 LAUNCHER=slurm
+PLAN = $(if $(DATASETS),datasets=$(DATASETS)) $(if $(JOBS),jobs=$(JOBS)) $(if $(LAUNCHER),launcher=$(LAUNCHER))
+
+tables: $(INSTALLED)  ## the paper's Tables 1 to 10
+	$(BIN)/robusta tables studies=seeds,training $(PLAN)
+
+studies: $(INSTALLED)  ## all the rest: its figures, proofs, defences and deletion
+	$(BIN)/robusta tables $(PLAN)
+
+figures: $(INSTALLED)
+	$(BIN)/robusta figures $(PLAN)
 
 bench: $(INSTALLED)-test  ## on an idle machine; ROWS="busy select" runs only those
 	$(BIN)/python scripts/bench.py $(ROWS)

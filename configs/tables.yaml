@@ -30,7 +30,7 @@ readings:
 # proofs: models that are trained for their proof, on Robusta+'s subset of at most k features, or
 #   with `k: null` on all. With `curve`, also on the first half, quarter and eighth of them.
 # deletion: each task's `eps` is the budget at which K and C are chosen.
-# minutes: a rough time on two cores, from an empty store.
+# minutes: on two cores, from an empty store, for `make tables` and then for `make studies`.
 plans:
   spambase:
     eps: [8/255]
@@ -38,7 +38,7 @@ plans:
     sizes: {stability: 22}
     without: [backbones, pictures]
     defended_k: 20
-    minutes: 5
+    minutes: {tables: 2, studies: 5}
     proofs:
       additive: {settings: {model: additive}, k: 20, curve: true}
       certified: {settings: {model: certified}, k: 20}
@@ -55,7 +55,7 @@ plans:
     sizes: {stability: 61, lasso: 45, lasso_classes: 45, concrete: 50}
     without: [backbones, pictures, deletion]
     defended_k: 40
-    minutes: 10
+    minutes: {tables: 5, studies: 20}
     proofs:
       certified: {settings: {model: certified}, k: 40, curve: true}
   mnist:
@@ -66,7 +66,7 @@ plans:
     strong_rows: 200
     without: [backbones, ablation]
     defended_k: 71
-    minutes: 25
+    minutes: {tables: 20, studies: 45}
     proofs:
       certified, ε 0.1: {settings: {model: certified, eps: "0.1"}, k: 71, curve: true}
       certified, ε 0.2: {settings: {model: certified, eps: "0.2"}, k: 71}
@@ -99,7 +99,7 @@ plans:
     k: 20
     without: [readings, backbones, pictures, proofs, deletion]
     defended_k: 20
-    minutes: 5
+    minutes: {tables: 2, studies: 3}
   cifar10:
     eps: [8/255]
     k: 30
@@ -108,11 +108,11 @@ plans:
     white_box_rows: 500
     white_box_trainings: 1
     without: [readings, pictures, proofs, defences, deletion, ablation]
-    minutes: 90
+    minutes: {tables: 150, studies: 30}
 
 # For datasets=FILE. The command line's k= and eps= replace these.
 own:
   eps: ["0.25"]
   k: 10
   without: [readings, backbones, pictures, training, proofs, defences, deletion, ablation]
-  minutes: 5
+  minutes: {tables: 3, studies: 2}

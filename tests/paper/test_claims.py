@@ -34,7 +34,13 @@ def results(*rows, **others):
         for eps, row in zip(budgets, rows, strict=True)
         for method, each in zip(("robusta", "lasso"), row, strict=True)
     }
-    record = {"dataset": "mnist", "eps": budgets, "baselines": ["lasso"], "cells": cells | others}
+    record = {
+        "dataset": "mnist",
+        "eps": budgets,
+        "baselines": ["lasso"],
+        "seeds": [0, 1],
+        "cells": cells | others,
+    }
     return Results.of({"mnist": record})
 
 
@@ -51,19 +57,30 @@ LEVEL = (cell(900, 510), cell(900, 500, shift=300))
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        ((AHEAD, AHEAD, AHEAD), "holds: 3 of 3"),
-        ((AHEAD, AHEAD, BEHIND), "doesn't hold: 2 of 3"),
-        ((AHEAD, LEVEL), "level: 1 of 2, level in 1"),
-        ((BEHIND, LEVEL), "doesn't hold: 0 of 2, level in 1"),
+        ((AHEAD, AHEAD, AHEAD), "Holds. Ahead in 3 rows of 3."),
+        ((AHEAD, AHEAD, BEHIND), "Doesn't hold. Ahead in 2 rows of 3, and behind in 1."),
+        ((AHEAD, LEVEL), "Ahead in 1 row of 2, and too close to call in 1."),
+        ((BEHIND, LEVEL), "Doesn't hold. Behind in 1 row of 2, and too close to call in 1."),
     ],
 )
 def test_one_row_against_always_refutes_it(claim, rows, expected):
     assert verdict_on(claim, results(*rows)) == expected
 
 
+@pytest.mark.parametrize(("other", "said"), [(550, False), (450, True)])
+def test_a_verdict_and_the_headline_show_the_other_seeds(other, said):
+    seeds = {
+        f"seeds/precomputed/robusta/seed={seed}": cell(900, attacked)
+        for seed, attacked in enumerate((600, other))
+    }
+    planted = results(AHEAD, **seeds)
+    assert verdict_on("under PGD", planted).endswith("The seeds disagree in 1.") == said
+    assert summary_tables(planted)[0].rows[0][3] == f"90 / {other // 10}–60 / -"
+
+
 def test_a_lead_is_paired_on_the_same_rows():
     """One point ahead, as in LEVEL, but here on every row where the two differ."""
-    assert verdict_on("under PGD", results((cell(900, 510), cell(900, 500)))) == "holds: 1 of 1"
+    assert verdict_on("under PGD", results((cell(900, 510), cell(900, 500)))).startswith("Holds")
 
 
 @pytest.mark.parametrize(
@@ -74,12 +91,12 @@ def test_a_lead_is_paired_on_the_same_rows():
     ],
 )
 def test_a_claim_with_a_margin_can_fail(claim, true, false):
-    assert verdict_on(claim, results(true)) == "holds: 1 of 1"
-    assert verdict_on(claim, results(false)) == "doesn't hold: 0 of 1"
-    assert verdict_on("under FGSM", results(true)) == "not run"
+    assert verdict_on(claim, results(true)).startswith("Holds. True in 1")
+    assert verdict_on(claim, results(false)).startswith("Doesn't hold. False in 1")
+    assert verdict_on("under FGSM", results(true)) == "Not run."
 
 
-@pytest.mark.parametrize(("gain", "word"), [(1, "holds"), (-1, "doesn't hold")])
+@pytest.mark.parametrize(("gain", "word"), [(1, "Holds"), (-1, "Doesn't hold")])
 def test_the_claims_about_learning_can_fail(gain, word):
     def search(gain):
         curve = [50 + gain * episode for episode in range(10)]

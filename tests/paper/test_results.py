@@ -79,6 +79,18 @@ def test_tables_3_and_4_follow_from_1_and_2():
         assert clean / ratio == pytest.approx(attacked, abs=0.006, rel=0.006)
 
 
+def test_the_studies_records_stay_when_the_tables_come_out_otherwise(robusta, monkeypatch):
+    monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)
+    shutil.copytree(RESULTS / "records", "results/records")
+    path = Path("results/records/spambase.json")
+    record = json.loads(path.read_bytes())
+    record["cells"]["precomputed/lasso/pgd/8/255"]["key"] = "of another subset"
+    path.write_text(json.dumps(record))
+    robusta("tables datasets=spambase studies=[] reuse=true jobs=1")
+    assert read_records(Path("results"))["spambase"]["cells"].keys() == record["cells"].keys()
+    assert "Not run" not in Path("results/tables/verdicts.md").read_text("utf-8")
+
+
 def test_a_part_is_run_and_the_rest_is_kept_unless_it_is_stale(robusta, monkeypatch):
     """With `reuse`, the plan runs on the committed cells; only the one removed is computed."""
     monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)

@@ -86,6 +86,12 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
         workspace.progress.note(
             f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
         )
+    prepared, attacked = last.defended().eps or 0, max(each.eps or 0 for each in experiments)
+    if trainer_of(last.model.name).reads_threat and prepared < attacked:
+        workspace.progress.note(
+            f"model={last.model.name} is trained for eps {budget(prepared)}, and meets "
+            f"{budget(attacked)}. To train it for that, add model.eps={budget(attacked)}."
+        )
     curve = [_point(workspace, each, chosen.features, options) for each in experiments]
     result = {
         "run": chosen.id or None,

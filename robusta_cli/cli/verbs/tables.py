@@ -6,7 +6,7 @@ usage: robusta tables [key=value ...]      `robusta figures` draws only the figu
              One may be a FILE of yours, with target= and, if you like, k= and eps=.
   baselines  which columns; plug-ins too
              (default: stability,mutual_info,lasso,lasso_classes,concrete)
-  studies    what to run besides the paper's comparison; [] for nothing (default: all of
+  studies    what to run besides the paper's comparison; the others' records stay (default: all of
              seeds, agents, readings, backbones, pictures, sizes, training, proofs, defences,
              deletion, ablation)
   seeds      default: 0,1,2
@@ -21,7 +21,7 @@ Keys of `robusta train`, such as dqn.steps=1000, apply to every job. Only jobs t
 lacks are run, so the same command goes on after an interruption. If any fails, the exit code is 1.
 
 examples:
-  robusta tables datasets=spambase
+  robusta tables datasets=spambase studies=seeds,training
   robusta tables baselines=lasso,my_package.my_module studies=[] out=mine
   robusta tables datasets=mail.csv target=label k=10 out=mine
   robusta tables from=results
@@ -44,7 +44,7 @@ from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.cli.launch import map_of
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.paper.data.catalog import megabytes_to_fetch
-from robusta_cli.paper.plan import STUDIES, fill
+from robusta_cli.paper.plan import FOR_THE_TABLES, STUDIES, fill
 from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
 from robusta_cli.paper.records import finished, read_records, write_record
 from robusta_cli.paper.report.folder import write_figures, write_tables
@@ -98,7 +98,7 @@ def run(arguments: Arguments, tables: bool = True) -> int:
     if not options.source:
         workspace = open_workspace(options.device)
         rows = [_row(workspace, plan, dataset, overrides, own) for dataset in plan.datasets]
-        rows.sort(key=lambda row: row.plan.minutes)
+        rows.sort(key=lambda row: row.plan.minutes.tables)
         _announce(workspace, plan, rows, records)
         for row in rows:
             old = records.get(row.name)
@@ -163,14 +163,25 @@ def _row(
 def _announce(
     workspace: Workspace, plan: TablesPlan, rows: list[Row], records: dict[str, State]
 ) -> None:
-    """Estimate from the last run's record: its jobs that are still in the store cost nothing."""
+    """The last run's record says what share of the work is still in the store."""
     stored = {path.parent.name for path in workspace.store.root.glob(f"entries/*/*/{INDEX}")}
-    lines = [["data set", "up to", "to download"]]
+    lines = [["data set", "about", "to download"]]
     for row in rows:
         jobs = finished(records[row.name]).values() if row.name in records else []
-        total = sum(job["seconds"] for job in jobs)
-        left = sum(job["seconds"] for job in jobs if job["key"] not in stored)
-        minutes = row.plan.minutes * (left / total if total else 1)
+        further = {*plan.studies} - {*FOR_THE_TABLES, *row.plan.without}
+        minutes = 0.0
+        for whole, part, asked in (
+            (row.plan.minutes.tables, {None, *FOR_THE_TABLES}, {None, *plan.studies}),
+            (row.plan.minutes.studies, STUDIES.keys() - FOR_THE_TABLES, further),
+        ):
+            own = {job["key"]: job for job in jobs if job.get("study") in part}
+            total = sum(job["seconds"] for job in own.values())
+            left = (
+                job for key, job in own.items() if key not in stored and job.get("study") in asked
+            )
+            minutes += whole * (
+                sum(job["seconds"] for job in left) / total if total else bool(asked)
+            )
         megabytes = megabytes_to_fetch(row.name) if row.name in plan.plans else 0
         lines.append([row.name, f"{minutes:.0f} min", f"{megabytes:.0f} MB"])
     note(f"Plan, on two cores, with baselines {', '.join(plan.baselines)}:\n{aligned(lines)}")
@@ -198,19 +209,23 @@ def _run_row(
 
 def _with_the_rest(record: State, old: State, runner: Runner) -> State:
     """Keep the columns and the studies that this run left out, as long as they are current."""
-    others = set(old["baselines"]) - set(record["baselines"])
-    left_out = {
+    others, now = set(old["baselines"]) - set(record["baselines"]), finished({"cells": runner.jobs})
+    if not now:
+        return record | {"cells": runner.jobs}
+
+    def left_out(name: str, job: State) -> bool:
+        # A released record does not say which study a job is of.
+        skipped = job["study"] in record["not_run"] if "study" in job else record["not_run"]
+        return bool(skipped or others.intersection(name.split("/")))
+
+    kept = {
         name: job
         for name, job in old["cells"].items()
-        if name not in runner.jobs and "failed" not in job
-        if record["not_run"] or others.intersection(name.split("/"))
+        if name not in runner.jobs and "failed" not in job and left_out(name, job)
+        if "chosen" in job or runner.is_fresh(job)
     }
-    before, now = finished(old), finished({"cells": runner.jobs})
-    # What was left out builds on what was run again, so any change there outdates all of it.
-    unchanged = all(before[name]["key"] == now[name]["key"] for name in before.keys() & now.keys())
-    if not (now and unchanged):
-        return record | {"cells": runner.jobs}
-    kept = {n: job for n, job in left_out.items() if "chosen" in job or runner.is_fresh(job)}
-    baselines = list(dict.fromkeys([*old["baselines"], *record["baselines"]]))
-    not_run = [name for name in record["not_run"] if name in old.get("not_run", ())]
-    return record | {"baselines": baselines, "not_run": not_run, "cells": kept | runner.jobs}
+    return record | {
+        "baselines": list(dict.fromkeys([*old["baselines"], *record["baselines"]])),
+        "not_run": [name for name in record["not_run"] if name in old.get("not_run", ())],
+        "cells": kept | runner.jobs,
+    }

@@ -20,6 +20,7 @@ STUDIES: dict[str, Callable[[Comparison], None]] = {
     "proofs": defences.proofs,
     "deletion": deletion.study,
 }
+FOR_THE_TABLES = ("seeds", "training")  # the seeds' ranges, and Table 7
 
 
 def fill(runner: Runner, tables: TablesPlan, plan: DatasetPlan) -> None:
@@ -28,4 +29,7 @@ def fill(runner: Runner, tables: TablesPlan, plan: DatasetPlan) -> None:
     if comparison.run():
         for name in tables.studies:
             if name not in plan.without:
+                before = set(runner.jobs)
                 STUDIES[name](comparison)
+                for job in runner.jobs.keys() - before:
+                    runner.jobs[job] = runner.jobs[job] | {"study": name}

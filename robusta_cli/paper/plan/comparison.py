@@ -82,11 +82,13 @@ class Comparison:
             usual["protocol.trainings"] = str(self.plan.white_box_trainings)
         return Job("evaluation", usual | values, subset)
 
-    def test_further(self, name: str, subsets: Mapping[str, Sequence[int]]) -> None:
-        """Judge under PGD at the first budget. A white-box attack on images costs too much."""
-        jobs = {f"{name}/precomputed/{n}": self.precomputed(s) for n, s in subsets.items()}
+    def test_further(self, name: str, subsets: Mapping[str, Sequence[int]], **values: str) -> None:
+        """Judge under PGD, by default at the first budget. White-box on images costs too much."""
+        jobs = {
+            f"{name}/precomputed/{n}": self.precomputed(s, **values) for n, s in subsets.items()
+        }
         if not self.on_images:
-            jobs |= {f"{name}/test/{n}": self.white_box(s) for n, s in subsets.items()}
+            jobs |= {f"{name}/test/{n}": self.white_box(s, **values) for n, s in subsets.items()}
         self.runner.run(f"testing, {name}", jobs)
 
 

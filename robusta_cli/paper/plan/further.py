@@ -23,7 +23,10 @@ OTHER_WEIGHTS = {
 
 def seeds(comparison: Comparison) -> None:
     runs = under("robusta", comparison.runs) | under("robusta_plus", comparison.runs)
-    comparison.test_further("seeds", {name: run["features"] for name, run in runs.items()})
+    subsets = {name: run["features"] for name, run in runs.items()}
+    comparison.test_further("seeds", subsets)
+    for eps in comparison.plan.eps[1:]:
+        comparison.test_further(f"seeds at {eps}", subsets, eps=eps)
 
 
 def agents(comparison: Comparison) -> None:

@@ -28,10 +28,15 @@ class ProofTask(Settings):
     curve: bool = False
 
 
+class Minutes(Settings):
+    tables: Count
+    studies: Count
+
+
 class DatasetPlan(Settings):
     eps: Annotated[tuple[str, ...], Listed]
     k: Count
-    minutes: Count
+    minutes: Minutes
     sizes: dict[str, Count] = Field(default_factory=dict)
     precomputed_rows: Count | None = None
     white_box_rows: Count | None = None

@@ -1,5 +1,6 @@
 """The paper's claims, each with a verdict worked out from the records."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import correlation, fmean
 from typing import Literal, NamedTuple
@@ -24,19 +25,38 @@ Outcome = Literal["yes", "level", "no"]
 class Finding(NamedTuple):
     outcome: Outcome
     evidence: str
+    unsteady: bool = False  # the seeds fall on both sides of the bar
 
 
 Findings = Iterator[Finding]
 Lead = Callable[[Pair, Pair], Interval]
 
 
-def verdict(outcomes: Sequence[Outcome]) -> str:
+class Claim(NamedTuple):
+    find: Callable[[Results], Findings]
+    unit: str = "case"
+    words: tuple[str, str] = ("true", "false")
+
+
+def verdict(findings: Sequence[Finding], claim: Claim) -> str:
     """One case against a claim is enough to refute it."""
-    if not outcomes:
-        return "not run"
-    word = "doesn't hold" if "no" in outcomes else "level" if "level" in outcomes else "holds"
-    level = f", level in {outcomes.count('level')}" if "level" in outcomes else ""
-    return f"{word}: {outcomes.count('yes')} of {len(outcomes)}{level}"
+    if not findings:
+        return "Not run."
+    words: dict[Outcome, str] = {
+        "yes": claim.words[0],
+        "no": claim.words[1],
+        "level": "too close to call",
+    }
+    counts = Counter(finding.outcome for finding in findings)
+    (first, count), *others = [(words[each], counts[each]) for each in words if counts[each]]
+    parts = [f"{first.capitalize()} in {count} {claim.unit}{'s' * (count > 1)} of {len(findings)}"]
+    parts += [f"{'and ' * (other is others[-1])}{other[0]} in {other[1]}" for other in others]
+    text = ", ".join(parts) + "."
+    if unsteady := sum(finding.unsteady for finding in findings):
+        text += f" The seeds disagree in {unsteady}."
+    return (
+        f"Doesn't hold. {text}" if counts["no"] else text if counts["level"] else f"Holds. {text}"
+    )
 
 
 def _found(holds: bool, evidence: str) -> Finding:
@@ -77,33 +97,43 @@ def _share_kept(ours: Pair, theirs: Pair) -> Interval:
     return lead_of(ours.attacked, theirs.attacked, scales)
 
 
-def _leads(results: Results, lead: Lead, attack: str) -> Iterator[tuple[str, list[Interval]]]:
-    """Yield, for each row, Robusta's leads over the paper's baselines, the least first."""
+def _leads(
+    results: Results, lead: Lead, attack: str
+) -> Iterator[tuple[str, list[Interval], list[float]]]:
+    """Yield, for each row, Robusta's leads over the paper's baselines, the least first, and the
+    least lead of each seed's subset."""
     for record, eps in results.rows():
-        rivals = [record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines]
-        if (ours := record.scores("robusta", attack, eps)) and any(rivals):
+        found = (record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines)
+        if (ours := record.scores("robusta", attack, eps)) and (
+            rivals := list(filter(None, found))
+        ):
             row = record.row(eps) if record.data["eps"][1:] else record.title
-            yield row, sorted(lead(ours, rival) for rival in rivals if rival)
+            runs = record.by_seed("robusta", eps) if attack == "pgd" else []
+            seeds = [Pair(run.scores["clean"], run.scores[record.measure]) for run in runs]
+            least = [min(lead(seed, rival).mean for rival in rivals) for seed in seeds]
+            yield row, sorted(lead(ours, rival) for rival in rivals), least
 
 
-def _beats(lead: Lead, attack: str = "pgd", by: float = 0) -> Callable[[Results], Findings]:
+def _beats(lead: Lead, attack: str = "pgd", by: float = 0) -> Claim:
     def findings(results: Results) -> Findings:
-        for row, leads in _leads(results, lead, attack):
+        for row, leads, seeds in _leads(results, lead, attack):
             outcome = min((above(each, by) for each in leads), key=("no", "level", "yes").index)
-            yield Finding(outcome, f"{row} {lead_text(leads[0])}")
+            unsteady = bool(seeds) and min(seeds) <= by < max(seeds)
+            span = f" (seeds {min(seeds):+.1f} to {max(seeds):+.1f})" if unsteady else ""
+            yield Finding(outcome, f"{row} {lead_text(leads[0])}{span}", unsteady)
 
-    return findings
+    return Claim(findings, "row", ("true", "false") if by else ("ahead", "behind"))
 
 
 def _largest_gain(results: Results) -> Findings:
-    if rows := [(leads[0], row) for row, leads in _leads(results, _attacked, "pgd")]:
+    if rows := [(leads[0], row) for row, leads, _ in _leads(results, _attacked, "pgd")]:
         lead, row = max(rows)
         yield Finding(above(lead, LARGEST_GAIN), f"at most {lead_text(lead)}, on {row}")
 
 
 def _over_seeds(name: str, gains: list[float], bar: float) -> Finding:
     span = Interval(fmean(gains), min(gains), max(gains))
-    return Finding(above(span, bar), f"{name} {lead_text(span)}")
+    return Finding(above(span, bar), f"{name} {lead_text(span)}", span.low <= bar < span.high)
 
 
 def _improves(results: Results) -> Findings:
@@ -135,14 +165,14 @@ def _attributions(results: Results) -> Iterator[State]:
     return (value for record in results.records if (value := record.value("attributions")))
 
 
-def _disarms(pixels: int) -> Callable[[Results], Findings]:
+def _disarms(pixels: int) -> Claim:
     def findings(results: Results) -> Findings:
         for study in _attributions(results):
             for order, theirs in FIGURE_2.items() if pixels in study["removed"] else ():
                 ours = study["removal"][order]["benign"][study["removed"].index(pixels)]
                 yield _found(abs(ours - theirs) <= NEAR, f"{order} {ours:.0f}% (paper: {theirs}%)")
 
-    return findings
+    return Claim(findings)
 
 
 def _maps_alike(results: Results) -> Findings:
@@ -167,38 +197,44 @@ def _metrics_fail(results: Results) -> Findings:
                 yield Finding(outcome, f"{name} ends {peak.mean - last.mean:.1f} below its peak")
 
 
-CLAIMS: dict[str, Callable[[Results], Findings]] = {
+CLAIMS = {
     "Robusta is always the most robust under PGD (Table 2)": _beats(_attacked),
     "It is also under FGSM (Table 10)": _beats(_attacked, "fgsm"),
-    f"It gains up to {LARGEST_GAIN} points of robustness": _largest_gain,
+    f"It gains up to {LARGEST_GAIN} points of robustness": Claim(_largest_gain),
     f"Its clean accuracy is competitive: within {COMPETITIVE} points": _beats(
         _clean, by=-COMPETITIVE
     ),
     "It always has the best mean accuracy (Table 3)": _beats(_average),
     "It always has the best trade-off ratio (Table 4)": _beats(_share_kept),
-    f"Training improves the subsets by {LEAST_IMPROVEMENT} points or more (Figure 3)": _improves,
-    "Learning finds a lower loss than a random policy (implied)": _beats_chance,
-    "The agent favours different queues on different data (Table 5)": _different_queues,
+    f"Training improves the subsets by {LEAST_IMPROVEMENT} points or more (Figure 3)": Claim(
+        _improves, "data set"
+    ),
+    "Learning finds a lower loss than a random policy (implied)": Claim(_beats_chance, "data set"),
+    "The agent favours different queues on different data (Table 5)": Claim(_different_queues),
     "Figure 2, if its “top 40” are 40 pixels": _disarms(40),
     "Figure 2, if they are 40% of the pixels": _disarms(314),
-    "Existing metrics lose robustness as features are added (Figure 4)": _metrics_fail,
-    f"IG maps are alike across networks and attacks: r of {ALIKE} or more (Figure 6)": _maps_alike,
+    "Existing metrics lose robustness as features are added (Figure 4)": Claim(
+        _metrics_fail, "metric"
+    ),
+    f"IG maps are alike across networks and attacks: r of {ALIKE} or more (Figure 6)": Claim(
+        _maps_alike, "pair"
+    ),
 }
 
 
 def claims_tables(results: Results) -> list[Table]:
     rows = []
-    for claim, find in CLAIMS.items():
-        findings = list(find(results))
+    for text, claim in CLAIMS.items():
+        findings = list(claim.find(results))
         evidence = "; ".join(finding.evidence for finding in findings)
-        rows.append([claim, verdict([finding.outcome for finding in findings]), evidence])
+        rows.append([text, verdict(findings, claim), evidence])
     note = (
         "A signed figure is Robusta's lead in points over the best of the paper's baselines, with "
         "its 95% interval on the same rows; for Table 4, in the share of clean accuracy that is "
         "kept. For the two claims about learning it is the gain, with its range over the seeds. "
-        f"Level: the interval covers the bar. Figure 2 holds within {NEAR} points."
+        f"Too close to call: the interval covers the bar. Figure 2 holds within {NEAR} points."
     )
-    short = "Counts are of the rows of its tables, or of the cases. Level: within the interval."
+    short = "A row is a data set at one budget. Too close to call: within the 95% interval."
     return [
         Table("verdicts", "The paper's claims", ["Claim", "Verdict"], [r[:2] for r in rows], short),
         Table("claims", "The paper's claims", ["Claim", "Verdict", "Evidence"], rows, note),

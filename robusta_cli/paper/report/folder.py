@@ -16,7 +16,7 @@ from robusta_cli.store.atomic import write_atomically
 
 INTRODUCTION = """# Results
 
-`make tables` writes this page, and `robusta tables from=results` redraws it from `records/`.
+`make tables` and `make studies` write this page. `robusta tables from=results` redraws it.
 Every table is in `tables/` as Markdown, CSV and LaTeX; `tables/measurements.csv` has the
 comparison's figures as numbers, with their intervals.
 
@@ -24,6 +24,7 @@ comparison's figures as numbers, with their intervals.
   every seed, and the subset that is best on validation rows is tested with several trainings.
 - Brackets hold the 95% interval over the draw of the test rows. ± is the deviation over trainings,
   which that interval leaves out.
+- A study keeps the subsets of its own run, which a later `make tables` may not find again.
 - A data set is missing from a table if [its study was not run](#how-these-were-run).
 - *Italics* are the published figure, and our gap to it.
 - **Precomputed** examples are made once, on a twin with all features. That is the paper's measure,

@@ -111,6 +111,12 @@ class Record:
     def test(self, method: str, attack: str = "pgd", eps: str | None = None) -> Judgement | None:
         return self.both(f"{{}}/{method}/{attack}/{eps or self.eps}")
 
+    def by_seed(self, method: str, eps: str) -> list[Judgement]:
+        """Return how the subset of each seed does under PGD."""
+        study = "seeds" if eps == self.eps else f"seeds at {eps}"
+        seeds = self.data.get("seeds", ())
+        return list(filter(None, (self.both(f"{study}/{{}}/{method}/seed={s}") for s in seeds)))
+
     @cached_property
     def measure(self) -> str:
         """What stands for the paper's attacked accuracy. Release 0.1 had only `transfer`."""

@@ -69,3 +69,14 @@ def test_a_threat_file_applies_to_a_built_in_data_set_and_edits_are_seen(robusta
         Path("données (1).yaml").write_text(f"others: {{budget: {budget}}}")
         result = robusta.json(f"evaluate {LASSO} reference=false", "threat=données (1).yaml")
         assert (result["white_box"] == result["clean"]) == unharmed
+
+
+def test_a_defence_that_meets_a_larger_budget_says_what_to_add(robusta):
+    line = "evaluate dataset=spambase features=3,17 model=additive model.steps=5 eps=0.3"
+    line += " reference=false precomputed=false protocol.trainings=1"
+    robusta(line)
+    assert (
+        "trained for eps 8/255, and meets 0.3. To train it for that, add model.eps=0.3"
+        in robusta.err
+    )
+    assert robusta.json(f"{line} model.eps=0.3")["model_eps"] == 0.3 and not robusta.err
