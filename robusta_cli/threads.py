@@ -126,6 +126,14 @@ def threads_for(multiply_adds: float) -> Iterator[int]:
         yield count
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Allow no loop a second thread, so that its sums do not depend on the cores at hand."""
+    with ExitStack() as undo:
+        undo.callback(_CEILING.reset, _CEILING.set(1))
+        yield
+
+
 def allowed_threads() -> int:
     """The most threads to use at once: the user's setting, within `usable_cores`."""
     import torch

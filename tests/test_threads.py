@@ -10,7 +10,9 @@ import threadpoolctl
 import torch
 
 from robusta_cli import threads
+from robusta_cli.cli.config import experiment_of
 from robusta_cli.errors import RobustaError
+from robusta_cli.paper.jobs import Job, run_job
 from robusta_cli.threads import choose_device, computing, flushing_denormals, threads_for
 
 
@@ -110,6 +112,12 @@ def test_denormals_are_flushed_on_every_thread_and_only_inside(four_threads):
         with flushing_denormals():
             assert survivors() == 0
         assert survivors() == len(tiny)
+
+
+def test_a_job_of_the_tables_has_one_thread_whatever_the_cores(four_threads, tmp_path):
+    planned = Job("selection"), experiment_of({"dataset": "spambase", "method": "all"})
+    assert threads.allowed_threads() == 4
+    assert run_job(tmp_path, "cpu", planned).manifest["threads"] == 1
 
 
 def test_workers_take_turns_at_the_gpus(monkeypatch):

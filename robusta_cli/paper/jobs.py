@@ -1,6 +1,7 @@
 """Jobs: pieces of work as plain data, which any process can run."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from robusta_cli.paper import stages
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Entry, Stage, Store
+from robusta_cli.threads import one_thread
 
 Result = TypeVar("Result")
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
@@ -45,4 +47,6 @@ class Job:
 def run_job(root: Path, device: str, planned: tuple[Job, Experiment]) -> Entry | Failure:
     job, experiment = planned
     workspace = Workspace(Store(root), device)
-    return attempt(lambda: workspace.get(job.build(workspace, experiment)))
+    # Any `jobs=` then gives the same subsets. Only the backbones are too slow for one thread.
+    with nullcontext() if job.stage.endswith("_prepared") else one_thread():
+        return attempt(lambda: workspace.get(job.build(workspace, experiment)))
