@@ -12,7 +12,7 @@ _HOMES = {
     "data.tables.encoder": "runtime.encoder",
     "data.tables.threat_file": "threats.spec.file",
     "data.tables.threat_spec": "threats.spec",
-    "defence.evasions": "defence.audit.evasions",
+    "defence.evasions": "defence.audit.examples",
     "defence.explain": "defence.select.explain",
     "defence.findings": "defence.select.findings",
     "defence.operating_point": "defence.audit.detection",

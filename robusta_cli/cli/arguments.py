@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,11 @@ class Arguments:
             else:
                 arguments.positional.append(word)
         return arguments
+
+    def command(self) -> str:
+        """The line as a shell takes it. Call this before any key is taken."""
+        keys = (f"{key}={value}" for key, value in self.values.items())
+        return shlex.join(["robusta", self.verb, *self.positional, *keys])
 
     def take(self, model: type[Options]) -> Options:
         """Remove the keys that `model` has, and return them validated."""

@@ -1,25 +1,29 @@
 """`audit` in Python: attack and prove a model that the user already has."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from robusta_cli.defence.audit.advice import Fix
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.evidence import advised, findings_of
 from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.audit.operating_point import Asked
 from robusta_cli.defence.audit.readers.any_model import model_of
 from robusta_cli.defence.audit.result import AuditResult
 from robusta_cli.defence.folder import replacing
 from robusta_cli.defence.report.files import write_audit
+from robusta_cli.defence.report.origin import Origin, file_or, hashes
 from robusta_cli.defence.report.page import page
 from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
 from robusta_cli.errors import RobustaError
+from robusta_cli.progress import State
 from robusta_cli.tables.read.inputs import as_frame, as_table, is_file
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
@@ -28,21 +32,43 @@ from robusta_cli.threats.spec.of_table import spec_of
 BETTER = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Audit(AuditResult):
     """What `audit` returns."""
 
+    origin: Callable[[], Origin] = Origin
+    seconds: float = TIME_LIMIT  # for the report's further evidence
+    restore: float | None = None
+    bars: tuple[float | None, float | None] = (None, None)
+
+    def failures(
+        self, fail_under: float | None = None, fail_under_proved: float | None = None
+    ) -> list[str]:
+        """Say why the gate shuts, by default at the bars that `audit` was given."""
+        asked = (fail_under, fail_under_proved)
+        return self.gate(*(self.bars if asked == (None, None) else asked)).failures
+
+    @property
+    def fix(self) -> Fix | None:
+        """The columns whose freezing would restore the recall. The first use seeks them."""
+        return self._whole.evidence.fix
+
+    def summary(self) -> State:
+        """Return what the command prints as JSON."""
+        return findings_of(self).summary()
+
     def report(self) -> str:
         """Return the report as one HTML page. The first call measures its further evidence."""
-        return page(self._whole, better=BETTER)
+        return page(self._whole, self.origin(), better=BETTER)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the report, the figures and the evasions to a new folder."""
         with replacing(Path(folder), overwrite) as staged:
-            write_audit(staged, self._whole, self.evasions_csv(), better=BETTER)
+            write_audit(staged, self._whole, self.evasions_csv(), self.origin(), "", BETTER)
 
     @cached_property
     def _whole(self) -> AuditFindings:
-        return self.findings(Timetable())
+        return advised(self, Timetable(deadline=time.monotonic() + self.seconds), self.restore)
 
 
 def audit(
@@ -63,6 +89,11 @@ def audit(
     rows: int | None = None,
     time_limit: float = TIME_LIMIT,
     random_state: int = 0,
+    restore: float | None = None,
+    fail_under: float | None = None,
+    fail_under_proved: float | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
     **keys: Any,
 ) -> Audit:
     """Attack a fitted classifier on the rows `X`, and prove what can be proved.
@@ -99,13 +130,21 @@ def audit(
     time_limit : float, default=600
         Seconds, after which the rows that are still open stay undecided.
     random_state : int, default=0
+        Also called `seed`.
+    restore : float, optional
+        The recall, in %, that the result's `fix` should win back by freezing columns.
+    fail_under, fail_under_proved : float, optional
+        The bars of the result's `failures()`, for the attacked figures and for the proved ones.
+    out : path, optional
+        Save the result there, over an earlier one if `overwrite` is true.
     **keys
         The command's keys for a table, such as `drop`, `categorical`, `numeric` and `sep`.
 
     Returns
     -------
     Audit
-        With `clean`, `white_box`, `certified`, `recall`, `evasions`, `notes` and `save(folder)`.
+        With `clean`, `white_box`, `certified`, `recall`, `evasions`, `costs`, `fix`, `notes`,
+        `failures()` and `save(folder)`.
     """
     if not time_limit > 0:
         raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")
@@ -114,6 +153,7 @@ def audit(
         raise RobustaError(f"metric={metric}: should be accuracy or balanced.")
     if rows is not None and not rows >= 1:
         raise RobustaError(f"rows={rows}: should be at least 1.")
+    random_state = keys.pop("seed", random_state)
     asked = Asked(positive, threshold, fpr)
     options = _table_options({"target": y} | keys if isinstance(y, str | None) else keys)
     X = as_table(X, options).frame() if is_file(X) and options.target is None else X
@@ -129,7 +169,28 @@ def audit(
     data = replace(data, classes=classes, most_rows=rows, asked=asked, missing=missing)
     with computing():
         auditor = Auditor.of(read, data, *spec_of(threat, eps), random_state)
-    return Audit.run(auditor, data, timetable, metric == "balanced")
+    found = Audit.run(auditor, data, timetable, metric == "balanced", cheapest_seconds=time_limit)
+
+    def origin() -> Origin:
+        """A model in memory has no bytes of its own, so its scores on the rows stand for it."""
+        audited = found.auditor.model
+        scores = None if is_file(model) else audited.score(audited.cells, audited.y)[:, None]
+        given = hashes(
+            model=model if is_file(model) else None,
+            scores_of_the_model=scores,
+            data=X if is_file(X) else data.frame.assign(_label=data.labels.to_numpy()),
+            threat=file_or(threat, auditor.asked),
+        )
+        return Origin(f"robusta_cli.audit({audited.kind}, …, seed={random_state})", given)
+
+    restore = fail_under if restore is None else restore
+    left = timetable.seconds_left - found.cheapest_seconds
+    found = replace(
+        found, origin=origin, seconds=left, restore=restore, bars=(fail_under, fail_under_proved)
+    )
+    if out is not None:
+        found.save(out, overwrite)
+    return found
 
 
 def _table_options(keys: dict[str, Any]) -> TableOptions:

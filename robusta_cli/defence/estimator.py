@@ -15,6 +15,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from robusta_cli.defence.folder import replacing
 from robusta_cli.defence.report.files import write_selected
+from robusta_cli.defence.report.origin import Origin, file_or, hashes
 from robusta_cli.defence.report.page import page
 from robusta_cli.defence.report.selection_words import summary
 from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
@@ -29,6 +30,7 @@ from robusta_cli.settings.selection import MethodSettings, SelectionSettings
 from robusta_cli.tables.prepare.labels import MIN_CLASS_ROWS
 from robusta_cli.tables.prepare.table import PreparedTable, prepare
 from robusta_cli.tables.read.cells import level
+from robusta_cli.tables.read.inputs import is_file
 from robusta_cli.tables.read.names import suggest
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import unique_names
@@ -84,6 +86,8 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     >>> detector = RobustaClassifier(k=10, positive="spam", fpr=0.01).fit(X, y)  # doctest: +SKIP
     >>> detector.save("run")  # doctest: +SKIP
     """
+
+    _origin = Origin(date="not recorded")  # for a pickle of the second release
 
     def __init__(
         self,
@@ -159,6 +163,10 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
             self._selected = select(
                 table, threat, settings, attack, goal, timetable, device, "X", weights
             )
+        given = hashes(
+            data=X if is_file(X) else frame, labels=y[:, None], threat=file_or(self.threat, threat)
+        )
+        self._origin = Origin(repr(self), given)
         self.export_, findings = self._selected.export, self._selected.findings
         self.model_, self.summary_ = findings.chosen.model, summary(findings)
         place = {name: at for at, name in enumerate(unique_names(from_frame(frame.iloc[:1])))}
@@ -191,13 +199,13 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """Write what `robusta select` writes to `out=`."""
         check_is_fitted(self, "order_")
         with replacing(Path(folder), overwrite, STALE) as staged:
-            write_selected(staged, self._selected)
+            write_selected(staged, self._selected, self._origin)
 
     def _repr_html_(self) -> str:
         if not hasattr(self, "order_"):
             return f"<pre>{html.escape(repr(self))}</pre>"
         findings = self._selected.findings
-        text = html.escape(page(findings.audit, findings.file, findings))
+        text = html.escape(page(findings.audit, self._origin, findings.file, findings))
         return f'<iframe sandbox srcdoc="{text}" style="width: 100%; height: 40rem"></iframe>'
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:

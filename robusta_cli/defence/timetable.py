@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from robusta_cli.progress import SILENT, Context, Progress
 
@@ -25,6 +25,18 @@ class Timetable:
     def notes(self) -> list[str]:
         return [f"The time limit cut short: {', '.join(self.skipped)}."] if self.skipped else []
 
+    def limits(self, proof_seconds: float = math.inf) -> dict[str, Any]:
+        """Return the keywords that hold a measurement to the time that is left."""
+        return {"seconds": max(0.0, self.seconds_left), "proof_seconds": proof_seconds}
+
+    def is_up(self, task: str) -> bool:
+        if self.seconds_left < 0:
+            self.cut(task)
+        return self.seconds_left < 0
+
+    def cut(self, task: str) -> None:
+        self.skipped += [] if task.lower() in self.skipped else [task.lower()]
+
     def share(self, part: float) -> Context:
         """Give a method this part of the time that is left."""
         return Context(self.progress, deadline=time.monotonic() + part * self.seconds_left)
@@ -33,8 +45,7 @@ class Timetable:
         """Yield the items while there is time, and report progress."""
         items = list(items)
         for done, item in enumerate(items):
-            if self.seconds_left < 0:
-                self.skipped += [] if task.lower() in self.skipped else [task.lower()]
+            if self.is_up(task):
                 break
             self.progress.step(task, done, len(items))
             yield item

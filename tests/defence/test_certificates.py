@@ -124,7 +124,8 @@ def test_no_certified_row_is_flipped_and_every_broken_one_is(robusta, seed):
     assert safe.any() and not (safe & flipped).any()
     figures = [result[kind]["mean"] for kind in ("clean", "white_box", "certified")]
     assert figures == pytest.approx([100 * marks.mean() for marks in (clean, standing, safe)])
-    assert list(evasions.columns) == [*test.columns, "source_row"]
+    details = ["source_row", "cost", "changed", "score_before", "score_after"]
+    assert list(evasions.columns) == [*test.columns, *details]
     assert len(evasions) >= (clean & flipped).sum() - len(undecided)
     if len(evasions):
         replayed = robusta.json("predict run run/evasions.csv")["predictions"]

@@ -21,6 +21,8 @@ FILE holds labelled rows that the model was not trained on.
   metric       accuracy (default), balanced
   time_limit   seconds, after which open rows stay undecided ({time_limit:g})
   fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
+  fail_under_proved   the same for what is proved, so that only a proof passes
+  restore      the recall to win back by freezing columns (fail_under, or 90% of the clean one)
   seed         of the attack (0)
   format       text (default), json
 {table_keys}
@@ -41,6 +43,7 @@ from pydantic import Field
 
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
+from robusta_cli.cli.gating import GateOptions, Percentage, exit_code
 from robusta_cli.cli.table_input import table_keys
 from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
 from robusta_cli.errors import RobustaError
@@ -54,7 +57,7 @@ __doc__ = __doc__.format(table_keys=table_keys(*READING), time_limit=TIME_LIMIT)
 MOST_LISTED = 5
 
 
-class Options(Output):
+class Options(Output, GateOptions):
     threat: str | None = None
     eps: Amount | None = None
     train: Path | None = None
@@ -68,15 +71,17 @@ class Options(Output):
     rows: Count | None = None
     metric: Literal["accuracy", "balanced"] = "accuracy"
     time_limit: Positive = TIME_LIMIT
-    fail_under: Annotated[float, Field(ge=0, le=100)] | None = None
+    restore: Percentage | None = None
     seed: Seed = 0
 
 
 def run(arguments: Arguments) -> int:
-    started = time.monotonic()
+    started, command = time.monotonic(), arguments.command()
     model_path, path = arguments.files("MODEL", "FILE")
     shared = {
-        key: arguments.values[key] for key in ("threat", "eps", *READING) if key in arguments.values
+        key: arguments.values[key]
+        for key in ("threat", "eps", "positive", "fpr", *READING)
+        if key in arguments.values
     }
     if unfit := [key for key in FOR_SPLITTING if key in arguments.values]:
         raise RobustaError(f"{unfit[0]}= is for `select`. An audit tests on every row of FILE.")
@@ -93,10 +98,12 @@ def run(arguments: Arguments) -> int:
 
         from robusta_cli.defence.audit.auditor import Auditor
         from robusta_cli.defence.audit.data import Data
+        from robusta_cli.defence.audit.evidence import advised, findings_of
         from robusta_cli.defence.audit.operating_point import Asked
         from robusta_cli.defence.audit.result import AuditResult
-        from robusta_cli.defence.report.audit_words import outcome
+        from robusta_cli.defence.report import audit_words
         from robusta_cli.defence.report.files import write_audit
+        from robusta_cli.defence.report.origin import Origin, file_or, hashes
 
         asked = Asked(options.positive, options.threshold, options.fpr)
         data = Data.in_file(path, reading, options.train, model, options.first_index)
@@ -104,32 +111,43 @@ def run(arguments: Arguments) -> int:
         timetable = Timetable(Bars(), started + options.time_limit)
         with computing():
             auditor = Auditor.of(model, data, spec, eps, options.seed)
-        audit = AuditResult.run(auditor, data, timetable, options.metric == "balanced")
-        findings = audit.findings(timetable if folder else None)
+        whole, balanced = bool(folder or options.restore), options.metric == "balanced"
+        audit = AuditResult.run(
+            auditor, data, timetable, balanced, cheapest_seconds=whole * options.time_limit
+        )
+        restore = options.fail_under if options.restore is None else options.restore
+        findings = advised(audit, timetable, restore) if whole else findings_of(audit)
         files = [str(options.train), f"test={path}"] if options.train else [str(path)]
         keys = [f"{key}={value}" for key, value in shared.items()]
         better = shlex.join(["robusta", "select", *files, *keys, "out=robust"])
         result = findings.summary() | {"select": better}
-        parts = [
-            f"{result['model']}, on {result['rows']:,} rows. In %, with 95% intervals:\n{audit!r}",
-            f"{outcome(findings)}\n{result['method']}",
-        ]
+        parts = [*audit_words.figures(findings), f"{findings.model}. {findings.method}"]
+        if weak := findings.evidence.weaknesses[:MOST_LISTED]:
+            lines = [(each.name, f"{each.used:.0f}%", f"{each.gain:+.1f}") for each in weak]
+            parts += [
+                audit_words.fix(findings),
+                aligned([("column", "in evasions", "gain if frozen"), *lines]),
+            ]
+        result |= findings.to_json() if whole else {}
         if folder:
-            write_audit(folder, findings, audit.evasions_csv(), model_path.name, better)
-            result |= findings.to_json() | {"out": str(options.out)}
-            if weak := findings.evidence.weaknesses[:MOST_LISTED]:
-                lines = [(each.name, f"{each.used:.0f}%", f"{each.gain:+.1f}") for each in weak]
-                parts.append(aligned([("column", "in evasions", "gain if frozen"), *lines]))
+            threat = file_or(options.threat, auditor.asked)
+            given = hashes(model=model_path, data=path, training_data=options.train, threat=threat)
+            write_audit(
+                folder,
+                findings,
+                audit.evasions_csv(),
+                Origin(command, given),
+                model_path.name,
+                better,
+            )
+            result["out"] = str(options.out)
 
     for text in findings.notes:
         note(text)
     last = (
         f"Report: {options.out / 'report.html'}"
         if options.out
-        else "Add out=DIR for the report and the evasions."
+        else "Add out=DIR for the report, the evasions and their costs."
     )
     show(result, "\n\n".join([*parts, f"{last}\nTo do better: {better}"]), options.format)
-    failures = audit.failures(options.fail_under)
-    for text in failures:
-        note(text)
-    return int(bool(failures))
+    return exit_code(audit.gate(options.fail_under, options.fail_under_proved))

@@ -18,6 +18,7 @@ usage: robusta select FILE target=COLUMN out=DIR [key=value ...]
   evidence     false to skip those extras: baselines, other budgets, effects and other seeds
   proof_limit  seconds for exact proofs of the rows that bounds leave undecided (3)
   fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
+  fail_under_proved   the same for what is proved, so that only a proof passes
   seed, device, format, plus.clean_weight ...   as in `robusta train`
 {table_keys}
 
@@ -29,13 +30,12 @@ examples:
 import math
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.config import experiment_of, known_keys
 from robusta_cli.cli.console import Bars, aligned, note, show
+from robusta_cli.cli.gating import GateOptions, exit_code
 from robusta_cli.cli.table_input import table_keys
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.options import TableOptions
@@ -49,14 +49,13 @@ NOT_FOR_TABLES = ("dataset", "backbone", "protocol", "threat.", "experiment", "m
 MOST_NAMED = 50
 
 
-class Options(Common):
+class Options(Common, GateOptions):
     out: Path | None = None
     overwrite: bool = False
-    fail_under: Annotated[float, Field(ge=0, le=100)] | None = None
 
 
 def run(arguments: Arguments) -> int:
-    started = time.monotonic()
+    started, command = time.monotonic(), arguments.command()
     from robusta_cli.defence.folder import replacing
     from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
 
@@ -81,7 +80,9 @@ def run(arguments: Arguments) -> int:
         threat = threat_of(table, settings.threat.file or settings.threat.name, settings.eps)
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
+        from robusta_cli.defence.audit.gate import gate
         from robusta_cli.defence.report.files import write_selected
+        from robusta_cli.defence.report.origin import Origin, hashes
         from robusta_cli.defence.report.selection_words import summary
         from robusta_cli.defence.select.run import select
         from robusta_cli.defence.timetable import Timetable
@@ -91,7 +92,8 @@ def run(arguments: Arguments) -> int:
             selected = select(
                 table, threat, settings, settings.attack, goal, timetable, device, path.name
             )
-        write_selected(folder, selected)
+        given = hashes(data=path, test_data=reading.test, threat=settings.threat.file or threat)
+        write_selected(folder, selected, Origin(command, given))
 
     findings, out = selected.findings, options.out.expanduser()
     for text in findings.audit.notes:
@@ -99,29 +101,20 @@ def run(arguments: Arguments) -> int:
     result = summary(findings)
     result["out"] = str(out)
     show(result, _text(findings, result["verdict"], out), options.format)
-    failures = findings.chosen.scores.failures(options.fail_under)
-    for text in failures:
-        note(text)
-    return int(bool(failures))
+    bars = options.fail_under, options.fail_under_proved
+    return exit_code(gate(findings.audit.scores, *bars, findings.audit.timed_out))
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
+    from robusta_cli.defence.report.audit_words import figures
     from robusta_cli.defence.report.selection_words import comparison
 
-    names, scores = [column.name for column in findings.columns], findings.chosen.scores
+    names = [column.name for column in findings.columns]
     listed = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")
-    headline = scores.headline()
-    if found := findings.audit.detection:
-        alarms = found.false_alarms
-        headline.append(
-            f"False alarms: {alarms.value:.2f} ({alarms.low:.2f} to {alarms.high:.2f}). "
-            f"ROC AUC: {found.roc_auc}. Average precision: {found.average_precision}."
-        )
-    rows = f"In %, on {scores.overall.rows:,} test rows, with 95% intervals:"
     return "\n\n".join(
         [
             f"Chose {len(names)} of {findings.feature_count} columns: {listed}",
-            "\n".join([rows, *headline]),
+            *figures(findings.audit),
             aligned(comparison(findings)),
             "\n".join([*verdict, f"Report: {out / 'report.html'}"]),
         ]

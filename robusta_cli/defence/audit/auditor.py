@@ -188,10 +188,6 @@ class Auditor:
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""
         notes = rule_notes(self.resolved, self.region, row_names)
-        if self.model.doubt:
-            notes.append(f"No proof is reported. {self.model.doubt}")
-        elif self.model.unread:
-            notes.append(f"The model could not be read. {self.model.unread}")
         pairs = zip(self.model.columns.features, self.model.blankable, strict=True)
         if self.asked.deletions and (refused := [each.name for each, taken in pairs if not taken]):
             notes.append(

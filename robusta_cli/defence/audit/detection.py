@@ -34,13 +34,15 @@ class Detection:
     curves: Curves
 
 
-def detection(model: AuditedModel, found: Measurement, fpr: float | None) -> Detection | None:
+def detection(
+    model: AuditedModel, found: Measurement, positive: int | None, fpr: float | None
+) -> Detection | None:
     """Return None without a positive class, or without rows on both sides of it."""
-    positive, is_positive = model.positive, model.y == model.positive
+    is_positive = model.y == positive
     if positive is None or is_positive.all() or not is_positive.any():
         return None
     flagged, attacked = (model.decide(x) == positive for x in (model.cells, found.examples.numpy()))
-    margin = margins(model.classifier(found.examples.new_tensor(model.cells)).numpy(), positive)
+    margin = model.score(model.cells, positive)
     roc_auc, average_precision = (Estimate(*row) for row in areas(margin, is_positive).tolist())
     return Detection(
         model.labels[positive],

@@ -15,22 +15,7 @@ from robusta_cli.threats.region.threat import Region
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
 Value = float | str | None  # a number, a level or a blank
-MOST_SHOWN = 3
 THINNING_CELLS = 2e8  # undoing costs a pass over the cells for each feature
-
-
-@dataclass(frozen=True)
-class Change:
-    name: str
-    before: str
-    after: str
-
-
-@dataclass(frozen=True)
-class Example:
-    label: int
-    becomes: int
-    changes: list[Change]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +45,7 @@ class Evasions:
     def thinned(self, decide: Decide, region: Region) -> Self:
         """Undo each change that an evasion does not need, where the threat's limits allow it."""
         after, becomes = self.after.copy(), self.becomes.copy()
-        most = max(MOST_SHOWN, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
+        most = max(1, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
         affordable = np.isin(np.arange(len(self)), self._classes_in_turn()[:most])
         for _, own in self._features():
             rows = np.flatnonzero(self._differ(own) & affordable)
@@ -81,10 +66,6 @@ class Evasions:
         """Return which features (evasions, features) each evasion changes."""
         return np.column_stack([self._differ(own) for _, own in self._features()])
 
-    def __getitem__(self, order: np.ndarray) -> Self:
-        per_row = ("rows", "labels", "becomes", "before", "after", "deleted")
-        return replace(self, **{name: getattr(self, name)[order] for name in per_row})
-
     def changes(self) -> Iterator[tuple[Feature, np.ndarray, list[Value]]]:
         """Yield each feature that changes, the evasions in which it does, and its new values."""
         for feature, own in self._features():
@@ -93,7 +74,9 @@ class Evasions:
                 values = [_value(feature, each) for each in cells]
                 yield feature, rows, [None if g else v for v, g in zip(values, gone, strict=True)]
 
-    def csv(self, typed: pd.DataFrame, spell: Callable[[str, float], str]) -> str:
+    def csv(
+        self, typed: pd.DataFrame, spell: Callable[[str, float], str], details: pd.DataFrame
+    ) -> str:
         """Write evasions.csv. `typed` holds these rows as given, indexed by their source rows."""
         names, table = list(map(str, typed.columns)), typed.to_numpy(object, copy=True)
         table[pd.isna(table)] = ""
@@ -104,21 +87,19 @@ class Evasions:
                 spell(feature.name, value) if isinstance(value, float) else value or ""
                 for value in values
             ]
-        last = "source_row"
-        while last in names:
-            last += "_"
-        numbered = ([*row, number] for row, number in zip(table, typed.index, strict=True))
-        return csv_text([[*names, last], *numbered])
+        details = details.set_axis(typed.index).reset_index(names="source_row")
+        for name in details:
+            while name in names:
+                name += "_"
+            names.append(name)
+        return csv_text([names, *np.hstack([table, details.to_numpy(object)])])
 
-    def examples(self) -> list[Example]:
-        """A few evasions for a report, of as many classes as there are."""
-        shown: dict[int, list[Change]] = {row: [] for row in self._classes_in_turn()[:MOST_SHOWN]}
-        for feature, own in self._features():
-            for row in filter(self._differ(own).__getitem__, shown):
-                before, after = (_text(feature, x[row, own]) for x in (self.before, self.after))
-                after = "(blank)" if self.deleted[row, own.start] else after
-                shown[row].append(Change(feature.name, before, after))
-        return [Example(int(self.labels[i]), int(self.becomes[i]), shown[i]) for i in shown]
+    def in_words(self, evasion: int) -> Iterator[tuple[str, str, str]]:
+        """Yield each feature that an evasion changes, with its old value and its new one."""
+        for (feature, own), changed in zip(self._features(), self.changed()[evasion], strict=True):
+            if changed:
+                before, after = (_text(feature, x[evasion, own]) for x in (self.before, self.after))
+                yield feature.name, before, "(blank)" if self.deleted[evasion, own.start] else after
 
     def _features(self) -> Iterator[tuple[Feature, slice]]:
         start = 0

@@ -1,91 +1,94 @@
-"""What a report shows beyond an audit's figures: other budgets, and the columns that matter."""
+"""From an audit to its findings, with the further attacks that a report needs."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from robusta_cli.defence.audit.auditor import QUICK, Auditor
-from robusta_cli.defence.audit.evasions import Evasions, Example
-from robusta_cli.defence.audit.scores import Scores
+from robusta_cli.defence.audit.advice import Trial, fix, weaknesses
+from robusta_cli.defence.audit.budgets import budget_curve
+from robusta_cli.defence.audit.costs import cost_curve
+from robusta_cli.defence.audit.detection import detection
+from robusta_cli.defence.audit.examples import examples
+from robusta_cli.defence.audit.findings import AuditFindings, Evidence
+from robusta_cli.defence.audit.result import AuditResult
 from robusta_cli.defence.timetable import Timetable
-from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.tables.splits import sample_by_class
+from robusta_cli.threads import computing
 
-FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
-MOST_ROWS = 400
-MOST_COLUMNS = 12
-SECONDS = 1.0  # of the solver, for each point of the curve and each frozen column
-
-
-@dataclass(frozen=True)
-class Weakness:
-    name: str
-    moves: str
-    used: float  # the percentage of evasions that need the column
-    gain: float  # in points of attacked score, were it frozen
+MOST_SAMPLED = 400  # attacking rows, for the further attacks
+RESTORED = 0.9  # of the clean recall, unless the user says what to restore
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """It is measured on a sample of `rows` rows, and only those of the classes that attack."""
+def findings_of(
+    audit: AuditResult, evidence: Evidence | None = None, cut: Sequence[str] = ()
+) -> AuditFindings:
+    """`cut` says what a time limit has left out."""
+    auditor, model, subject = audit.auditor, audit.auditor.model, audit.subject
+    (least, known), caught = audit.cost_limits, audit.subject_rows & audit.found.clean.numpy()
+    names, point = (feature.name for feature in model.columns.features), model.point
+    scored = "its own class" if audit.alarm is None else f"“{model.labels[audit.alarm]}”"
+    threshold = point.threshold
+    if threshold is not None and audit.alarm not in (None, point.positive):
+        point = replace(point, positive=audit.alarm, threshold=1 - threshold)
+    with computing():
+        return AuditFindings(
+            model=model.kind,
+            labels=model.labels,
+            threat=auditor.resolved.in_words(),
+            moves=dict(zip(names, auditor.resolved.describe(), strict=True)),
+            scores=audit.scores,
+            detection=detection(model, audit.found, audit.alarm, audit.fpr or point.fpr),
+            evaded=len(audit.fooling),
+            examples=examples(audit.fooling, audit.details),
+            undecided=audit.undecided_rows,
+            evidence=evidence or Evidence(),
+            notes=[*audit.notes, *cut],
+            method=auditor.method(),
+            decision=point.in_words(model.labels),
+            threshold=point.threshold,
+            scored=f"{'probability' if model.probabilities else 'score'} of {scored}",
+            subject=None if subject is None else model.labels[subject],
+            costs=cost_curve(
+                auditor, None if audit.certified is None else least[caught], known[caught]
+            )
+            if audit.cheapest_seconds
+            else None,
+            timed_out=audit.found.timed_out,
+            unproved=[*audit.unproved(), *cut],
+        )
 
-    rows: int = 0
-    curve: dict[float, Scores] = field(default_factory=dict)  # by the multiple of the budgets
-    cheapest: list[Example] = field(default_factory=list)
-    cheapest_factor: float = 1.0
-    weaknesses: list[Weakness] = field(default_factory=list)
+
+def other_budgets(audit: AuditResult, timetable: Timetable) -> Evidence:
+    rows = _sample(audit, audit.auditor.region.active.numpy())
+    if not (len(rows) and audit.auditor.threatened):
+        return Evidence(len(rows))
+    least, known = (each[rows] for each in audit.cost_limits)
+    with computing():
+        curve = budget_curve(audit.auditor.on(rows), audit.found[rows], least, known, timetable)
+    return Evidence(len(rows), {at: audit.scores_of(each) for at, each in curve.items()})
 
 
-def evidence(
-    auditor: Auditor, found: Measurement, evasions: Evasions, balanced: bool, timetable: Timetable
-) -> Evidence:
-    attacking = np.flatnonzero(auditor.region.active)
-    rows = attacking[sample_by_class(auditor.model.y[attacking], MOST_ROWS)]
-    if not len(rows):
-        return Evidence()
-    auditor, found = auditor.on(rows), found[rows]
-    curve, cheaper = _curve(auditor, found, timetable) if auditor.threatened else ({}, {})
-    factor, cheapest = next(iter(cheaper.items()), (1.0, evasions))
-    labels, attackers = auditor.model.labels, auditor.asked.attackers
-
-    changed, moves, weaknesses = evasions.changed(), auditor.resolved.describe(), []
-    most_used = np.argsort(-changed.sum(0), kind="stable")[: changed.any(0).sum()][:MOST_COLUMNS]
-    for feature in timetable.each("Freezing columns", most_used.tolist()):
-        # Only the evasions that need a column are sought again without it.
-        frozen = replace(found, white_box=found.white_box.clone())
-        if len(places := np.flatnonzero(np.isin(rows, evasions.rows[changed[:, feature]]))):
-            again = auditor.on(places).freezing([feature]).measure(QUICK, seconds=SECONDS)
-            frozen.white_box[places] = again.white_box
-        gain = frozen.score("white_box", balanced) - found.score("white_box", balanced)
-        name, used = evasions.encoder.features[feature].name, float(changed[:, feature].mean())
-        weaknesses.append(Weakness(name, moves[feature], 100 * used, gain))
-    return Evidence(
-        len(rows),
-        {at: Scores.of(each, labels, balanced, attackers) for at, each in curve.items()},
-        cheapest[np.argsort(cheapest.changed().sum(1), kind="stable")].examples(),
-        factor,
-        sorted(weaknesses, key=lambda each: -each.gain),
+def advised(
+    audit: AuditResult, timetable: Timetable, restore: float | None = None
+) -> AuditFindings:
+    """Return the findings with all the evidence, and the columns whose freezing would `restore`
+    that recall."""
+    evidence, rows = Evidence(), np.flatnonzero(audit.subject_rows)
+    if len(audit.fooling) and len(few := _sample(audit, audit.subject_rows)):
+        clean = 100 * float(audit.found.clean[rows].double().mean())
+        wanted = round(RESTORED * clean) if restore is None else restore
+        with computing():
+            trial = Trial.of(audit.auditor.on(few), audit.cheapest[few], timetable)
+            evidence = Evidence(
+                weaknesses=weaknesses(trial), fix=fix(trial, audit.auditor.on(rows), wanted)
+            )
+    budgets = other_budgets(audit, timetable)
+    return findings_of(
+        audit, replace(evidence, rows=budgets.rows, curve=budgets.curve), timetable.notes()
     )
 
 
-def _curve(
-    auditor: Auditor, found: Measurement, timetable: Timetable
-) -> tuple[dict[float, Measurement], dict[float, Evasions]]:
-    """A row that is broken stays so at larger budgets, and one that is safe at smaller ones."""
-    proves = found.certified is not None
-    proved = found.certified if found.certified is not None else found.clean & False
-    curve = {0.0: replace(found, white_box=found.clean, certified=found.clean if proves else None)}
-    cheaper: dict[float, Evasions] = {}
-    for factor in timetable.each("Trying other budgets", FACTORS):
-        stands, safe = curve[max(curve)].white_box.clone(), proved & (factor <= 1)
-        if factor == 1:
-            stands &= found.white_box
-        elif len(places := np.flatnonzero(stands & ~safe)):
-            scaled = auditor.on(places).scaled(factor)
-            again = scaled.measure(QUICK, seconds=SECONDS)
-            stands[places] = again.white_box
-            safe[places] = False if again.certified is None else again.certified
-            if factor < 1 and not cheaper and not again.white_box.all():
-                cheaper[factor] = scaled.evasions(again)
-        curve[factor] = replace(found, white_box=stands, certified=safe if proves else None)
-    return curve, cheaper
+def _sample(audit: AuditResult, among: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(among)
+    return rows[sample_by_class(audit.auditor.model.y[rows], MOST_SAMPLED)]

@@ -1,27 +1,27 @@
-"""One audit, from its first attack to its findings."""
+"""One audit: its figures, its evasions, and what they cost."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.checks import checked
+from robusta_cli.defence.audit.costs import cost_limits
 from robusta_cli.defence.audit.data import Data
-from robusta_cli.defence.audit.detection import detection
 from robusta_cli.defence.audit.evasions import Evasions
-from robusta_cli.defence.audit.evidence import Evidence, evidence
-from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.audit.gate import Gate, gate
 from robusta_cli.defence.audit.scores import Scores
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.progress import State
 from robusta_cli.threads import computing
 
 MAIN_SHARE = 0.75  # of the time; the rest is for the report's further evidence
+CHEAPEST_SHARE = 0.6  # of that rest
 LEAST_SECONDS = 3.0  # even when the time is up, since a row that nobody attacks looks safe
 
 
@@ -32,9 +32,9 @@ class AuditResult:
     auditor: Auditor
     data: Data
     found: Measurement
-    fooling: Evasions
     balanced: bool
     fpr: float | None = None
+    cheapest_seconds: float = 0.0  # to make the evasions cheap, once they are asked for
 
     @classmethod
     def run(
@@ -45,19 +45,19 @@ class AuditResult:
         balanced: bool = False,
         proof_seconds: float = math.inf,
         fpr: float | None = None,
-        cheapest: bool = False,
+        cheapest_seconds: float = 0.0,
     ) -> Self:
         with computing():
             found = auditor.measure(
                 effort="exact" if proof_seconds else "bounds",
                 seconds=max(LEAST_SECONDS, MAIN_SHARE * timetable.seconds_left),
                 proof_seconds=proof_seconds or math.inf,
-                cheapest=cheapest,
                 progress=timetable.progress,
             )
             model, found = checked(auditor.model, auditor.resolved, auditor.region, found)
             auditor = replace(auditor, model=model) if model.doubt else auditor
-            return cls(auditor, data, found, auditor.evasions(found), balanced, fpr)
+        cheapest_seconds = min(cheapest_seconds, CHEAPEST_SHARE * timetable.seconds_left)
+        return cls(auditor, data, found, balanced, fpr, cheapest_seconds)
 
     @property
     def clean(self) -> float:
@@ -86,23 +86,50 @@ class AuditResult:
     @property
     def undecided(self) -> int:
         """How many rows are neither broken nor proved safe."""
-        return int(self._undecided.sum())
+        return len(self.undecided_rows)
 
     @cached_property
     def scores(self) -> Scores:
         return self.scores_of(self.found)
 
     def scores_of(self, found: Measurement) -> Scores:
-        model = self.auditor.model
-        positive = None if model.positive is None else model.labels[model.positive]
-        return Scores.of(found, model.labels, self.balanced, self.auditor.asked.attackers, positive)
+        labels = self.auditor.model.labels
+        positive = None if self.alarm is None else labels[self.alarm]
+        return Scores.of(found, labels, self.balanced, self.auditor.asked.attackers, positive)
 
     @cached_property
     def notes(self) -> list[str]:
         notes = [*self.data.notes, *self.auditor.notes(self._names), *sorted(self.found.warnings)]
-        if self.undecided and self.found.certified is not None:
-            notes.append(f"Rows left undecided: {self.undecided:,}. More time may settle them.")
-        return notes
+        return [*notes, *self.unproved()]
+
+    @cached_property
+    def cheapest(self) -> Measurement:
+        """`found`, with the cheapest evasions that time allows. That costs more than deciding."""
+        found, rows = self.found, np.flatnonzero(self.found.clean & ~self.found.white_box)
+        if not (len(rows) and self.cheapest_seconds > 0):
+            return found
+        auditor, examples = self.auditor.on(rows), found.examples.clone()
+        floors = torch.zeros(len(examples), dtype=torch.float64)
+        with computing():
+            again = auditor.measure(seconds=self.cheapest_seconds, cheapest=True)
+            new, old = (auditor.region.cost(x) for x in (again.examples, examples[rows]))
+        better = (~again.white_box & (new <= old)).numpy()
+        examples[rows[better]] = again.examples[better]
+        floors[rows] = 0 if again.floors is None else again.floors
+        return replace(found, examples=examples, floors=floors)
+
+    @cached_property
+    def fooling(self) -> Evasions:
+        with computing():
+            return self.auditor.evasions(self.cheapest)
+
+    @cached_property
+    def costs(self) -> pd.Series:
+        """What each of `evasions` costs: under a ball the length of its change, and otherwise the
+        share of the budgets that it needs."""
+        rows = self.fooling.rows
+        index = self.data.frame.index[self.auditor.model.rows[rows]]
+        return pd.Series(self.cost_limits[1][rows], index, name="cost")
 
     @cached_property
     def evasions(self) -> pd.DataFrame:
@@ -131,50 +158,69 @@ class AuditResult:
 
     def evasions_csv(self) -> str:
         given = self.data.source(self.auditor.model.rows[self.fooling.rows])
-        return self.fooling.csv(given, self.data.spell)
+        return self.fooling.csv(given, self.data.spell, self.details)
 
-    def findings(self, timetable: Timetable | None = None) -> AuditFindings:
-        """With a `timetable`, measure the report's further evidence too."""
-        auditor, model = self.auditor, self.auditor.model
-        further = Evidence(cheapest=self.fooling.examples())
-        with computing():
-            if timetable:
-                further = evidence(auditor, self.found, self.fooling, self.balanced, timetable)
-            as_detector = detection(model, self.found, self.fpr)
-        names = (feature.name for feature in model.columns.features)
-        return AuditFindings(
-            model=model.kind,
-            method=auditor.method(),
-            labels=model.labels,
-            threat=auditor.resolved.in_words(),
-            moves=dict(zip(names, auditor.resolved.describe(), strict=True)),
-            scores=self.scores,
-            detection=as_detector,
-            attacked=int((self.found.clean & auditor.region.active).sum()),
-            evaded=len(self.fooling),
-            undecided=self._names[self._undecided].tolist(),
-            evidence=further,
-            notes=[*self.notes, *(timetable.notes() if timetable else ())],
-        )
-
-    def summary(self) -> State:
-        return self.findings().summary()
-
-    def failures(self, fail_under: float | None) -> list[str]:
-        """Where the answer should be exact, a row that ran out of time does not open the gate."""
-        failures = self.scores.failures(fail_under)
-        if not failures and self.auditor.exact and self.found.certified is not None:
-            worst = self.scores_of(replace(self.found, white_box=self.found.certified))
-            if worst.failures(fail_under):
-                return [f"{self.undecided:,} undecided rows could fail it. Raise time_limit."]
-        return failures
+    def gate(self, fail_under: float | None, fail_under_proved: float | None = None) -> Gate:
+        exact = self.auditor.exact and self.certified is not None
+        return gate(self.scores, fail_under, fail_under_proved, self.found.timed_out, exact)
 
     def __repr__(self) -> str:
-        return "\n".join(self.scores.headline())
+        return "\n".join(
+            [*self.scores.headline(), self.auditor.model.point.in_words(self.auditor.model.labels)]
+        )
+
+    def unproved(self) -> list[str]:
+        model, count = self.auditor.model, self.undecided
+        if model.doubt:
+            return [f"No proof is reported. {model.doubt}"]
+        lines = [f"The model could not be read. {model.unread}"] if model.unread and count else []
+        if count and self.certified is not None:
+            why = (
+                "Time ran out first." if self.found.timed_out else "Our proofs cannot settle them."
+            )
+            lines.append(f"Rows left undecided: {count:,}. {why}")
+        return lines
+
+    @cached_property
+    def alarm(self) -> int | None:
+        """The class that the model is a detector of: the one named, or else the rarer of two."""
+        model = self.auditor.model
+        if model.positive is None and len(model.labels) == 2:
+            return int(model.y.mean() <= 0.5)
+        return model.positive
 
     @property
-    def _undecided(self) -> np.ndarray:
-        return (self.found.undecided & self.auditor.region.active).numpy()
+    def subject(self) -> int | None:
+        attacks = self.alarm is not None and self.auditor.asked.attackers[self.alarm]
+        return self.alarm if attacks else None
+
+    @property
+    def subject_rows(self) -> np.ndarray:
+        y = self.auditor.model.y
+        return self.auditor.asked.attackers[y] if self.subject is None else y == self.subject
+
+    @cached_property
+    def cost_limits(self) -> tuple[np.ndarray, np.ndarray]:
+        with computing():
+            return cost_limits(self.auditor, self.cheapest, self.fooling.rows, self.fooling.after)
+
+    @cached_property
+    def details(self) -> pd.DataFrame:
+        """Of each evasion: its cost, the columns that it changes, and the model's scores."""
+        model, fooling = self.auditor.model, self.fooling
+        names = np.array([feature.name for feature in model.columns.features])
+        classes = fooling.labels if self.alarm is None else self.alarm
+        scores: Any = (
+            model.score(x, classes) if len(x) else [] for x in (fooling.before, fooling.after)
+        )
+        return self.costs.to_frame().assign(
+            changed=["; ".join(names[each]) for each in fooling.changed()],
+            **dict(zip(("score_before", "score_after"), scores, strict=True)),
+        )
+
+    @property
+    def undecided_rows(self) -> list:
+        return self._names[(self.found.undecided & self.auditor.region.active).numpy()].tolist()
 
     @property
     def _names(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One model's measurement as figures with intervals: for a report, for JSON and for the gate."""
+"""One model's measurement as figures with intervals: for a report and for JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -115,22 +115,10 @@ class Scores:
         """The lines for a terminal."""
         labels = self.watched or list(self.attacked_recalls(list(self.recall)))[:1]
         weakest = "" if self.watched else ", the weakest class"
-        rows = {self.metric.capitalize(): self.overall}
-        rows |= {f"Recall of {label}{weakest}": self.recall[label] for label in labels}
+        rows = {f"Recall of {label}{weakest}": self.recall[label] for label in labels}
+        rows[self.metric.capitalize()] = self.overall
         return [
             f"{name}: {each.clean} clean, {each.white_box} attacked, "
             + (f"{each.certified} proved safe." if each.certified else "nothing proved.")
             for name, each in rows.items()
-        ]
-
-    def failures(self, fail_under: float | None) -> list[str]:
-        """Say why the gate shuts: the attacked score, or an attacking class's recall, is under."""
-        if fail_under is None:
-            return []
-        figures = {"score": self.overall.values()["white_box"] or 0.0}
-        figures |= {f"recall of {k}": v for k, v in self.attacked_recalls(self.attackers).items()}
-        return [
-            f"The attacked {name}, {value:.1f}, is under {fail_under:g}."
-            for name, value in figures.items()
-            if value < fail_under
         ]

@@ -4,6 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from robusta_cli.defence.audit.costs import CostCurve
 from robusta_cli.defence.audit.detection import Detection
 from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.audit.scores import Figures
@@ -15,9 +16,8 @@ SIZE = (4.6, 3.6)
 
 def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure]:
     figures, metric = {}, audit.scores.metric
-    if curve := {at: each.overall.values() for at, each in audit.evidence.curve.items()}:
-        lines = _lines(list(curve), list(curve.values()), attacked="white_box", proved="certified")
-        figures["budgets"] = _marked(lines, "Multiple of your budget", metric, 1, "your threat")
+    if audit.costs and (audit.evaded or audit.undecided):
+        figures["costs"] = _costs(audit.costs, audit.subject)
     if detection := audit.detection:
         figures["detection"] = _detection(detection, audit.scores.recall[detection.positive])
     if selection and (points := selection.trade_off)[1:]:
@@ -26,6 +26,27 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
         size = selection.rivals.get("The search's columns", selection.chosen).size
         figures["trade_off"] = _marked(lines, "Columns", metric, size, "chosen")
     return figures
+
+
+def _costs(curve: CostCurve, subject: str | None) -> Figure:
+    figure, (axes,) = panels(1, size=(7, 3.2))
+    costs = [cost * (1 if curve.priced else 100) for cost in curve.costs]
+    axes.fill_between(costs, curve.evaded, step="post", color="#d55e00", alpha=0.15)
+    axes.step(costs, curve.evaded, where="post", color="#d55e00", label="evasions found")
+    if curve.at_most and curve.at_most != curve.evaded:
+        axes.step(
+            costs,
+            curve.at_most,
+            "--",
+            where="post",
+            color="black",
+            label="the most that the proofs leave possible",
+        )
+        axes.legend(fontsize=8)
+    x = "What the attacker spends on a row" if curve.priced else "Share of the allowed change (%)"
+    _label(axes, x, "Caught rows that get past (%)" if subject else "Right answers turned (%)")
+    axes.margins(x=0)
+    return figure
 
 
 def _lines(x: list, points: list[dict], **kinds: str) -> Lines:

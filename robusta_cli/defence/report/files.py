@@ -1,9 +1,11 @@
 """What `audit` and `select` leave in `out=`."""
 
 import json
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.report.origin import Origin, hashes
 from robusta_cli.defence.report.page import page
 from robusta_cli.defence.select.run import Selected
 from robusta_cli.progress import State
@@ -11,24 +13,27 @@ from robusta_cli.runtime.onnx_model import convertible, to_onnx
 
 
 def write_audit(
-    folder: Path, findings: AuditFindings, evasions: str, title: str = "", better: str = ""
+    folder: Path, findings: AuditFindings, evasions: str, origin: Origin, title: str, better: str
 ) -> None:
-    _write(folder, page(findings, title, better=better), findings.to_json(), evasions)
+    _write(
+        folder, page(findings, origin, title, better=better), findings.to_json(), evasions, origin
+    )
 
 
-def write_selected(folder: Path, selected: Selected) -> None:
+def write_selected(folder: Path, selected: Selected, origin: Origin) -> None:
     export, findings = selected.export, selected.findings
     export.save(folder)
     if convertible(export.form):
         (folder / "model.onnx").write_bytes(to_onnx(export))
-    report = page(findings.audit, findings.file, findings)
-    _write(folder, report, findings.to_json(), selected.evasions)
+    origin = replace(origin, hashes=hashes(model=folder) | origin.hashes)
+    report = page(findings.audit, origin, findings.file, findings)
+    _write(folder, report, findings.to_json(), selected.evasions, origin)
 
 
-def _write(folder: Path, report: str, findings: State, evasions: str) -> None:
+def _write(folder: Path, report: str, findings: State, evasions: str, origin: Origin) -> None:
     texts = {
         "report.html": report,
-        "findings.json": json.dumps(findings, indent=1),
+        "findings.json": json.dumps(findings | {"origin": asdict(origin)}, indent=1),
         "evasions.csv": evasions,
     }
     for name, text in texts.items():

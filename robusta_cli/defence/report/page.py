@@ -8,12 +8,17 @@ import jinja2
 from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.report import audit_words, selection_words
 from robusta_cli.defence.report.charts import charts
+from robusta_cli.defence.report.origin import Origin
 from robusta_cli.defence.select.findings import Findings
 from robusta_cli.presentation.plotting import rendered
 
 
 def page(
-    audit: AuditFindings, title: str = "", selection: Findings | None = None, better: str = ""
+    audit: AuditFindings,
+    origin: Origin,
+    title: str = "",
+    selection: Findings | None = None,
+    better: str = "",
 ) -> str:
     """`selection` adds the sections of `select`. `better` says how to get a better model."""
     environment = jinja2.Environment(
@@ -27,6 +32,7 @@ def page(
     }
     return environment.get_template("page.html").render(
         audit=audit,
+        origin=origin,
         title=title or audit.model,
         selection=selection,
         better=better,

@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass, fields, replace
 
 from robusta_cli.defence.audit.detection import Detection as Detection  # where pickles seek it
-from robusta_cli.defence.audit.evidence import Evidence
-from robusta_cli.defence.audit.findings import AuditFindings
+from robusta_cli.defence.audit.findings import AuditFindings, Evidence
 from robusta_cli.defence.audit.scores import KINDS, Estimate, Scores
 from robusta_cli.defence.select.explain import Effect, Substitute
 from robusta_cli.defence.select.scorecard import Scorecard
@@ -97,9 +96,12 @@ class Findings:
             "format": FORMAT,
             **own,
             **{key: summary[key] for key in ("model", "metric", "recall")},
-            **{key: getattr(audit, key) for key in ("labels", "threat", "undecided", "notes")},
+            **{
+                key: getattr(audit, key)
+                for key in ("labels", "threat", "threshold", "undecided", "notes")
+            },
             "detection": audit.detection and asdict(audit.detection),
-            "evasions": list(map(asdict, audit.evidence.cheapest)),
+            "evasions": list(map(asdict, audit.examples)),
             "evasion_count": audit.evaded,
             "chosen": self.chosen.to_json(),
             "rivals": {name: rival.to_json() for name, rival in self.rivals.items()},
@@ -113,17 +115,13 @@ class Findings:
         """A pickle of the second release holds the audit's findings among these."""
         if "audit" not in state:
             curve = {factor: each.scores for factor, each in state["budgets"].items()}
-            scores = state["chosen"].scores
-            attacking = [scores.recall[label] for label in scores.attackers or scores.recall]
-            right = sum(each.rows * each.clean.value / 100 for each in attacking if each.rows)
             state["audit"] = AuditFindings(
                 model="Robusta's export",
-                method="",
                 moves={column.name: column.budget for column in state["columns"]},
-                scores=scores,
-                attacked=round(right),
+                scores=state["chosen"].scores,
+                examples=state["evasions"],
                 evaded=state["evasion_count"],
-                evidence=Evidence(curve[0].overall.rows if curve else 0, curve, state["evasions"]),
+                evidence=Evidence(curve[0].overall.rows if curve else 0, curve),
                 **{k: state[k] for k in ("labels", "threat", "detection", "undecided", "notes")},
             )
         vars(self).update(

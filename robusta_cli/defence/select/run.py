@@ -7,6 +7,7 @@ import torch
 
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.data import Data
+from robusta_cli.defence.audit.evidence import findings_of, other_budgets
 from robusta_cli.defence.audit.result import AuditResult
 from robusta_cli.defence.select.candidates import Candidate, Candidates
 from robusta_cli.defence.select.choice import SEARCHED, Choice
@@ -68,12 +69,15 @@ def select(
         data.problem.balanced,
         seconds,
         goal.fpr,
+        cheapest_seconds=seconds * goal.evidence,
     )
 
     comparison = Comparison(choice, winner, audit)
     rivals = comparison.rivals() if goal.evidence else {}
     columns, seeds = _columns(choice, winner, audit.auditor, goal.evidence)
-    audited = audit.findings(timetable if goal.evidence else None)
+    audited = findings_of(
+        audit, other_budgets(audit, timetable) if goal.evidence else None, timetable.notes()
+    )
     cautions += _cut_short(choice, winner)
     notes = [*table.notes, *data.notes, *cautions, *audited.notes, *timetable.notes()]
     notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
