@@ -14,10 +14,11 @@ from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION
 from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.splitting import SPLITTING
 from robusta_cli.verify.trees import branch_and_bound
 
 TASK = "Proving"
-VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, MILP]
+VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, SPLITTING, MILP]
 
 
 def _behind_scaling(verifier: Verifier) -> Verifier:
