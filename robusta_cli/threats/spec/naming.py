@@ -25,7 +25,11 @@ def unknown(typed: str, known: Names) -> RobustaError:
 
 
 def rules_of(
-    spec: ThreatSpec, features: Sequence[Feature], columns: Names, derived: Collection[str]
+    spec: ThreatSpec,
+    features: Sequence[Feature],
+    columns: Names,
+    derived: Collection[str],
+    constants: Collection[str],
 ) -> list[ColumnRule]:
     """Give each feature the rule under its name, or else under a pattern, or else `others`."""
     named: dict[str, ColumnRule] = {}
@@ -41,6 +45,14 @@ def rules_of(
             raise RobustaError(f"The threat freezes {quoted(name)} and gives it a rule. Keep one.")
         else:
             named[name] = rule
+    for name in spec.related if constants else ():
+        found = columns.get(name) or name
+        rules = [named[found]] if found in named else matched[found]
+        if found in constants and any(rule not in (ColumnRule(), _FROZEN) for rule in rules):
+            raise RobustaError(
+                f"The threat lets {quoted(found)} move, and ties it to other columns, but it is "
+                "set aside for never changing. Freeze it, or leave out what names it."
+            )
     if ruled := [name for name in derived if named.get(name, ColumnRule()) != ColumnRule()]:
         raise RobustaError(
             f"The threat derives {quoted(ruled[0])}, so it follows its parts and takes no rule of "

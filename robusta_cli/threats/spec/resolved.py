@@ -154,11 +154,13 @@ class ResolvedThreat:
         pairs = zip(self.scope.labels, self.attackers, strict=True)
         attackers = None if self.attackers.all() else [label for label, on in pairs if on]
         written = {self.scope.columns.get(name): text for name, text in self.spec.derived.items()}
+        related = set(map(self.scope.columns.get, self.spec.related))
         return [
             words.who(attackers),
             *words.ball(self.ball, priced=any(rule.cost for rule in self.rules)),
             *words.counts(self.changes, self.flips, self.deletions),
             *words.formulas({name: written[name] for name in self.derived}),
+            *words.constants([name for name in self.scope.constants or () if name in related]),
             *words.relations([clause.text for clause in self.relations]),
         ]
 
@@ -179,7 +181,7 @@ def resolve_threat(
     eps = spec.eps if eps is None else eps
     check_eps(eps or 0)
     derived = scope.formulas(spec)
-    rules = rules_of(spec, features, scope.columns, derived)
+    rules = rules_of(spec, features, scope.columns, derived, scope.constants or ())
     pairs = list(zip(features, rules, strict=True))
     ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
     cost = np.array([costs_of(*pair) for pair in pairs]).reshape(-1, 2)

@@ -48,7 +48,7 @@ class Scope:
             return constants[name]
         raise RobustaError(
             f"The {user} needs {quoted(name)}, which holds words or is set aside. "
-            f"List it in numeric= or keep=, or leave the {user.split()[0]} out."
+            f"List it in numeric=, or leave the {user.split()[0]} out."
         )
 
     def relations(self, spec: ThreatSpec) -> tuple[Clause, ...]:

@@ -92,6 +92,11 @@ def formulas(derived: Mapping[str, str]) -> Iterator[str]:
         yield f"Some columns are computed from others, and follow them: {texts}."
 
 
+def constants(names: Sequence[str]) -> Iterator[str]:
+    if names:
+        yield f"They cannot change {joined(names, 'or')}, which the training rows hold constant."
+
+
 def relations(texts: Sequence[str]) -> Iterator[str]:
     if texts:
         yield f"They must keep these true: {'; '.join(dict.fromkeys(texts))}."
