@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.region.threat import Region, Threat
 
 
 class Classifier(Protocol):
@@ -37,3 +37,4 @@ class Task:
     threat: Threat
     protocol: ProtocolSettings
     rng: torch.Generator
+    region: Region | None = None  # on cells: it knows of blanks, and of derived columns' parts

@@ -1,14 +1,24 @@
 """What each `model=` declares about itself. Keys are made of this, so it imports no torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from robusta_cli import plugins
+from robusta_cli.errors import RobustaError
 from robusta_cli.settings.classifier import ModelSettings
 
 if TYPE_CHECKING:
     from robusta_cli.classifiers.base import Classifier, Task
+
+
+class Shape(NamedTuple):
+    """What `model=auto` knows of a table before it trains."""
+
+    rows: int
+    moving: int  # the numbers that the attacker can move
+    swaps: bool  # whether it can flip or delete any of the chosen columns
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,10 @@ class Trainer:
     deterministic: bool = False
     provable: bool = False  # made for its proof, and so judged by it
     linear: bool = False  # it has no hidden layer
+    on_cells: bool = False  # it needs no scaling, so `select` trains it in the table's own units
+    ranks: bool = False  # its classifier has `gains`, by which `select` chooses the columns
+    suits: Callable[[Shape], bool] = lambda _: False  # where `model=auto` tries it beside DEFAULT
+    baseline: str | None = None  # it is in `select`'s table, with these words after its columns
 
     def fit(self, task: "Task", settings: ModelSettings) -> "Classifier":
         return import_module(self.module).fit(task, settings)
@@ -29,18 +43,39 @@ def _built_in(module: str) -> str:
     return f"{__package__}.{module}"
 
 
+def _like_pixels(shape: Shape) -> bool:
+    """Many weak columns: a sum over all of them beats trees that each look at a few."""
+    return shape.rows > shape.moving >= 200 and not shape.swaps
+
+
+DEFAULT = "robust_trees"  # what `model=auto` starts from
 _DESCENT = ("steps", "rate", "weight_decay", "clean_weight")
 _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
-    "standard": Trainer(_built_in("standard")),
-    "adversarial": Trainer(
-        _built_in("adversarial"), 2, (*_DESCENT, "attack_steps"), reads_threat=True
+    "robust_trees": Trainer(
+        _built_in("robust_trees"),
+        uses=("clean_weight", "evasions"),
+        reads_threat=True,
+        deterministic=True,
+        provable=True,
+        on_cells=True,
+        ranks=True,
     ),
-    "certified": Trainer(_built_in("certified"), 1, _ON_BITS, reads_threat=True, provable=True),
+    "standard": Trainer(_built_in("standard"), baseline=""),
+    "adversarial": Trainer(
+        _built_in("adversarial"),
+        2,
+        (*_DESCENT, "attack_steps"),
+        reads_threat=True,
+        baseline=", adversarial training",
+    ),
+    "certified": Trainer(
+        _built_in("certified"), 1, _ON_BITS, reads_threat=True, provable=True, suits=_like_pixels
+    ),
     "additive": Trainer(
         _built_in("additive"), 1, _ON_BITS, reads_threat=True, provable=True, linear=True
     ),
-    "boosting": Trainer(_built_in("boosting"), deterministic=True),
+    "boosting": Trainer(_built_in("boosting"), deterministic=True, baseline=", boosting"),
     "svm": Trainer(_built_in("svm"), 1, ("C", "rows"), deterministic=True, linear=True),
     "fdrop": Trainer(
         _built_in("fdrop.trainer"),
@@ -56,4 +91,11 @@ TRAINERS = {
 
 def trainer_of(name: str) -> Trainer:
     """Return a built-in trainer, or the `TRAINER` of the plug-in of that name."""
-    return TRAINERS.get(name) or plugins.load("models", name, "TRAINER", "restore").TRAINER
+    if name in TRAINERS:
+        return TRAINERS[name]
+    if not hasattr(plugins.source_of("models", name) and plugins.load("models", name), "TRAINER"):
+        raise RobustaError(
+            f"model={name} is unknown. Choose from {', '.join(TRAINERS)}, "
+            "or name a module of your own that defines TRAINER."
+        )
+    return plugins.load("models", name, "restore").TRAINER

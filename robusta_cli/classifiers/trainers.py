@@ -1,5 +1,7 @@
 """Fitting the classifier that `model=` names on a subset of the features, and restoring one."""
 
+from dataclasses import replace
+
 import torch
 
 from robusta_cli import plugins
@@ -14,7 +16,7 @@ from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.progress import SILENT, Progress, State
 from robusta_cli.runtime.forest import Forest
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.threats.region.threat import Threat
+from robusta_cli.threats.region.threat import Region, Threat
 
 
 def task_of(
@@ -26,14 +28,31 @@ def task_of(
     if problem.offsets is not None:
         # A bias would absorb an offset. Weighing the classes by it moves the boundary there.
         weights = weights * problem.offsets.to(weights).softmax(0)[rows.labels]
+    threat = problem.column_threat if with_threat else None
+    region = _on_cells(threat, rows, columns) if threat and threat.layout else None
     return Task(
         rows.columns[:, columns],
         rows.labels,
         weights / weights.mean(),
         problem.n_classes,
-        problem.column_threat.restrict(columns) if with_threat else Threat.none(columns),
+        region.threat if region else threat.restrict(columns) if threat else Threat.none(columns),
         problem.protocol,
         generator(seed),
+        region,
+    )
+
+
+def _on_cells(threat: Threat, rows: Rows, columns: torch.Tensor) -> Region:
+    """A derived column keeps the interval that its parts give it, though they are left out."""
+    own = rows.only(columns)
+    if not threat.derived:
+        return threat.restrict(columns).around(own.columns, own.labels, own.blank)
+    whole = threat.around(rows.columns, rows.labels, rows.blank)
+    low, high = (limit[:, columns] for limit in whole.hull())
+    region = replace(threat, limits=()).restrict(columns).around(own.columns, own.labels, own.blank)
+    follows = whole.layout.derived[columns]
+    return replace(
+        region, low=low.where(follows, region.low), high=high.where(follows, region.high)
     )
 
 

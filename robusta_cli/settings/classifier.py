@@ -26,6 +26,7 @@ class ModelSettings(Settings):
     rate: Positive = _MODEL["rate"]
     weight_decay: Amount = _MODEL["weight_decay"]
     clean_weight: Share = _MODEL["clean_weight"]
+    evasions: bool = _MODEL["evasions"]
     thresholds: Natural = _MODEL["thresholds"]
     C: Positive = _MODEL["C"]
     rows: Count = _MODEL["rows"]

@@ -1,0 +1,2 @@
+defaults: [standard]
+name: robust_trees
