@@ -72,20 +72,20 @@ class _Body:
         size = max(BLOCK_SIGNS, min(2000 * width, 64 << 20))
         suits_arrow = self.sep.isascii() and self.sep != " " and width > 1
         suits_arrow &= max(self.options.omit, default=0) < start > (self.options.skip or 0)
-        with self.text.open() as file:
+        with self.text.open(newline="") as file:  # a quoted cell keeps its carriage returns
             lines: Iterable[str] = file
             if not suits_arrow:
                 start = 1
             elif (above := "".join(islice(file, start - 1))).count('"') % 2:
-                lines, start = chain(io.StringIO(above), file), 1  # a name of several lines
+                lines, start = chain(io.StringIO(above, ""), file), 1  # a name of several lines
             else:
                 while block := file.read(size) + file.readline():
                     if (columns := self._with_arrow(block, plain)) is None:
-                        lines = chain(io.StringIO(block), file)
+                        lines = chain(io.StringIO(block, ""), file)
                         break
                     if len(columns[0]):
                         yield columns
-                    start += block.count("\n")
+                    start += block.count("\n") + block.count("\r") - block.count("\r\n")
                 else:
                     return
             if plain:
@@ -112,7 +112,7 @@ class _Body:
         if '"' in block:
             texts = [column for i, column in enumerate(columns) if i not in plain]
             cells = pa.chunked_array([part for text in texts for part in text.chunks], pa.string())
-            if pc.any(pc.match_substring_regex(cells, r'\n|^ +"')).as_py():
+            if pc.any(pc.match_substring_regex(cells, r'[\r\n]|^ +"')).as_py():
                 return None
         first = next((i for i, name in enumerate(names) if name), None)
         if first is not None and not plain and pc.index(columns[first], names[first]).as_py() >= 0:
@@ -180,7 +180,7 @@ def _records(lines: Iterable[Line], sep: str, options: TableOptions) -> Iterator
 
     try:
         for cells in _split(texts(), sep):
-            if len(pending) > 1 or (cells and cells[-1].endswith("\n")):
+            if len(pending) > 1 or (cells and cells[-1].endswith(("\r", "\n"))):
                 # Stray quotes are harmless within a line, but across lines they swallow rows.
                 list(_split((line for _, line in pending), sep, strict=True))
             number = pending[0][0]

@@ -41,11 +41,11 @@ class Text:
     notes: list[str]
 
     @contextmanager
-    def open(self) -> Iterator[IO[str]]:
+    def open(self, newline: str | None = None) -> Iterator[IO[str]]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         with open_bytes(self.path) as stream:
             try:
-                yield io.TextIOWrapper(stream, encoding)
+                yield io.TextIOWrapper(stream, encoding, newline=newline)
             except UnicodeError:
                 raise DataError(
                     f"The text is not all valid {self.encoding}. "
@@ -74,7 +74,7 @@ def numbered(lines: Iterable[str], start: int = 1) -> Iterator[Line]:
     """Number the lines, and refuse to wade through endless blank ones."""
     blank = 0
     for number, line in enumerate(lines, start):
-        if not line.strip(' \t\n,;|"'):
+        if not line.strip(' \t\r\n,;|"'):
             blank += 1
             if blank > limits.MAX_BLANK_LINES:
                 limits.check_blank_lines(blank, number - blank)
