@@ -16,6 +16,7 @@ _HOMES = {
     "ConcreteSelector": "selection.estimators.baselines",
     "RobustaClassifier": "defence.estimator",
     "audit": "defence.auditing",
+    "prove": "defence.proving",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
     "load_threat": "threats.spec.file",

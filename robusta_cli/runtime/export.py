@@ -1,5 +1,6 @@
 """What `select` leaves behind for predicting: names, preprocessing and a model, with no pickle."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from scipy.special import softmax
 
 from robusta_cli.errors import DataError, StoreError
 from robusta_cli.progress import State
+from robusta_cli.runtime.drift import Histogram
 from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.forms import scorer
 from robusta_cli.runtime.later_files import read_rows
@@ -44,6 +46,7 @@ class Export:
     positive: str | None = None
     calibration: Calibration = field(default_factory=Calibration)
     threat: State | None = None  # what it was made for, as `ResolvedThreat.to_json`; from format 3
+    histograms: Sequence[Histogram] = ()  # of each column in training; from format 3
 
     @property
     def names(self) -> list[str]:
@@ -51,20 +54,27 @@ class Export:
         return [feature.name for feature in self.encoder.features]
 
     @property
+    def thresholds(self) -> list[float]:
+        """The decision is the label whose probability is greatest once divided by its threshold.
+        They sum to one, so of two labels, each is decided when its probability passes its own."""
+        return self.calibration(np.zeros((1, len(self.labels))))[0].tolist()
+
+    @property
     def layers(self) -> list[State]:
         """A network's weights and biases."""
         return self.form.get("inner", self.form).get("layers", [])
 
-    def read(self, frame: Any) -> pd.DataFrame:
-        """Take the chosen columns of a file or a frame by name, or of an array in their order."""
+    def read(self, frame: Any, encoder: Encoder | None = None) -> pd.DataFrame:
+        """Take the chosen columns of a file or a frame by name, or of an array in their order.
+        With an `encoder`, take its columns."""
+        encoder = encoder or self.encoder
         if not has_names(frame):
+            names = [feature.name for feature in encoder.features]
             frame = as_frame(np.array(frame, object) if isinstance(frame, list | tuple) else frame)
-            if frame.shape[1] != len(self.names):
-                raise DataError(
-                    f"Give a DataFrame, or an array of {listing(self.names)}, in order."
-                )
-            frame = frame.set_axis(self.names, axis=1)
-        return read_rows(self.encoder, frame, self.reading)
+            if frame.shape[1] != len(names):
+                raise DataError(f"Give a DataFrame, or an array of {listing(names)}, in order.")
+            frame = frame.set_axis(names, axis=1)
+        return read_rows(encoder, frame, self.reading)
 
     def scores(self, columns: pd.DataFrame) -> np.ndarray:
         """Return the (rows, labels) scores of columns that have been read. The greatest decides."""
@@ -92,6 +102,7 @@ class Export:
             "positive": self.positive,
             "calibration": asdict(self.calibration),
             "threat": self.threat,
+            "histograms": list(self.histograms),
         }
         write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value, FORMAT)
 

@@ -1,12 +1,16 @@
 """One answer for each row, and each cell read as in training."""
 
 import csv
+import errno
 import io
 import json
+import os
 import pickle
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +18,9 @@ import polars as pl
 import pytest
 
 from robusta_cli import RobustaError, load_export
+from robusta_cli.runtime.drift import histograms
 from robusta_cli.runtime.export import Calibration, Export
+from robusta_cli.store.atomic import writing_atomically
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
 
@@ -99,6 +105,43 @@ def test_drift_is_noted(robusta):
     far, rare, blank = robusta.err.splitlines()
     assert "far outside" in far and "too rare" in rare and "blank" in blank
     assert all("may not hold" in note for note in (far, rare, blank))
+
+
+def test_columns_that_collapse_within_their_ranges_are_noted(robusta):
+    rng = np.random.default_rng(0)
+
+    def rows(count):
+        columns = {"a": rng.normal(size=count), "b": rng.poisson(0.2, count)}
+        return pd.DataFrame(columns | {"c": rng.choice([*"xyz"], count)})
+
+    export = trained(rows(500).assign(label=np.arange(500) % 2).to_csv(index=False), 0)
+    replace(export, histograms=histograms(export.encoder, rows(500))).save(Path("run"))
+    predicted(robusta, rows(60).to_csv(index=False))
+    assert not robusta.err
+    predicted(robusta, rows(60).assign(a=export.encoder.features[0].center, b=1, c="y").to_csv())
+    assert robusta.err.count("spread otherwise") == 3
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_id_is_no_formula_and_keeps_its_line_breaks(robusta, end):
+    trained(PLAIN, 45)
+    ids = ["=1+1", "a\rb", "c\r\nd", "e\nf"]
+    Path("new.csv").write_bytes(end.join(["key,a,b", *(f'"{each}",1,1' for each in ids)]).encode())
+    assert robusta.json("predict run new.csv id=key")["ids"]["key"] == ids
+    robusta("predict run new.csv id=key out=out.csv")
+    assert pd.read_csv("out.csv").key.tolist() == ["'=1+1", *ids[1:]]
+
+
+def test_a_killed_runs_partial_file_goes_and_a_failed_write_is_named(robusta, monkeypatch):
+    trained(PLAIN, 45)
+    killed = writing_atomically(Path("out[1].csv"))
+    killed.__enter__()
+    robusta("predict run train.csv out=other.csv")
+    assert len(list(Path().glob(".*.partial"))) == 1
+    robusta("predict run train.csv out=out[1].csv")
+    assert not list(Path().glob(".*.partial"))
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.EFBIG, "File too large")))
+    assert "big.csv: File too large" in robusta.error("predict run train.csv out=big.csv")
 
 
 def test_a_label_cannot_steer_a_terminal(robusta, monkeypatch):

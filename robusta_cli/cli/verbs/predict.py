@@ -5,6 +5,7 @@ usage: robusta predict DIR FILE [key=value ...]
 The file needs only the chosen columns, in any order. Each of its rows gets one answer, in order.
 
   id           columns to pass through as typed, to join the answers back by
+  prove        true adds `proved`: no row within the export's threat gets another answer
   out          write the CSV to this file
   overwrite    true to replace it
   format       text (default), json
@@ -16,13 +17,13 @@ examples:
 """
 
 import csv
-import io
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING
 
 from robusta_cli.cli.arguments import Arguments, Output
@@ -30,10 +31,11 @@ from robusta_cli.cli.console import note, printable, results, write
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.presentation.table import inert
 from robusta_cli.settings.base import Names
-from robusta_cli.store.atomic import writing_atomically
+from robusta_cli.store.atomic import remove_partials, writing_atomically
 from robusta_cli.tables.read.options import TableOptions
 
 if TYPE_CHECKING:
+    from robusta_cli.defence.proving import Prover
     from robusta_cli.runtime.export import Export
     from robusta_cli.runtime.later_files import Batch
 
@@ -46,6 +48,7 @@ __doc__ = __doc__.format(table_keys=table_keys(*READING))
 
 class Options(Output):
     id: Names = ()
+    prove: bool = False
     out: Path | None = None
     overwrite: bool = False
 
@@ -56,6 +59,7 @@ class Answers:
     predictions: list[str]
     scores: list[float]  # the probability of the predicted label
     probabilities: list[float] | None  # that of the positive class
+    proved: list[bool] | None
 
 
 def run(arguments: Arguments) -> None:
@@ -66,13 +70,18 @@ def run(arguments: Arguments) -> None:
     out = options.out.expanduser() if options.out else None
     if out:
         refuse_to_overwrite(out, options.overwrite)
+        remove_partials(out)
 
     from robusta_cli.runtime.export import load_export
     from robusta_cli.runtime.later_files import read_batches
 
-    export = load_export(folder)
-    batches = read_batches(export.encoder, path, export.reading, reading, options.id)
-    pieces = (_json if options.format == "json" else _csv)(_answers(export, batches))
+    export, prover = load_export(folder), None
+    if options.prove:  # it needs torch and the compiled search, which plain `predict` is spared
+        from robusta_cli.defence.proving import Prover
+
+        prover = Prover(export)
+    batches = read_batches((prover or export).encoder, path, export.reading, reading, options.id)
+    pieces = (_json if options.format == "json" else _csv)(_answers(export, batches, prover))
     if out:
         with writing_atomically(out) as stream:
             stream.writelines(piece.encode() for piece in pieces)
@@ -81,10 +90,12 @@ def run(arguments: Arguments) -> None:
             write(printable(piece) if results().isatty() else piece)
 
 
-def _answers(export: "Export", batches: Iterable["Batch"]) -> Iterator[Answers]:
+def _answers(
+    export: "Export", batches: Iterable["Batch"], prover: "Prover | None"
+) -> Iterator[Answers]:
     from robusta_cli.runtime.drift import Drift
 
-    drift = Drift(export.encoder)
+    drift = Drift(export.encoder, export.histograms)
     for batch in batches:
         for text in batch.notes:
             note(text)
@@ -99,22 +110,26 @@ def _answers(export: "Export", batches: Iterable["Batch"]) -> Iterator[Answers]:
             [export.labels[index] for index in decided.tolist()],
             chances[range(len(decided)), decided].round(4).tolist(),
             positive,
+            prover(batch.frame).tolist() if prover else None,
         )
     for text in drift.notes():
         note(text)
 
 
 def _csv(batches: Iterable[Answers]) -> Iterator[str]:
+    # A carriage return is quoted only where lines end in one, so they do until they are returned.
+    writer = csv.writer(SimpleNamespace(write=str))
     for number, answers in enumerate(batches):
         safe = {label: inert(label) for label in set(answers.predictions)}
         ours = {"prediction": [safe[each] for each in answers.predictions], "score": answers.scores}
         if answers.probabilities is not None:
             ours["probability"] = answers.probabilities
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        if not number:
-            writer.writerow(map(inert, [*answers.ids, *ours]))
-        writer.writerows(zip(*answers.ids.values(), *ours.values(), strict=True))
-        yield text.getvalue()
+        if answers.proved is not None:
+            ours["proved"] = [str(each).lower() for each in answers.proved]
+        ids = ([inert(cell) for cell in column] for column in answers.ids.values())
+        header = [] if number else [map(inert, [*answers.ids, *ours])]
+        rows = [*header, *zip(*ids, *ours.values(), strict=True)]
+        yield "".join(writer.writerow(row).removesuffix("\r\n") + "\n" for row in rows)
 
 
 def _json(batches: Iterable[Answers]) -> Iterator[str]:
