@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from robusta_cli.defence.folder import replacing
+from robusta_cli.defence.proving import prove
 from robusta_cli.defence.report.files import write_selected
 from robusta_cli.defence.report.origin import Origin, file_or, hashes
 from robusta_cli.defence.report.page import page
@@ -64,6 +65,8 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     random_state : int, RandomState or None, default=0
     eps : float, default=None
         The default budget, as a multiple of each column's spread; under deletion, a count.
+    max_clean_loss : float, default=None
+        Take the most robust model that loses at most so many points of the clean metric.
     method, attack, metric, time_limit, evidence, keep, categorical, numeric, device
         As the command's keys of those names.
     plus, training : dict, default=None
@@ -88,6 +91,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     """
 
     _origin = Origin(date="not recorded")  # for a pickle of the second release
+    max_clean_loss: float | None = None  # for those that were pickled without it
 
     def __init__(
         self,
@@ -99,7 +103,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         *,
         eps: float | None = None,
-        method: str = SEARCH,
+        method: str = AUTO,
         attack: str | None = None,
         metric: str = "auto",
         time_limit: float | None = None,
@@ -110,6 +114,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         plus: State | None = None,
         training: State | None = None,
         device: str = "auto",
+        max_clean_loss: float | None = None,
     ) -> None:
         self.k = k
         self.threat = threat
@@ -129,6 +134,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         self.plus = plus
         self.training = training
         self.device = device
+        self.max_clean_loss = max_clean_loss
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Rows of one of `groups` stay on one side of every split.
@@ -137,7 +143,9 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """
         started, target = time.monotonic(), getattr(y, "name", None)
         settings, attack = self._settings(), self._attack()
-        aims = {name: getattr(self, name) for name in ("metric", "fpr", "time_limit", "evidence")}
+        names = ("metric", "fpr", "max_clean_loss", "time_limit", "evidence")
+        aims = {name: getattr(self, name) for name in names}
+        aims["dial"] = "clean_weight" not in (self.training or {})
         goal = Goal.read(aims | {"positive": None if self.positive is None else str(self.positive)})
         frame = self._frame(X, reset=True)
         if y is None:
@@ -185,6 +193,12 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         chances[:, self._class_numbers()] = self.export_.calibration(scores)
         return chances
 
+    def prove(self, X: Any) -> np.ndarray:
+        """Return for each row whether no row within the threat gets another answer."""
+        check_is_fitted(self, "order_")
+        frame = self._frame(X, reset=False)
+        return prove(self.export_, frame.set_axis(unique_names(from_frame(frame[:1])), axis=1))
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the chosen columns, in the order in which they were chosen."""
         check_is_fitted(self, "order_")
@@ -219,7 +233,9 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     def _settings(self) -> SelectionSettings:
         start = defaults("experiment/table")
         method: State = {"method": MethodSettings.plug_in(self.method)}
-        if self.method in _choices("method"):
+        if self.method == AUTO:
+            method = {"method": defaults(f"method/{SEARCH}") | {"name": AUTO}}
+        elif self.method in _choices("method"):
             chosen = defaults(f"method/{self.method}")
             method = chosen if "method" in chosen else {"method": chosen}
         return SelectionSettings.read(

@@ -50,17 +50,17 @@ def test_inspect_select_predict(robusta):
     chosen = robusta.json(line, FILE)
     assert {SCRIPT, "sender"} <= set(chosen["names"]) and len(chosen["names"]) <= 3
     assert 50 < chosen["certified"]["mean"] <= chosen["white_box"]["mean"] < chosen["clean"]["mean"]
-    assert chosen["baselines"]["All columns, boosting"]["model"] == "boosting"
+    released = {"LASSO", "Random", "All columns", "All columns, adversarial training"}
+    assert {*released, "All columns, boosting"} <= chosen["baselines"].keys()
     assert all(0 <= rival["transfer"]["mean"] <= 100 for rival in chosen["baselines"].values())
 
     page, found = Path("run/report.html").read_text(), findings()
     assert "<script" not in page and "&lt;script&gt;" in page
     assert "http" not in page.replace("http-equiv", "").split("base64")[0]
     (winner,) = (each for each in found["tried"] if each["chosen"])
-    worths = [each["clean"] + each["white_box"] for each in found["tried"]]
-    assert winner["model"] == chosen["model"] and len({t["model"] for t in found["tried"]}) == 5
-    assert winner["clean"] + winner["white_box"] >= max(worths) - 2 * 1.0
-    assert max(each["size"] for each in found["tried"]) <= 3
+    assert winner["model"] == chosen["model"] == "robust_trees"
+    assert [each["clean_weight"] for each in found["dial"]] == [1, 0.7, 0.4, 0.1]
+    assert max(each["size"] for each in found["dial"]) <= 3
     attacked = [point["white_box"][0] for point in found["budgets"]]
     assert attacked == sorted(attacked, reverse=True) and attacked[0] == chosen["clean"]["mean"]
     effects = {column["name"]: column["effect"]["clean"] for column in found["columns"]}
@@ -82,7 +82,7 @@ def test_inspect_select_predict(robusta):
     assert "missing: 'sender'" in robusta.error("predict run new.csv")
 
 
-def test_auto_overrules_the_search_and_ignores_the_test_labels(robusta):
+def test_auto_learns_an_interaction_and_ignores_the_test_labels(robusta):
     """The class is the product of two signs, which no sum of steps can tell."""
     x = np.random.default_rng(0).normal(size=(260, 2)).round(3)
     table = pd.DataFrame(x, columns=["a", "b"]).assign(label=(x.prod(1) > 0).astype(int))
@@ -98,7 +98,7 @@ def test_auto_overrules_the_search_and_ignores_the_test_labels(robusta):
             )
         )
     (honest, chances), (reversed_, same_chances) = results
-    assert honest["model"] != "additive" and honest["clean"]["mean"] > 85
+    assert honest["clean"]["mean"] > 85
     assert reversed_["clean"]["mean"] == pytest.approx(100 - honest["clean"]["mean"], abs=1e-3)
     assert np.array_equal(chances, same_chances)
 
@@ -164,6 +164,16 @@ def test_a_lost_class_is_in_the_headline_and_shuts_the_gate(robusta):
     text = robusta(f"{line} fail_under=0", FILE)
     assert f"Recall of {FORMULA}: " in text and "rows get through" in text
     assert "\r" not in robusta.err
+
+
+def test_a_named_network_is_compared_with_networks(robusta):
+    mail().to_csv(FILE, index=False)
+    rivals = robusta.json(f"select target=last model=additive k=2 out=run {SHORT}", FILE)[
+        "baselines"
+    ]
+    models = [rival["model"] for rival in rivals.values()]
+    assert models[:7] == [*["additive"] * 3, "standard", "adversarial", "adversarial", "boosting"]
+    assert (findings()["method"], findings()["seeds"]) == ("robusta_plus", 3)
 
 
 def test_a_time_limit_still_gives_a_model_and_says_what_it_cut(robusta):

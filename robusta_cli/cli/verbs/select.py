@@ -2,14 +2,18 @@
 
 usage: robusta select FILE target=COLUMN out=DIR [key=value ...]
 
-  out          a new folder for the model, model.onnx, report.html, findings.json and evasions.csv
+  out          a new folder for the export, model.txt, model.onnx, the report and the evasions
   overwrite    true to replace what an earlier run left there
   threat       linf (default), deletion, or a YAML file such as `robusta inspect` writes
   eps          the default budget, as a multiple of each column's spread (0.25)
   k            the most columns to keep
-  method       robusta_plus (default), or any of `robusta train`'s
-  model        auto (default: validation rows choose the model and the columns), standard,
-               adversarial, certified, additive, boosting, svm, fdrop, or a plug-in
+  method       auto (default: the trees' own ranking; for other models, robusta_plus), or any
+               of `robusta train`'s
+  model        auto (default: robust trees, or on pixels perhaps a network), robust_trees,
+               standard, adversarial, certified, additive, boosting, svm, fdrop, or a plug-in
+  max_clean_loss  take the most robust model that loses at most so many points of the clean metric
+  dial         false to train at model.clean_weight alone, not from undefended to fully defended
+  baseline     the model that you have, as for `robusta audit`, to test beside ours
   positive     the class to detect (default: the one that attacks, if only one does)
   fpr          set the threshold for this rate of false alarms, such as 0.01
   attack       to compare models by: pgd (default), strong, fgsm. The export meets strong.
@@ -32,6 +36,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.cli.arguments import Arguments, Common
 from robusta_cli.cli.config import experiment_of, known_keys
 from robusta_cli.cli.console import Bars, aligned, note, show
@@ -52,6 +57,7 @@ MOST_NAMED = 50
 class Options(Common, GateOptions):
     out: Path | None = None
     overwrite: bool = False
+    baseline: Path | None = None
 
 
 def run(arguments: Arguments) -> int:
@@ -60,15 +66,19 @@ def run(arguments: Arguments) -> int:
     from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
 
     (path,) = arguments.files("FILE")
+    if "model.clean_weight" in arguments.values:
+        arguments.values.setdefault("dial", "false")
     options, goal = arguments.take(Options), arguments.take(Goal)
     reading = arguments.take(TableOptions)
-    if auto := arguments.values.get("model", AUTO) == AUTO:
-        arguments.values.pop("model", None)
+    auto = [group for group in ("model", "method") if arguments.values.get(group, AUTO) == AUTO]
+    for group in auto:
+        arguments.values.pop(group, None)
     known = [key for key in known_keys(arguments.values) if not key.startswith(NOT_FOR_TABLES)]
     defaults = {"method": SEARCH, "experiment": "table", "eps": "null"}
     settings = experiment_of(defaults | arguments.only(known))
-    if auto:
-        settings = settings.updated(model=settings.model.updated(name=AUTO))
+    if "model" not in auto:
+        trainer_of(settings.model.name)  # a mistake need not wait for the table
+    settings = settings.updated(**{key: getattr(settings, key).updated(name=AUTO) for key in auto})
     if options.out is None:
         raise RobustaError("Add out=DIR: the folder for the model and the report.")
 
@@ -81,16 +91,31 @@ def run(arguments: Arguments) -> int:
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
         from robusta_cli.defence.audit.gate import gate
+        from robusta_cli.defence.audit.readers.files import open_model
         from robusta_cli.defence.report.files import write_selected
         from robusta_cli.defence.report.origin import Origin, hashes
         from robusta_cli.defence.report.selection_words import summary
+        from robusta_cli.defence.select.baseline import Baseline
         from robusta_cli.defence.select.run import select
         from robusta_cli.defence.timetable import Timetable
 
         timetable = Timetable(Bars(), started + (goal.time_limit or math.inf))
+        baseline = None
+        if options.baseline:
+            model = open_model(options.baseline.expanduser())
+            baseline = Baseline(model, path, reading, table, threat)
+            baseline.auditor(table.test[:100])  # a model that does not fit is refused at once
         with computing(options.device) as device:
             selected = select(
-                table, threat, settings, settings.attack, goal, timetable, device, path.name
+                table,
+                threat,
+                settings,
+                settings.attack,
+                goal,
+                timetable,
+                device,
+                path.name,
+                baseline=baseline,
             )
         given = hashes(data=path, test_data=reading.test, threat=settings.threat.file or threat)
         write_selected(folder, selected, Origin(command, given))

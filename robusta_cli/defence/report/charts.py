@@ -8,7 +8,8 @@ from robusta_cli.defence.audit.costs import CostCurve
 from robusta_cli.defence.audit.detection import Detection
 from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.audit.scores import Figures
-from robusta_cli.defence.select.findings import Findings
+from robusta_cli.defence.select.choice import FROZEN
+from robusta_cli.defence.select.findings import Findings, Tried
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 
 SIZE = (4.6, 3.6)
@@ -25,6 +26,8 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
         lines = _lines(sizes, points, clean="clean", attacked="attacked", proved="certified")
         size = selection.rivals.get("The search's columns", selection.chosen).size
         figures["trade_off"] = _marked(lines, "Columns", metric, size, "chosen")
+    if selection and selection.dial:
+        figures["dial"] = _dial(selection, metric)
     return figures
 
 
@@ -46,6 +49,36 @@ def _costs(curve: CostCurve, subject: str | None) -> Figure:
     x = "What the attacker spends on a row" if curve.priced else "Share of the allowed change (%)"
     _label(axes, x, "Caught rows that get past (%)" if subject else "Right answers turned (%)")
     axes.margins(x=0)
+    return figure
+
+
+def _dial(selection: Findings, metric: str) -> Figure:
+    figure, (axes,) = panels(1, size=SIZE)
+    proved = all(each.certified is not None for each in selection.dial)
+
+    def at(point: Tried) -> tuple[float, float]:
+        return point.clean, (point.certified or 0) if proved else point.white_box
+
+    axes.plot(*zip(*map(at, selection.dial), strict=True), **STYLES[0], label="the dial")
+    axes.annotate(
+        "undefended",
+        at(selection.dial[0]),
+        (-8, 0),
+        textcoords="offset points",
+        ha="right",
+        va="center",
+        fontsize=8,
+    )
+    for point in [each for each in selection.tried if each.source == FROZEN][:1]:
+        axes.plot(*at(point), "s", color="#0072b2", label="frozen columns only")
+    for point in (each for each in selection.tried if each.chosen):
+        axes.plot(*at(point), "o", markersize=14, fillstyle="none", color="#d55e00", label="chosen")
+    if selection.least_clean is not None:
+        axes.axvline(selection.least_clean, color="#999999", linewidth=1, label="max_clean_loss")
+    axes.set(xlabel=f"Clean {metric} (%)", ylabel=f"{'Proved' if proved else 'Attacked'} (%)")
+    axes.margins(0.1)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize=8)
     return figure
 
 

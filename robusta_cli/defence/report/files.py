@@ -9,6 +9,7 @@ from robusta_cli.defence.report.origin import Origin, hashes
 from robusta_cli.defence.report.page import page
 from robusta_cli.defence.select.run import Selected
 from robusta_cli.progress import State
+from robusta_cli.runtime.lightgbm_model import to_lightgbm, writable
 from robusta_cli.runtime.onnx_model import convertible, to_onnx
 
 
@@ -25,6 +26,8 @@ def write_selected(folder: Path, selected: Selected, origin: Origin) -> None:
     export.save(folder)
     if convertible(export.form):
         (folder / "model.onnx").write_bytes(to_onnx(export))
+    if writable(export):
+        (folder / "model.txt").write_bytes(to_lightgbm(export).encode())
     origin = replace(origin, hashes=hashes(model=folder) | origin.hashes)
     report = page(findings.audit, origin, findings.file, findings)
     _write(folder, report, findings.to_json(), selected.evasions, origin)

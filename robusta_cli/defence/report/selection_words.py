@@ -2,7 +2,8 @@
 
 from dataclasses import asdict
 
-from robusta_cli.defence.select.choice import EVERYTHING, SEARCHED
+from robusta_cli.classifiers.catalog import DEFAULT
+from robusta_cli.defence.select.choice import EVERYTHING, FROZEN, RANKED
 from robusta_cli.defence.select.findings import Findings, Result
 from robusta_cli.progress import State
 
@@ -32,19 +33,11 @@ def verdict(findings: Findings) -> list[str]:
     """Say plainly what was chosen, and whether anything does better."""
     mean = "the mean" if findings.clean_weight == 0.5 else "the weighted mean"
     measure = f"{mean} of clean and attacked accuracy"
-    leads = {name: rival.lead for name, rival in findings.rivals.items() if rival.lead}
+    leads = {name: rival.lead for name, rival in rows(findings).items() if rival.lead}
     ahead = sorted((name for name in leads if leads[name].low > 0), key=lambda n: -leads[n].value)
-    lines = []
-    if findings.tried:
-        columns = {SEARCHED: f"the columns of method={findings.method}", EVERYTHING: "all columns"}
-        lines.append(
-            "The validation rows chose "
-            f"model={findings.chosen.model} on "
-            + columns.get(findings.source, f"the columns of the baseline “{findings.source}”")
-            + "."
-        )
+    lines = _choice(findings)
     lines += [f"A baseline wins: “{name}” leads by {leads[name]} on {measure}." for name in ahead]
-    if ahead and not findings.tried:
+    if ahead and findings.chosen.model != DEFAULT:
         lines[-1] += " Try model=auto."
     if leads and not ahead:
         lines.append(f"No baseline is clearly ahead on {measure}.")
@@ -61,6 +54,25 @@ def verdict(findings: Findings) -> list[str]:
     return lines
 
 
+def _choice(findings: Findings) -> list[str]:
+    if not findings.tried:
+        return []
+    columns = {
+        EVERYTHING: "all columns",
+        FROZEN: "columns that cannot change",
+        RANKED: "the columns that it gains most from",
+    }.get(findings.source, f"the columns of method={findings.method}")
+    lines = [f"The validation rows chose model={findings.chosen.model} on {columns}."]
+    for point in findings.dial:
+        if point.chosen and point is not (plain := findings.dial[0]) and plain.clean_weight == 1:
+            lines.append(
+                f"There the defence takes the clean score from {plain.clean:.1f} to "
+                f"{point.clean:.1f}, and the attacked one from {plain.white_box:.1f} to "
+                f"{point.white_box:.1f}. max_clean_loss= moves that trade-off."
+            )
+    return lines
+
+
 def summary(findings: Findings) -> State:
     """The JSON of `select`."""
     detection = findings.audit.detection and asdict(findings.audit.detection)
@@ -68,6 +80,8 @@ def summary(findings: Findings) -> State:
         "names": [column.name for column in findings.columns],
         **findings.chosen.summary(),
         "detection": detection and {key: detection[key] for key in detection if key != "curves"},
+        "thresholds": dict(zip(findings.audit.labels, findings.thresholds, strict=False)),
+        "dial": list(map(asdict, findings.dial)),
         "notes": findings.audit.notes,
         "baselines": {name: rival.summary() for name, rival in findings.rivals.items()},
         "verdict": [*alarms(findings), *verdict(findings)],
@@ -75,7 +89,10 @@ def summary(findings: Findings) -> State:
 
 
 def rows(findings: Findings) -> dict[str, Result]:
-    return {"Exported": findings.chosen, **findings.rivals}
+    """A model that stands under several names is shown under the last, or as the export."""
+    names = {id(each): name for name, each in findings.rivals.items()}
+    names.pop(id(findings.chosen), None)
+    return {"Exported": findings.chosen, **{name: findings.rivals[name] for name in names.values()}}
 
 
 def comparison(findings: Findings) -> list[list[str]]:
@@ -83,5 +100,5 @@ def comparison(findings: Findings) -> list[list[str]]:
     table = [["", "Columns", "Model", "Clean", "Attacked", "Proved"]]
     for name, each in rows(findings).items():
         figures = ("-" if x is None else f"{x:.1f}" for x in each.scores.overall.values().values())
-        table.append([name, str(each.size), each.model, *figures])
+        table.append([name, str(each.size), each.kind, *figures])
     return [*table, ["A constant answer", "0", "", *[f"{findings.chosen.majority:.1f}"] * 3]]

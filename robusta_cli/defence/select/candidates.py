@@ -18,23 +18,26 @@ from robusta_cli.defence.audit.detection import margins
 from robusta_cli.defence.select.operating_point import threshold
 from robusta_cli.defence.select.table_problem import TableProblem
 from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.problem import Rows
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
-VALIDATION_ROWS = 2000
+VALIDATION_ROWS = 5000
 TWIN_SHORTER = 5  # a twin only has to resemble a model, so it trains this many times less
+FINAL, TRIAL, TWIN = range(3)  # what a training is for, and its seed
 GREATEST_AIM = 4  # an offset weighs a class by its exponential
 
 
 class Candidate(NamedTuple):
     features: tuple[int, ...]
     model: str
+    clean_weight: float
+    evasions: bool
 
 
 @dataclass(frozen=True)
 class Trained:
     classifier: Classifier  # of cells, with the threshold inside
     threshold: float = 0.0  # what was taken from the positive class's score
+    gains: np.ndarray | None = None  # of each column, if the trainer ranks them
 
 
 class Candidates:
@@ -47,9 +50,11 @@ class Candidates:
         attack: AttackSettings,
         positive: int | None,
         fpr: float | None,
+        most_rows: int,
     ) -> None:
         self.data, self.model, self.attack = data, model, attack
         self.positive, self.fpr = positive, fpr
+        self.most_rows = None if fpr else most_rows  # with a threshold, a trial is what ships
         self.validation_rows = data.held_out[data.sample(data.held_out, VALIDATION_ROWS)]
         self.trials: dict[Candidate, Trained] = {}
         self.validated: dict[Candidate, Measurement] = {}
@@ -57,20 +62,32 @@ class Candidates:
         self._orders: dict[frozenset[int], tuple[int, ...]] = {}
         self._aim: torch.Tensor | None = None
 
-    def of(self, features: Iterable[int], model: str) -> Candidate:
-        """The same features in another order are the same candidate."""
-        ordered = tuple(features)
-        return Candidate(self._orders.setdefault(frozenset(ordered), ordered), model)
+    def of(
+        self,
+        features: Iterable[int],
+        model: str,
+        clean_weight: float | None = None,
+        evasions: bool = True,
+    ) -> Candidate:
+        """Neither the features' order makes another candidate, nor a setting without effect."""
+        ordered, threat = list(features), self.data.threat
+        weight = self.model.clean_weight if clean_weight is None else clean_weight
+        if trainer_of(model).ranks and threat.frozen[ordered].all():
+            weight = 1
+        swaps = ((threat.flippable, threat.flips), (threat.deletable, threat.deletions))
+        evasions &= any(allowed[ordered].sum() > count for allowed, count in swaps)
+        evasions &= self.model.evasions and "evasions" in trainer_of(model).uses and weight < 1
+        known = self._orders.setdefault(frozenset(ordered), tuple(ordered))
+        return Candidate(known, model, weight, bool(evasions))
 
     def trial(self, candidate: Candidate) -> Trained:
         """Return the model as trained on the fitting rows, which the held-out rows can judge."""
         if candidate not in self.trials:
-            fit = self.data.problem.part("fit")
             if self.fpr and self._aim is None:
                 # A model is best at the boundary that it trains at. A first fit shows where it is.
-                aim = np.clip(self._train(candidate, fit, 1).threshold, -GREATEST_AIM, GREATEST_AIM)
+                aim = np.clip(self._train(candidate, TRIAL).threshold, -GREATEST_AIM, GREATEST_AIM)
                 self._aim = self._offsets(aim)
-            self.trials[candidate] = self._train(candidate, fit, 1)
+            self.trials[candidate] = self._train(candidate, TRIAL)
         return self.trials[candidate]
 
     def validate(self, candidate: Candidate) -> Measurement:
@@ -84,6 +101,12 @@ class Candidates:
             self.validated[candidate] = found
         return self.validated[candidate]
 
+    def gains(self, candidate: Candidate) -> dict[int, float]:
+        """Return how far each feature lowered the trial's loss."""
+        owners = self.data.table.encoder.subset(candidate.features).feature_of_column
+        sums = np.bincount(owners, self.trial(candidate).gains)
+        return dict(zip(candidate.features, sums.tolist(), strict=True))
+
     def auditor(self, candidate: Candidate, classifier: Classifier, rows: np.ndarray) -> Auditor:
         """Every candidate is judged as the export that it would be."""
         export = self.data.export(classifier, candidate.features, self.positive)
@@ -93,7 +116,7 @@ class Candidates:
         """The model to ship. It learns from all training rows, unless a threshold needs some."""
         if self.fpr:
             return self.trial(candidate)
-        return self._train(candidate, self.data.problem.train, 0)
+        return self._train(candidate, FINAL)
 
     def twin(self, candidate: Candidate) -> Classifier | None:
         """Return another training, such as an attacker could make. None if it would be the same."""
@@ -101,7 +124,7 @@ class Candidates:
             return None
         if candidate in self.trials and not self.fpr:
             return self.trials[candidate].classifier
-        return self._train(candidate, self.data.problem.part("fit"), 2, TWIN_SHORTER).classifier
+        return self._train(candidate, TWIN).classifier
 
     def held_out_scores(self, candidate: Candidate, classifier: Classifier) -> np.ndarray:
         return classifier(self.data.cells(candidate.features, self.data.held_out)).cpu().numpy()
@@ -114,22 +137,31 @@ class Candidates:
     def held_out_weights(self) -> np.ndarray | None:
         return None if self.data.weights is None else self.data.weights[self.data.held_out]
 
-    def _train(self, candidate: Candidate, rows: Rows, seed: int, shorter: int = 1) -> Trained:
-        problem, (features, name) = self.data.problem, candidate
+    def _train(self, candidate: Candidate, purpose: int) -> Trained:
+        features, name, clean_weight, evasions = candidate
+        trainer, shorter = trainer_of(name), TWIN_SHORTER if purpose == TWIN else 1
+        problem = self.data.on_cells if trainer.on_cells else self.data.problem
+        rows = problem.train if purpose == FINAL else problem.part("fit", self.most_rows)
         problem = replace(
             problem,
             offsets=self._aim,
             protocol=problem.protocol.updated(epochs=-(-problem.protocol.epochs // shorter)),
         )
-        model = self.model.updated(name=name, steps=-(-self.model.steps // shorter))
-        classifier = fit_classifier(problem, rows, features, model, seed)
-        classifier = on_cells(classifier, self.data.table.encoder.subset(features), problem.device)
+        steps = -(-self.model.steps // shorter)
+        model = self.model.updated(
+            name=name, steps=steps, clean_weight=clean_weight, evasions=evasions
+        )
+        classifier = fit_classifier(problem, rows, features, model, purpose)
+        gains = getattr(classifier, "gains", None)
+        if not trainer.on_cells:
+            encoder = self.data.table.encoder.subset(features)
+            classifier = on_cells(classifier, encoder, problem.device)
         if not self.fpr or self.positive is None:
-            return Trained(classifier)
+            return Trained(classifier, gains=gains)
         negative, weights = self.held_out_labels != self.positive, self.held_out_weights
         leads = margins(self.held_out_scores(candidate, classifier), self.positive)[negative]
         cut = threshold(leads, self.fpr, None if weights is None else weights[negative])
-        return Trained(classifier.shifted(self._offsets(cut)), cut)
+        return Trained(classifier.shifted(self._offsets(cut)), cut, gains)
 
     def _offsets(self, cut: float) -> torch.Tensor:
         problem = self.data.problem

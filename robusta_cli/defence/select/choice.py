@@ -1,175 +1,173 @@
-"""Choosing what to export, and its baselines. No test row is seen here."""
+"""Choosing the columns, the model and the trade-off to export. No test row is seen here."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
+from typing import Any
 
+from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS, Shape, trainer_of
+from robusta_cli.defence.audit.auditor import QUICK
+from robusta_cli.defence.select.baseline import Baseline
 from robusta_cli.defence.select.candidates import Candidate, Candidates
-from robusta_cli.defence.select.goal import AUTO, SEARCH
+from robusta_cli.defence.select.goal import AUTO, SEARCH, Goal
+from robusta_cli.defence.select.judge import Judge
 from robusta_cli.defence.timetable import Timetable
-from robusta_cli.evaluation.intervals import Z, paired
-from robusta_cli.evaluation.measure import Kind, Measurement
-from robusta_cli.progress import Context, State
+from robusta_cli.progress import State
 from robusta_cli.selection.base import run_method
-from robusta_cli.settings.selection import MethodSettings, SelectionSettings
+from robusta_cli.settings.selection import SelectionSettings
 
-BASELINES = {"LASSO": "lasso", "Top k by mutual information": "mutual_info", "Random": "random"}
-ON_ALL_COLUMNS = {
-    "All columns": "standard",
-    "All columns, adversarial training": "adversarial",
-    "All columns, boosting": "boosting",
-}
-# What `auto` tries. The search selects for the first, which also stands if time runs out.
-UNDER_THREAT = ("additive", "certified", "adversarial", "boosting", "standard")
-UNTHREATENED = ("standard", "boosting", "additive")
-SEARCHED, EVERYTHING, FROZEN = "The search", "All columns", "Columns that cannot change"
+SEARCHED, RANKED = "The search", "The model's own ranking"
+EVERYTHING, FROZEN = "All columns", "Columns that cannot change"
 SEARCH_SHARE = 0.5  # of a time limit
-HOPELESS = 10  # points behind on the searched columns, and a model gets no second subset
-MOST_HOPEFUL = 3
-WIDEST_FOR_BOUND = 24  # columns; under flips or deletions, `certified` visits each for every unit
+DIAL = (0.1, 0.4, 0.7, 1.0)  # the share of the loss on clean rows
+HALVINGS = 2  # of the dial's step in which `max_clean_loss` is reached
+DROPPED = (0.02, 0.05, *[0.1] * 10)  # the share of the gain that each step towards fewer gives up
 TRYING = "Trying models"
-
-
-def objective_by_row(
-    found: Measurement, clean_weight: float, kind: Kind = "white_box"
-) -> list[float]:
-    """What selection maximises: a mix of being right, and of staying so."""
-    robust = getattr(found, kind)
-    robust = 0 if robust is None else robust.double()
-    return (clean_weight * found.clean.double() + (1 - clean_weight) * robust).tolist()
 
 
 @dataclass
 class Choice:
     candidates: Candidates
     settings: SelectionSettings
+    goal: Goal
     timetable: Timetable
+    baseline: Baseline | None = None
     sources: dict[tuple[int, ...], str] = field(default_factory=dict)  # of each subset tried
+    dial: list[Candidate] = field(default_factory=list)
+    trade_off: list[State] = field(default_factory=list)
+    searched: Candidate | None = None
+    cut_short: bool = False
 
     def __post_init__(self) -> None:
-        self.problem, self.auto = self.candidates.data.problem, self.settings.model.name == AUTO
-        self.models: tuple[str, ...] = (self.settings.model.name,)
-        if self.auto:
-            threat = self.candidates.data.threat
-            self.models = UNTHREATENED if threat.frozen.all() else UNDER_THREAT
-            wide = len(self.problem.feature_of_column) > WIDEST_FOR_BOUND
-            if wide and (threat.flippable | threat.deletable).any():
-                self.models = tuple(name for name in self.models if name != "certified")
-        self.settings = self.settings.updated(
-            model=self.settings.model.updated(name=self.models[0])
-        )
-        self.everything = range(len(self.problem.names))
-        self._baseline = cache(self._run_baseline)
+        self.data, model, method = self.candidates.data, self.settings.model, self.settings.method
+        self.problem, self.everything = self.data.problem, range(len(self.data.problem.names))
+        self.any_model, self.any_columns = model.name == AUTO, method.name == AUTO
+        self.model = DEFAULT if self.any_model else model.name
+        self.trainer = trainer_of(self.model)
+        self.ranked = self.any_columns and self.trainer.ranks
+        if self.any_columns and not self.ranked:
+            method = method.updated(name=SEARCH)
+        self.settings = self.settings.updated(model=model.updated(name=self.model), method=method)
+        self.frozen = self.data.threat.frozen.nonzero()[0].tolist()
+        self.problem.check_size(self.settings.k)
+        self.judge = Judge(self.candidates, self.settings.plus.clean_weight)
 
     def run(self) -> Candidate:
-        """Search, and under `auto` let the validation rows choose among models and subsets."""
+        """Start from the best defended, and let the validation rows overrule it."""
+        if self.goal.max_clean_loss is not None:
+            self.judge.least_clean = self._reference() - self.goal.max_clean_loss
+        turning = "clean_weight" in self.trainer.uses and self.goal.dial
+        turning &= self.trainer.ranks or self.goal.max_clean_loss is not None
+        start = self._ranked(DIAL[1] if turning else None) if self.ranked else self._searched()
+        pool = self._dial(start) if turning else [start]
+        pool += self._tried(self._others(start))
+        best = self.judge.best(pool)
+        best = self._fewer(best) if self.ranked and best.model == self.model else best
+        if self.candidates.validated:
+            self.candidates.validate(best)
+        return best
+
+    def _reference(self) -> float:
+        """Return the clean score that a loss is counted from."""
+        if self.baseline:
+            found = self.baseline.auditor(self.candidates.validation_rows).measure(QUICK, "none")
+            return found.score("clean", self.problem.balanced)
+        return self.judge.scores(self._of(EVERYTHING, self.everything, DEFAULT, 1))[0]
+
+    def _searched(self) -> Candidate:
         context = self.timetable.share(SEARCH_SHARE)
         selection = run_method(self.problem, self.settings, context)
         self.cut_short = context.out_of_time and self.settings.method.name == SEARCH
         self.timetable.skipped += ["the end of the search"] if context.out_of_time else []
-        self.trade_off: list[State] = selection.details.get("trade_off", [])
-        self.searched = self._candidate(selection.features, self.models[0], SEARCHED)
-        if not self.auto:
-            return self.searched
-        self.candidates.validate(self.searched)
-        self._try([self.searched._replace(model=model) for model in self.models[1:]])
-        if self.settings.method.name == SEARCH:
-            self._try_other_subsets()
-        else:
-            self.searched = self._best()
-        return self._best()
+        self.trade_off = selection.details.get("trade_off", [])
+        self.searched = self._of(SEARCHED, selection.features, self.model)
+        return self.searched
 
-    def _try_other_subsets(self) -> None:
-        first, k = self.searched, self.settings.k or len(self.everything)
-        most = min(k, len(self.everything) - 1)
-        larger = [
-            p["features"]
-            for p in self.trade_off
-            if len(first.features) < len(p["features"]) <= most
-        ]
-        subsets = [(each, SEARCHED) for each in larger]
-        subsets += [(self.everything, EVERYTHING)] if k > most else []
-        if subsets:
-            leading = sorted(self.candidates.validated, key=self._objective, reverse=True)[
-                :MOST_HOPEFUL
-            ]
-            least, (features, source) = self._objective(leading[0]) - HOPELESS, subsets.pop()
-            hopeful = [each.model for each in leading if self._objective(each) > least]
-            if len(features) > len(self.problem.train):  # slow to train on, and it seldom wins
-                del hopeful[1:]
-            self._try([self._candidate(features, model, source) for model in hopeful])
-        if subsets and (best := self._best()).features != first.features:
-            # More columns helped, and a size between the two may do as well.
-            self._try([self._candidate(subsets[len(subsets) // 2][0], best.model, SEARCHED)])
-        self._try_frozen(k)
-        self.searched = self._best(only=SEARCHED)
-        for name in self.timetable.each(TRYING, BASELINES):
-            # The search's model is the quickest to train, so it screens the baselines.
-            rival = self._baseline(name)
-            theirs, ours = (each._replace(model=first.model) for each in (rival, self.searched))
-            if self._objective(theirs) > self._objective(ours) - self.settings.plus.tolerance:
-                self.candidates.validate(rival)
+    def _ranked(self, clean_weight: float | None) -> Candidate:
+        """One box is quicker to train on than evasions, so it stands unless they do better."""
+        at = partial(self._of, EVERYTHING, self.everything, self.model, clean_weight)
+        kinds = [at(False), at(True)] if at(False) != at(True) else []
+        start = self.judge.best(self._tried(kinds) or [at(False)])
+        return self._within_k(self._dropping(start, share=0))
 
-    def _try_frozen(self, k: int) -> None:
-        """Columns that the attacker cannot touch need no defence, so the best plain model does."""
-        frozen = self.candidates.data.threat.frozen.nonzero()[0].tolist()
-        features = list(dict.fromkeys([*self.problem.keep, *frozen]))
-        if frozen and len(features) <= k:
-            self._try([self._candidate(features, "boosting", FROZEN)])
+    def _dial(self, start: Candidate) -> list[Candidate]:
+        at = partial(self.candidates.of, start.features, start.model, evasions=start.evasions)
+        self.dial = self._tried(dict.fromkeys(map(at, DIAL)))
+        for _ in range(HALVINGS):
+            within = [self.judge.within_loss(each) for each in self.dial]
+            if any(within) and (place := within.index(True)):
+                pair = (each.clean_weight for each in self.dial[place - 1 : place + 1])
+                self.dial[place:place] = self._tried([at(round(sum(pair) / 2, 3))])
+        return list(self.dial) or [start]
 
-    def rivals(self, winner: Candidate) -> dict[str, "Candidate | str"]:
-        """The rows of the report. Text names a baseline that `resolve` has yet to run."""
-        rivals: dict[str, Candidate | str] = {name: name for name in BASELINES}
-        for name, model in ON_ALL_COLUMNS.items():
-            rivals[name] = self.candidates.of(self.everything, model)
-        if winner.model != "adversarial":
-            rivals["Chosen columns, adversarial training"] = winner._replace(model="adversarial")
-        if winner != self.searched:
-            rivals["The search's columns"] = self.searched
-        return rivals
+    def _others(self, start: Candidate) -> Iterable[Candidate]:
+        """What else is likely to win: columns that need no defence, or a model for this shape."""
+        if self.any_columns and self.frozen and len(self.frozen) < len(self.everything):
+            features = list(dict.fromkeys([*self.problem.keep, *self.frozen]))
+            frozen = self._of(FROZEN, features, self.model)
+            if self.ranked or len(features) <= (self.settings.k or len(features)):
+                yield self._within_k(frozen)
+        if self.any_model:
+            threat = self.problem.threat
+            swaps = threat.restrict(self.problem.columns_of(start.features)).swaps
+            shape = Shape(len(self.problem.train), int(threat.movable.sum()), bool(swaps))
+            for name, trainer in TRAINERS.items():
+                if trainer.suits(shape):
+                    yield self.candidates.of(start.features, name)
 
-    def resolve(self, rival: "Candidate | str") -> Candidate:
-        return self._baseline(rival) if isinstance(rival, str) else rival
+    def _within_k(self, candidate: Candidate) -> Candidate:
+        """Drop the third of the columns with the least gain, again and again."""
+        k = self.settings.k or len(candidate.features)
+        while (size := len(candidate.features)) > k:
+            hurried = self.timetable.seconds_left < 0
+            candidate = self._dropping(candidate, size=k if hurried else max(k, 2 * size // 3))
+        return candidate
 
-    def _run_baseline(self, name: str) -> Candidate:
-        """A baseline gets the size and the model of the search's best."""
-        settings = self.settings.updated(
-            method=MethodSettings(name=BASELINES[name], module=BASELINES[name]),
-            k=len(self.searched.features),
-            lasso={"target": "classes"},
-        )
-        features = run_method(self.problem, settings, Context()).features
-        return self._candidate(features, self.searched.model, name)
+    def _fewer(self, full: Candidate) -> Candidate:
+        """Take fewer columns only where they lose nothing, neither clean nor under attack."""
+        best, steps = full, [full]
+        for share in self.timetable.each(TRYING, DROPPED):
+            if (smaller := self._dropping(steps[-1], share)) != steps[-1]:
+                steps.append(smaller)
+            if self.judge.no_worse(smaller, full):
+                best = smaller
+            elif share == DROPPED[-1] or self.judge.clearly_ahead(full, smaller):
+                break
+        self.trade_off = [self._point(each) for each in reversed(steps)]
+        used = self._dropping(best, share=0)
+        return used if self.judge.within_loss(used) else best
 
-    def _candidate(self, features: "list[int] | range", model: str, source: str) -> Candidate:
-        candidate = self.candidates.of(features, model)
+    def _point(self, candidate: Candidate) -> State:
+        """As the search records one."""
+        found, weight = self.candidates.validate(candidate), self.judge.clean_weight
+        clean, robust = self.judge.scores(candidate)
+        return {
+            "features": list(candidate.features),
+            "source": self.sources[candidate.features],
+            "worth": weight * clean + (1 - weight) * robust,
+            "clean": clean,
+            "attacked": found.score("white_box", self.problem.balanced),
+            "certified": robust,
+        }
+
+    def _dropping(self, candidate: Candidate, share: float = 0, size: int = 0) -> Candidate:
+        """Keep the `size` columns of most gain, or those that hold all but `share` of it."""
+        gains, keep = self.candidates.gains(candidate), self.problem.keep
+        order = sorted(gains, key=lambda feature: (feature not in keep, -gains[feature]))
+        size, lost, most = size or len(order), 0.0, -1 if size else share * sum(gains.values())
+        while size > max(1, len(keep)) and (lost := lost + gains[order[size - 1]]) <= most:
+            size -= 1
+        source = FROZEN if self.sources[candidate.features] == FROZEN else RANKED
+        return self._of(source, order[:size], *candidate[1:])
+
+    def _of(self, source: str, features: Sequence[int], *model: Any) -> Candidate:
+        candidate = self.candidates.of(features, *model)
         self.sources.setdefault(candidate.features, source)
         return candidate
 
-    def _try(self, candidates: list[Candidate]) -> None:
+    def _tried(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        tried = []
         for candidate in self.timetable.each(TRYING, candidates):
             self.candidates.validate(candidate)
-
-    def _objective(self, candidate: Candidate, kind: Kind = "white_box") -> float:
-        found, weight = self.candidates.validate(candidate), self.settings.plus.clean_weight
-        robust = 0 if getattr(found, kind) is None else found.score(kind, self.problem.balanced)
-        return weight * found.score("clean", self.problem.balanced) + (1 - weight) * robust
-
-    def _best(self, only: str | None = None) -> Candidate:
-        """Of those that chance could put first, take the best proved, and then the smallest."""
-        validated, plus = self.candidates.validated, self.settings.plus
-        pool = [each for each in validated if only in (None, self.sources[each.features])]
-        top = max(pool, key=self._objective)
-
-        def level(candidate: Candidate) -> bool:
-            a, b = (
-                objective_by_row(validated[each], plus.clean_weight) for each in (top, candidate)
-            )
-            lead = paired(a, b, validated[top].labels.cpu(), self.problem.balanced)
-            error = min((lead.high - lead.low) / (2 * Z), 2 * plus.tolerance)
-            return self._objective(top) - self._objective(candidate) <= max(plus.tolerance, error)
-
-        proved = {each: self._objective(each, "certified") for each in filter(level, pool)}
-        finalists = [
-            each for each in proved if proved[each] >= max(proved.values()) - plus.tolerance
-        ]
-        return min(finalists, key=lambda each: (len(each.features), -proved[each]))
+            tried.append(candidate)
+        return tried

@@ -1,5 +1,6 @@
 """What a run of `select` found: all that its report shows, and its JSON."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 
 from robusta_cli.defence.audit.detection import Detection as Detection  # where pickles seek it
@@ -23,6 +24,11 @@ class Result:
     transfer: float | None = None  # under an attack that was made on a twin
     lead: Estimate | None = None  # over the exported model; None if it is that model
     warnings: tuple[str, ...] = ()
+    undefended: bool = False  # though its kind of model could have been
+
+    @property
+    def kind(self) -> str:
+        return self.model + ", undefended" * self.undefended
 
     def summary(self) -> State:
         transfer = None if self.transfer is None else {"mean": round(self.transfer, 4), "std": 0.0}
@@ -47,7 +53,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Tried:
-    """A candidate of `model=auto`, on validation rows."""
+    """A candidate, on validation rows."""
 
     source: str
     size: int
@@ -56,6 +62,8 @@ class Tried:
     white_box: float
     certified: float | None
     chosen: bool
+    clean_weight: float | None = None  # 1 is undefended
+    evasions: bool = False  # whether it was trained on them
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ class Findings:
     seed: int
     seeds: int  # that selected, for `Column.times_chosen`
     clean_weight: float
-    source: str  # of the columns: the search, a baseline, or all of them
+    source: str  # of the columns: one of the phrases in `choice`
     chosen: Result
     rivals: dict[str, Result]
     tried: list[Tried]
@@ -88,6 +96,9 @@ class Findings:
     trade_off: list[State]  # as the method recorded it
     scorecard: Scorecard | None
     cautions: list[str]  # the notes that bear on whether to ship
+    dial: Sequence[Tried] = ()  # from undefended to fully defended
+    least_clean: float | None = None  # the validation score that `max_clean_loss` allows
+    thresholds: Sequence[float] = ()  # as the export's
 
     def to_json(self) -> State:
         summary, audit = self.chosen.summary(), self.audit

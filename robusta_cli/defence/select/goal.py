@@ -10,9 +10,13 @@ from robusta_cli.settings.base import Amount, Positive, Settings
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import Names, quoted, suggest
 
-AUTO = "auto"  # as `model=`: let validation rows choose
-SEARCH = "robusta_plus"  # the default method, whose columns `auto` may overrule
-STALE = ("arrays-*.safetensors", "model.onnx")  # an earlier run's, which may have no namesake
+AUTO = "auto"  # as `model=` or `method=`: let validation rows choose
+SEARCH = "robusta_plus"  # what `method=auto` runs for a model that ranks no columns
+STALE = (
+    "arrays-*.safetensors",
+    "model.onnx",
+    "model.txt",
+)  # an earlier run's, which may have no namesake
 SKEW = 2  # between the largest class and the smallest
 
 
@@ -20,6 +24,8 @@ class Goal(Settings):
     metric: Literal["auto", "accuracy", "balanced"] = "auto"
     positive: str | None = None
     fpr: Annotated[float, Field(gt=0, lt=1)] | None = None
+    max_clean_loss: Annotated[float, Field(ge=0, le=100)] | None = None
+    dial: bool = True  # try several values of `model.clean_weight`
     time_limit: Positive | None = None
     proof_limit: Amount = 3  # seconds of exact proofs for the exported model
     evidence: bool = True  # the report's baselines, other budgets, effects and other seeds

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.evidence import findings_of, other_budgets
 from robusta_cli.defence.audit.result import AuditResult
+from robusta_cli.defence.select.baseline import Baseline
 from robusta_cli.defence.select.candidates import Candidate, Candidates
-from robusta_cli.defence.select.choice import SEARCHED, Choice
+from robusta_cli.defence.select.choice import FROZEN, SEARCHED, Choice
 from robusta_cli.defence.select.comparison import Comparison
 from robusta_cli.defence.select.explain import effects, other_seeds, substitutes
 from robusta_cli.defence.select.findings import Column, Findings, Tried
@@ -20,6 +22,7 @@ from robusta_cli.defence.select.scorecard import scorecard
 from robusta_cli.defence.select.table_problem import TableProblem
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.errors import DataError
+from robusta_cli.runtime.drift import histograms
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.onnx_model import convertible
 from robusta_cli.settings.classifier import AttackSettings
@@ -49,14 +52,16 @@ def select(
     device: torch.device,
     file: str,
     weights: np.ndarray | None = None,
+    baseline: Baseline | None = None,
 ) -> Selected:
     """Choose, export, and audit the export. The rest comes last, so a time limit cuts it first."""
     positive = goal.positive_class(table.labels, threat.attackers)
     data = TableProblem.of(table, threat, goal, device, weights)
     cautions = [*table.warnings, *_too_few_rows(data, positive, goal.fpr)]
-    choice = Choice(
-        Candidates(data, settings.model, attack, positive, goal.fpr), settings, timetable
-    )
+    candidates = Candidates(data, settings.model, attack, positive, goal.fpr, settings.plus.rows)
+    if baseline and goal.fpr and positive is not None:
+        baseline = baseline.at(table.labels[positive], goal.fpr, data.held_out)
+    choice = Choice(candidates, settings, goal, timetable, baseline)
     winner = choice.run()
     export = _export(choice.candidates, choice.settings, winner)
 
@@ -73,12 +78,12 @@ def select(
     )
 
     comparison = Comparison(choice, winner, audit)
-    rivals = comparison.rivals() if goal.evidence else {}
+    rivals = comparison.rivals()
     columns, seeds = _columns(choice, winner, audit.auditor, goal.evidence)
     audited = findings_of(
         audit, other_budgets(audit, timetable) if goal.evidence else None, timetable.notes()
     )
-    cautions += _cut_short(choice, winner)
+    cautions += _cut_short(choice, winner) + _loss_notes(choice, winner)
     notes = [*table.notes, *data.notes, *cautions, *audited.notes, *timetable.notes()]
     notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
     findings = Findings(
@@ -88,7 +93,7 @@ def select(
         classes=table.classes,
         ignored=table.ignored,
         feature_count=len(data.problem.names),
-        method=settings.method.name,
+        method=choice.settings.method.name,
         attack=attack.name,
         seed=settings.seed,
         seeds=seeds,
@@ -96,11 +101,14 @@ def select(
         source=choice.sources[winner.features],
         chosen=comparison.chosen,
         rivals=rivals,
-        tried=_tried(choice, winner),
+        tried=[_tried(choice, each, each == winner) for each in candidates.validated],
         columns=columns,
         trade_off=choice.trade_off,
         scorecard=scorecard(export),
         cautions=cautions,
+        dial=_dial(choice, winner),
+        least_clean=choice.judge.least_clean,
+        thresholds=export.thresholds,
     )
     return Selected(export, findings, audit.evasions_csv())
 
@@ -140,6 +148,17 @@ def _cut_short(choice: Choice, winner: Candidate) -> list[str]:
     return []
 
 
+def _loss_notes(choice: Choice, winner: Candidate) -> list[str]:
+    if choice.judge.within_loss(winner):
+        return []
+    seen = " The baseline's score is too high if it was trained on them." if choice.baseline else ""
+    return [
+        f"No model is within max_clean_loss, which needs {choice.judge.least_clean:.1f} on the "
+        f"validation rows. The most accurate was taken, with "
+        f"{choice.judge.scores(winner)[0]:.1f}.{seen}"
+    ]
+
+
 def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -> list[str]:
     cautions = []
     if len(data.test) < FEW_TEST_ROWS:
@@ -163,7 +182,11 @@ def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -
 def _export(candidates: Candidates, settings: SelectionSettings, winner: Candidate) -> Export:
     data, positive = candidates.data, candidates.positive
     table, problem, final = data.table, data.problem, candidates.final(winner)
-    settings = settings.updated(model=settings.model.updated(name=winner.model))
+    settings = settings.updated(
+        model=settings.model.updated(
+            name=winner.model, clean_weight=winner.clean_weight, evasions=winner.evasions
+        )
+    )
     recorded = {"method", "k", "seed", "model", *settings.method.uses} - {"protocol", "threat"}
     moves = data.threat.describe()
     manifest = {
@@ -183,23 +206,30 @@ def _export(candidates: Candidates, settings: SelectionSettings, winner: Candida
     return replace(
         data.export(final.classifier, winner.features, positive),
         manifest=manifest,
+        histograms=histograms(table.encoder.subset(winner.features), table.frame.iloc[data.train]),
         calibration=calibrate(
             scores, candidates.held_out_labels, candidates.held_out_weights, biased
         ),
     )
 
 
-def _tried(choice: Choice, winner: Candidate) -> list[Tried]:
-    balanced = choice.problem.balanced
-    return [
-        Tried(
-            choice.sources[each.features],
-            len(each.features),
-            each.model,
-            found.score("clean", balanced),
-            found.score("white_box", balanced),
-            None if found.certified is None else found.score("certified", balanced),
-            each == winner,
-        )
-        for each, found in choice.candidates.validated.items()
-    ]
+def _tried(choice: Choice, candidate: Candidate, chosen: bool) -> Tried:
+    found, balanced = choice.candidates.validate(candidate), choice.problem.balanced
+    return Tried(
+        choice.sources[candidate.features],
+        len(candidate.features),
+        candidate.model,
+        found.score("clean", balanced),
+        found.score("white_box", balanced),
+        None if found.certified is None else found.score("certified", balanced),
+        chosen,
+        candidate.clean_weight if "clean_weight" in trainer_of(candidate.model).uses else None,
+        candidate.evasions,
+    )
+
+
+def _dial(choice: Choice, winner: Candidate) -> list[Tried]:
+    """The winner may have dropped columns since its point was picked."""
+    on_it = choice.sources[winner.features] != FROZEN
+    points = [_tried(choice, each, on_it and each[1:3] == winner[1:3]) for each in choice.dial]
+    return points[::-1] if points[1:] else []

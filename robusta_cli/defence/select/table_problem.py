@@ -1,7 +1,8 @@
 """A user's table as encoded columns to train on, and the rows that are set aside to judge on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from robusta_cli.problem import Problem, Rows
 from robusta_cli.runtime.export import Export
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.splits import sample_by_class
-from robusta_cli.threats.region.on_cells import table_threat
+from robusta_cli.threats.region.on_cells import cell_threat, table_threat
 from robusta_cli.threats.spec.resolved import ResolvedThreat
 
 MOST_TRAINING_ROWS = 100_000
@@ -24,11 +25,12 @@ MOST_CELLS = 50_000_000  # once categories are spread over columns
 
 @dataclass(frozen=True)
 class TableProblem:
-    """`problem` has no test rows. `held_out` and `test` are positions in the table's frame."""
+    """`problem` has no test rows. The arrays of rows are positions in the table's frame."""
 
     table: PreparedTable
     threat: ResolvedThreat
     problem: Problem
+    train: np.ndarray
     held_out: np.ndarray  # the training rows that are not fitted on while choosing
     test: np.ndarray
     weights: np.ndarray | None
@@ -68,7 +70,17 @@ class TableProblem:
             balanced=goal.balanced(np.bincount(table.y[train], own)),
             keep=tuple(table.keep),
         )
-        return cls(table, threat, problem, np.concatenate(parts[1:]), test, weights, notes)
+        return cls(table, threat, problem, train, np.concatenate(parts[1:]), test, weights, notes)
+
+    @cached_property
+    def on_cells(self) -> Problem:
+        """The same problem in the table's own units, where the threat has all its limits."""
+        problem = self.problem
+        cells = self.cells(range(len(problem.names)), self.train)
+        blank = np.isnan(self.table.encoder.cells(self.table.frame.iloc[self.train], fill=False))
+        rows = replace(problem.train, columns=cells, blank=torch.from_numpy(blank).to(cells.device))
+        threat = cell_threat(self.threat, self.table.encoder, problem.device)
+        return replace(problem, train=rows, threat=threat)
 
     def cells(self, features: Sequence[int], rows: np.ndarray) -> torch.Tensor:
         """Return these features of these rows, as `predict` will meet them."""
