@@ -43,7 +43,7 @@ class Feature:
         texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
         found = zip(texts, _values(self, pd.Series(texts)).tolist(), strict=True)
         own = {text: index for index, text in enumerate(self.levels)}
-        return own | {text: index for text, index in found if index >= 0}
+        return {text: index for text, index in found if index >= 0} | own
 
 
 @dataclass(frozen=True)
