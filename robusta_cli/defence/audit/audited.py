@@ -188,6 +188,8 @@ def of_model(model: Model, data: Data) -> AuditedModel:
         unread, unnamed = str(reason), _unnamed(columns, known, used, data)
         if (differs := real.decide(cells) != decided).any():
             doubt = f"Asked again, the model changed its answer on {differs.sum():,} of the rows."
+    cells = np.where(blank, fills[columns.encoder.feature_of_column], cells)
+    real.remember(cells, decided)
     return AuditedModel(
         model.kind,
         reading.classifier if reading else Opaque(real.decisive),
@@ -195,7 +197,7 @@ def of_model(model: Model, data: Data) -> AuditedModel:
         columns,
         places,
         rows,
-        np.where(blank, fills[columns.encoder.feature_of_column], cells),
+        cells,
         blank,
         y,
         labels,

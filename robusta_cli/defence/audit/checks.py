@@ -13,7 +13,7 @@ from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.region.threat import Region
 from robusta_cli.threats.spec.resolved import ResolvedThreat
 
-POINTS = 1000  # for each of the two checks
+FEWEST_POINTS, MOST_POINTS = 400, 1200  # and between those, one for every other row
 MOST_CELLS = 2_000_000
 
 
@@ -22,28 +22,33 @@ def checked(
 ) -> tuple[AuditedModel, Measurement]:
     """Compare our reading with the library on attacked rows, and then try the real model around
     certified rows. A difference withdraws the proof, but not the evasions."""
-    if found.certified is None or not (rows := region.active.nonzero()[:, 0]).numel():
+    if found.certified is None or not region.active.any():
         return model, found
     rng, doubt = generator(0), _unknown_levels(model, threat)
+    rows = _sample(region, found.certified, rng)
+    part = region[rows]
+    points = _attacked(model, part, rng)
     if model.reading:
-        cells = _attacked(model, region, rows, rng)[1].numpy()
-        differs = model.reading.differs(cells, *model.reading.classifier.real.answers(cells))
-        if differs.any():
+        cells, real = points.numpy(), model.reading.classifier.real
+        scores, decided = real.answers(cells)
+        real.remember(cells, decided)
+        if (differs := model.reading.differs(cells, scores, decided)).any():
             doubt = (
                 f"We read this model differently from its own library, on {differs.sum():,} of "
                 f"{len(differs):,} attacked rows."
             )
-    if len(rows := rows[found.certified[rows]]):
-        rows, points = _attacked(model, region, rows, rng, allowed=True)
-        fooled = torch.from_numpy(model.decide(points.numpy())) != region.labels[rows]
-        if fooled.any():
-            rows, standing, examples = rows[fooled], found.white_box.clone(), found.examples.clone()
-            standing[rows], examples[rows] = False, points[fooled]
-            found = replace(found, white_box=standing, examples=examples)
-            doubt = doubt or (
-                f"The model itself was fooled near {len(rows.unique()):,} of the rows that our "
-                "reading of it called safe."
-            )
+    safe = found.certified[rows]
+    rows, part = rows[safe], part[safe]
+    points = part.repair(points[safe])
+    fooled = part.allows(points) & (torch.from_numpy(model.decide(points.numpy())) != part.labels)
+    if fooled.any():
+        rows, standing, examples = rows[fooled], found.white_box.clone(), found.examples.clone()
+        standing[rows], examples[rows] = False, points[fooled]
+        found = replace(found, white_box=standing, examples=examples)
+        doubt = doubt or (
+            f"The model itself was fooled near {len(rows.unique()):,} of the rows that our "
+            "reading of it called safe."
+        )
     if doubt is None:
         return model, found
     return replace(model, doubt=doubt), replace(found, certified=None)
@@ -61,54 +66,48 @@ def _unknown_levels(model: AuditedModel, threat: ResolvedThreat) -> str | None:
     )
 
 
-def _attacked(
-    model: AuditedModel, region: Region, rows: Tensor, rng: torch.Generator, allowed: bool = False
-) -> tuple[Tensor, Tensor]:
-    """Return some of the `rows`, and for each a row within its box and swaps. Every level and
-    blank is reached if there is room. Rows that must be `allowed` obey the whole threat."""
-    swaps = region.threat.swaps
-    wanted = max(POINTS, *(2 * len(kind.distinct_moves) for kind in swaps), 0)
-    count = max(1, min(wanted, MOST_CELLS // region.x.shape[1]))
-    rows = rows[torch.randperm(len(rows), generator=rng)][torch.arange(count) % len(rows)]
-    part = region[rows]
-    points = _moved(model, part, rng)
-    for kind in swaps:
-        moves = kind.distinct_moves[torch.randperm(count, generator=rng) % len(kind.distinct_moves)]
-        legal = kind.legal_from(part.x).expand(count, -1).gather(1, moves[:, None])[:, 0]
-        way = torch.randint(4, (count,), generator=rng)  # one move in half the rows; all; or none
-        points = kind.apply(points, moves, legal & (way < 2))
-        points = kind.random(points, way == 2, rng)
-    if not allowed:
-        return rows, points
-    points = part.repair(points)
-    kept = part.allows(points)
-    return rows[kept], points[kept]
+def _sample(region: Region, certified: Tensor, rng: torch.Generator) -> Tensor:
+    """Draw attacked rows, mostly certified ones, and enough for every level and blank."""
+    moves = max((len(kind.distinct_moves) for kind in region.threat.swaps), default=0)
+    count = max(FEWEST_POINTS, min(len(certified) // 2, MOST_POINTS), 2 * moves)
+    count = max(1, min(count, MOST_CELLS // region.x.shape[1]))
+    weights = region.active * (1 + 2.0 * certified)
+    return torch.multinomial(weights, count, replacement=True, generator=rng)
 
 
-def _moved(model: AuditedModel, region: Region, rng: torch.Generator) -> Tensor:
+def _attacked(model: AuditedModel, region: Region, rng: torch.Generator) -> Tensor:
+    """Return rows within the box and the swaps. Half make each move of a kind in turn, a quarter
+    as many moves as they may, and the rest none."""
+    points, count = _moved(model, region), len(region.x)
+    for kind in region.threat.swaps:
+        turn = torch.randperm(count, generator=rng)
+        moves = kind.distinct_moves[turn % len(kind.distinct_moves)]
+        legal = kind.legal_from(region.x).expand(count, -1).gather(1, moves[:, None])[:, 0]
+        points = kind.apply(points, moves, legal & (turn < count / 2))
+        points = kind.random(points, turn >= 0.75 * count, rng)
+    return points
+
+
+@np.errstate(invalid="ignore")  # a blank has no range
+def _moved(model: AuditedModel, region: Region) -> Tensor:
     """Move a few numbers or all: to an end of their range, to zero, or to a side of a threshold."""
-    x, low, high = region.x, region.low, region.high
-    way, share = torch.rand(2, *x.shape, generator=rng, dtype=x.dtype)
-    inner = low + share * (high - low)
-    if forest := getattr(model.classifier, "forest", None):
-        whole = region.threat.layout.integer if region.threat.layout else torch.zeros(x.shape[1])
-        for column in region.threat.movable.nonzero()[:, 0].tolist():
-            edges = torch.from_numpy(np.unique(forest.threshold[forest.column == column]))
-            if len(edges):
-                first, end = (
-                    torch.searchsorted(edges, e[:, column].contiguous()) for e in (low, high)
-                )
-                edge = edges[
-                    (first + share[:, column] * (end - first)).long().clamp(max=len(edges) - 1)
-                ]
-                sides = (
-                    (edge.floor(), edge.floor() + 1)
-                    if whole[column]
-                    else (edge, edge.nextafter(edge + torch.inf))
-                )
-                inner[:, column] = torch.where(way[:, column] < 0.75, *sides)
-    corner = torch.where(share < 0.5, low, high)
-    corners_only = torch.rand(len(x), 1, generator=rng) < 0.25
-    points = torch.where(corners_only | (way < 0.4), corner, torch.where(way < 0.5, 0, inner))
-    moving = torch.rand(x.shape, generator=rng) < 4 * torch.rand(len(x), 1, generator=rng) ** 3
-    return region.snap(torch.where(moving & (low < high), points.clamp(low, high), x))
+    rng, (x, low, high) = (
+        np.random.default_rng(0),
+        (t.numpy() for t in (region.x, region.low, region.high)),
+    )
+    way, share, moves = rng.random((3, *x.shape))
+    inner, layout = low + share * (high - low), region.threat.layout
+    if (forest := getattr(model.classifier, "forest", None)) and layout:
+        order = np.lexsort((forest.threshold, forest.column))
+        starts = forest.column[order].searchsorted(np.arange(x.shape[1] + 1))
+        for column in np.flatnonzero(np.diff(starts) * (low < high).any(0)):
+            edges = forest.threshold[order[starts[column] : starts[column + 1]]]
+            first, end = edges.searchsorted(low[:, column]), edges.searchsorted(high[:, column])
+            edge = edges.take((first + share[:, column] * (end - first)).astype(int), mode="clip")
+            below = np.floor(edge) if layout.integer[column] else edge
+            above = below + 1 if layout.integer[column] else np.nextafter(edge, np.inf)
+            inner[:, column] = np.where(way[:, column] < 0.75, below, above)
+    to_corner = (way < 0.4) | (rng.random((len(x), 1)) < 0.25)
+    points = np.where(to_corner, np.where(share < 0.5, low, high), np.where(way < 0.5, 0, inner))
+    moving = (moves < 4 * rng.random((len(x), 1)) ** 3) & (low < high) & np.isfinite(high - low)
+    return region.snap(torch.from_numpy(np.where(moving, points.clip(low, high), x)))

@@ -46,14 +46,14 @@ class Columns:
         features = Encoder.fit(reference, slice(None), declared, numeric).features
         levels: list[list[Any]] = []
         nones = set()
-        for place, feature in enumerate(features):
-            column, values = frame.iloc[:, place], []
+        for place, (feature, (_, column)) in enumerate(zip(features, frame.items(), strict=True)):
+            values = []
             if feature.kind == "category" or not is_numeric(column):
                 values = _levels(column, reference.iloc[:, place], known.get(place, ()))
                 features[place] = Feature(feature.name, "category", tuple(map(_spelt, values)))
                 if _blanks(column, known.get(place, ())) == [None]:
                     nones.add(place)
-            elif np.isinf(column).any():
+            elif np.isinf(column.to_numpy(np.float64, na_value=0)).any():
                 raise DataError(f"Column {quoted(names[place])} holds infinity. Make it a blank.")
             levels.append(values)
         if sum(feature.width for feature in features) > MOST_WIDTH:
@@ -86,6 +86,8 @@ class Columns:
 
     def values(self, frame: pd.DataFrame) -> np.ndarray:
         """Return (rows, features): numbers and the places of levels, with NaN for a blank."""
+        if self._plain:
+            return frame.to_numpy(np.float64, copy=True)
         values = np.empty(frame.shape)
         for place, (levels, (_, column)) in enumerate(zip(self.levels, frame.items(), strict=True)):
             if levels:
@@ -119,8 +121,15 @@ class Columns:
         return values
 
     def frame(self, values: np.ndarray) -> pd.DataFrame:
+        if self._plain:
+            return pd.DataFrame(values.astype(self.dtypes[0]), columns=self.names, copy=False)
         made = {place: self._column(place, each) for place, each in enumerate(values.T.copy())}
         return pd.DataFrame(made, copy=False).set_axis(self.names, axis=1)
+
+    @cached_property
+    def _plain(self) -> bool:
+        """Whether all are numbers of one type, which is quicker than a column at a time."""
+        return not any(self.levels) and set(self.dtypes) in ({np.dtype("f4")}, {np.dtype("f8")})
 
     @cached_property
     def floats(self) -> list[np.dtype]:

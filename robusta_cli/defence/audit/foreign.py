@@ -173,10 +173,19 @@ def _placed(
             "threshold= or fpr=, it could be proved."
         )
     if classes == 2:
-        cut = cut_of(lambda sums: model.rule(insides.link(sums)), most, whole)
-        shift[1] = -cut
+
+        def cut(model: Model) -> float:
+            return cut_of(lambda sums: model.rule(insides.link(sums)), most, whole)
+
+        cuts = [cut(model)]
         if model.rule is not greatest:  # a probability near 0 or 1 is coarse
-            slack[1] = (SINGLE if insides.single else 2.0**-53) * 16 * np.cosh(min(abs(cut), 20))
+            slack[1] = (SINGLE if insides.single else 2.0**-53) * 16 * np.cosh(min(abs(*cuts), 20))
+            if insides.single and model.calibration and point.threshold:
+                # A calibration that is flat at the threshold falls either side by its rounding.
+                for nudge in (-8 * SINGLE, 8 * SINGLE):
+                    nudged = replace(point, threshold=point.threshold + nudge).imposed_on(model)
+                    cuts.append(cut(nudged))
+        shift[1], slack[1] = -(min(cuts) + max(cuts)) / 2, slack[1] + np.ptp(cuts) / 2
     elif point.imposed:
         assert model.calibration and point.threshold
         sums = np.random.default_rng(0).normal(size=(8, classes))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import sparse
 from robusta_cli.defence.audit.columns import Columns
 from robusta_cli.defence.audit.readers.model import Model
 
+REMEMBERED_CELLS = 2_000_000
 Container = Literal["frame", "array", "sparse"]
 
 
@@ -33,6 +34,7 @@ class RealModel:
     columns: Columns
     handover: Handover
     classes: int
+    decided: dict[bytes, int] = field(default_factory=dict)  # an audit replays the same rows often
 
     def on_values(self, read: Callable[[Any], Any], values: np.ndarray) -> Any:
         return self.handover(read, self.columns.frame(values))
@@ -41,7 +43,17 @@ class RealModel:
         return self.on_values(read, self.columns.values_of(cells))
 
     def decide(self, cells: np.ndarray) -> np.ndarray:
-        return self.on_cells(self.model.decide, cells) if len(cells) else np.zeros(0, np.int64)
+        found = np.array([self.decided.get(row.tobytes(), -1) for row in cells], np.int64)
+        if len(new := np.flatnonzero(found < 0)):
+            found[new] = self.on_cells(self.model.decide, cells[new])
+            self.remember(cells[new], found[new])
+        return found
+
+    def remember(self, cells: np.ndarray, decided: np.ndarray) -> None:
+        room = max(0, REMEMBERED_CELLS // max(32, cells.shape[1]) - len(self.decided))
+        self.decided.update(
+            zip(map(np.ndarray.tobytes, cells[:room]), decided.tolist(), strict=False)
+        )
 
     def answers(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not len(cells):

@@ -17,6 +17,7 @@ from robusta_cli.defence.audit.readers.insides import (
 from robusta_cli.runtime.forest import Forest, through_float32
 
 FAR = 1e30
+CELLS = 50_000  # that the model's steps take in about the time of any call to them
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,27 +173,28 @@ def _around_blanks(trees: Trees, is_number: np.ndarray) -> Trees:
 def _untransformed(
     probe: ColumnProbe, owner: np.ndarray, read: np.ndarray, thresholds: np.ndarray
 ) -> np.ndarray:
-    """Find the greatest number whose input is within each threshold, to the last bit, by bisection
-    through the model's own steps."""
-    pairs, back = np.unique(
-        owner[read] * len(owner) + read + 1j * thresholds.clip(-1e300, 1e300), return_inverse=True
-    )
+    """Find the greatest number whose input is within each threshold, to the last bit, by asking
+    the model's own steps. Floats are searched by their rank, a few bits at a time."""
+    keys = owner[read] * len(owner) + read + 1j * thresholds.clip(-1e300, 1e300)
+    pairs, back = np.unique(keys, return_inverse=True)
     place, at = np.divmod(pairs.real.astype(np.int64), len(owner))
-    turn = np.arange(len(pairs)) - place.searchsorted(place)  # features are bisected side by side
+    turn = np.arange(len(pairs)) - place.searchsorted(place)  # features are searched side by side
+    shape = (turn.max() + 1, len(probe.row))
+    bits = next(bits for bits in (8, 4, 2, 1) if bits == 1 or 2**bits * np.prod(shape) <= CELLS)
+    most = np.array([min(FAR, float(np.finfo(each).max)) for each in probe.columns.floats])[place]
 
     def number(rank: np.ndarray) -> np.ndarray:
-        return np.copysign(abs(rank).view(np.float64), rank)
+        signed = (rank ^ np.uint64(2**63)).view(np.int64)
+        size = np.minimum(abs(signed).view(np.uint64), most.view(np.uint64))
+        return np.copysign(size.view(np.float64), signed)
 
-    most = np.array([min(FAR, float(np.finfo(each).max)) for each in probe.columns.floats])
-    high = most[place].view(np.int64)
-    low = -high
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        values = np.tile(probe.row, (turn.max() + 1, 1))
-        values[turn, place] = number(middle)
-        within = probe.inputs(values)[turn, at] <= pairs.imag
-        low, high = np.where(within, middle, low), np.where(within, high, middle)
-    return number(low)[back]
+    found, digits = np.zeros(len(pairs), np.uint64), np.arange(1, 2**bits, dtype=np.uint64)
+    for shift in map(np.uint64, range(64 - bits, -1, -bits)):
+        values = np.tile(probe.row, (len(digits), shape[0], 1))
+        values[:, turn, place] = number(found + (digits[:, None] << shift))
+        inputs = probe.inputs(values.reshape(-1, shape[1])).reshape(len(digits), shape[0], -1)
+        found += (inputs[:, turn, at] <= pairs.imag).sum(0, np.uint64) << shift
+    return number(found)[back]
 
 
 @dataclass(frozen=True, eq=False)

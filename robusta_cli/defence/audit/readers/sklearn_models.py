@@ -191,7 +191,8 @@ def _calibrated(wrapper: Any, whole: Model, width: int) -> Model:
     def calibrated(scores: np.ndarray) -> np.ndarray:
         given = response(scores)
         both = first.method == "temperature" and not hasattr(first.estimator, "decision_function")
-        return by_class(first.calibrators[0].predict(given if both else given[:, 1]), 0.5)
+        found = first.calibrators[0].predict(given if both else given[:, 1])
+        return by_class(found.astype(np.float64), 0.5)
 
     return replace(
         model,
