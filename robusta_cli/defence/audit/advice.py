@@ -8,10 +8,9 @@ from robusta_cli.defence.audit.auditor import QUICK, STRONG, Auditor
 from robusta_cli.defence.timetable import Timetable
 from robusta_cli.evaluation.measure import Measurement
 
-MOST_LISTED = 12
+MOST_LISTED = 8
 MOST_FROZEN = 25
 MOST_TRIED = 3  # of the most used columns, at each step of the greedy search
-SECONDS = 1.0  # of the solver, for each trial
 FIXING = "Seeking the columns to freeze"
 
 
@@ -59,11 +58,11 @@ class Trial:
         return np.argsort(-counts, kind="stable")[: min(count, np.count_nonzero(counts))].tolist()
 
     def freezing(self, *features: int) -> "Trial":
-        """Only the evasions that need one of them are sought again."""
+        """Only the evasions that need one of them are sought again, by a short attack."""
         frozen, stands, uses = (*self.frozen, *features), self.stands.copy(), self.uses.copy()
         if len(rows := np.flatnonzero(uses[:, list(features)].any(1))):
             auditor = self.auditor.on(rows).freezing(frozen)
-            found = auditor.measure(QUICK, **self.timetable.limits(SECONDS))
+            found = auditor.measure(QUICK, "none", **self.timetable.limits())
             again = Trial.of(auditor, found, self.timetable)
             stands[rows], uses[rows] = again.stands, again.uses
         return replace(self, stands=stands, uses=uses, frozen=frozen)

@@ -22,6 +22,11 @@ class CostCurve:
     at_most: list[float] | None  # what the proofs leave possible
     median: float | None  # of the evasions' costs
 
+    @property
+    def tight(self) -> bool:
+        """Whether the proofs leave at most a point more than was found, at any cost."""
+        return self.at_most is not None and max(np.subtract(self.at_most, self.evaded)) <= 1
+
 
 def budget_of(auditor: Auditor) -> float:
     return auditor.asked.ball.radius if auditor.asked.ball else 1.0

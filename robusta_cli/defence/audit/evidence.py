@@ -16,7 +16,7 @@ from robusta_cli.defence.timetable import Timetable
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threads import computing
 
-MOST_SAMPLED = 400  # attacking rows, for the further attacks
+ROWS_FOR_BUDGETS, ROWS_FOR_ADVICE = 400, 200
 RESTORED = 0.9  # of the clean recall, unless the user says what to restore
 
 
@@ -60,7 +60,7 @@ def findings_of(
 
 
 def other_budgets(audit: AuditResult, timetable: Timetable) -> Evidence:
-    rows = _sample(audit, audit.auditor.region.active.numpy())
+    rows = _sample(audit, audit.auditor.region.active.numpy(), ROWS_FOR_BUDGETS)
     if not (len(rows) and audit.auditor.threatened):
         return Evidence(len(rows))
     least, known = (each[rows] for each in audit.cost_limits)
@@ -75,7 +75,7 @@ def advised(
     """Return the findings with all the evidence, and the columns whose freezing would `restore`
     that recall."""
     evidence, rows = Evidence(), np.flatnonzero(audit.subject_rows)
-    if len(audit.fooling) and len(few := _sample(audit, audit.subject_rows)):
+    if len(audit.fooling) and len(few := _sample(audit, audit.subject_rows, ROWS_FOR_ADVICE)):
         clean = 100 * float(audit.found.clean[rows].double().mean())
         wanted = round(RESTORED * clean) if restore is None else restore
         with computing():
@@ -89,6 +89,6 @@ def advised(
     )
 
 
-def _sample(audit: AuditResult, among: np.ndarray) -> np.ndarray:
+def _sample(audit: AuditResult, among: np.ndarray, most: int) -> np.ndarray:
     rows = np.flatnonzero(among)
-    return rows[sample_by_class(audit.auditor.model.y[rows], MOST_SAMPLED)]
+    return rows[sample_by_class(audit.auditor.model.y[rows], most)]

@@ -14,7 +14,11 @@ def percent(value: float) -> str:
 
 
 def price(cost: float, curve: CostCurve | None) -> str:
-    return short(cost) if curve and curve.priced else f"{100 * cost:.3g}% of the allowed change"
+    return (
+        short(float(f"{cost:.3g}"))
+        if curve and curve.priced
+        else f"{100 * cost:.3g}% of the allowed change"
+    )
 
 
 def opening(audit: AuditFindings) -> list[str]:
@@ -103,7 +107,7 @@ def fix(audit: AuditFindings) -> str:
 def limits(audit: AuditFindings) -> list[str]:
     """What was not proved or not measured, and why."""
     lines, costs = list(audit.unproved), audit.costs
-    if costs and costs.median is not None and costs.at_most != costs.evaded:
+    if costs and costs.median is not None and not costs.tight:
         lines.append("The costs are those of the evasions found. Cheaper ones may exist.")
     if frozen := sum(moves == "frozen" for moves in audit.moves.values()):
         lines.append(

@@ -36,7 +36,7 @@ def _costs(curve: CostCurve, subject: str | None) -> Figure:
     costs = [cost * (1 if curve.priced else 100) for cost in curve.costs]
     axes.fill_between(costs, curve.evaded, step="post", color="#d55e00", alpha=0.15)
     axes.step(costs, curve.evaded, where="post", color="#d55e00", label="evasions found")
-    if curve.at_most and curve.at_most != curve.evaded:
+    if curve.at_most and not curve.tight:
         axes.step(
             costs,
             curve.at_most,
