@@ -5,5 +5,6 @@ It takes arrays, and needs no torch. `threats.region.search` runs it on a `Regio
 
 from robusta_cli.branching.limits import Limits
 from robusta_cli.branching.rounds import WORK, Outcome, search
+from robusta_cli.branching.scoring import scores
 
-__all__ = ["WORK", "Limits", "Outcome", "search"]
+__all__ = ["WORK", "Limits", "Outcome", "scores", "search"]

@@ -1,4 +1,4 @@
-"""A node's bound, the sum of each tree's best leaf within reach, and how to split the node."""
+"""A node's bound, the sum of each tree's best leaf within reach."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,6 @@ import numpy as np
 from robusta_cli.branching.compiling import compiled, inlined
 from robusta_cli.branching.limits import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.branching.nodes import (
-    ABOVE,
-    BELOW,
-    BY_DELETION,
-    BY_LEVELS,
     CHANGE,
     DELETION,
     FLIP,
@@ -26,18 +22,38 @@ from robusta_cli.branching.nodes import (
 from robusta_cli.branching.sides import Trees
 
 BARRED = -1  # in place of counts
-DEAR = 4.0  # how much more a move's gap weighs if it takes all the spare length
-STEP = np.dtype([("length", float), ("counts", np.int64), ("end", np.int64)])
-GAP = np.dtype([("gap", float), ("cut", float), ("side", np.int32), ("move", np.int32)])
-TALLY = np.dtype([("gap", float), ("seen", np.int64)])
+STEP = np.dtype(
+    [("length", float), ("counts", np.int64), ("tested", np.uint64), ("end", np.uint64)]
+)
+"""What it takes to bring the point down a path, and the features that are tested on it, as bits."""
+TREE = np.dtype(
+    [(name, float) for name in ("here", "best", "length")]
+    + [("counts", np.int64), ("tested", np.uint64), ("missed", np.uint64)]
+    + [(name, np.uint32) for name in ("start", "middle", "end", "leaves")]
+    + [("votes", bool)],
+    align=True,
+)
+"""A tree in a node: the target's lead at the point and at its best leaf, and what that leaf takes.
+`live[start:middle]` lists the sides that still matter, and `live[middle:end]` those above the best
+leaf that the point misses. `votes` says that every leaf within reach holds whole numbers."""
+FRAME = np.dtype(
+    [("fixed", float), *((name, np.int64) for name in ("source", "count", "top")), ("votes", bool)],
+    align=True,
+)
+"""A node has `count` trees from its parent, at the depth `source` (or all, if -1), and the lead
+from those that are `fixed`, with one leaf left. Lists end at `top`."""
 
 
 class Scratch(NamedTuple):
-    live: np.ndarray  # for each node on the stack, the sides that still matter in it
-    path: np.ndarray  # of STEP: what it takes to pass each side above the current one
-    best: np.ndarray  # of GAP: each tree's best leaf, if it beats the point's
-    blamed: np.ndarray  # of GAP: the sides above those leaves that the point fails
-    tallies: np.ndarray  # of TALLY: for each feature's move down, and up
+    trees: np.ndarray  # (depth, trees) of TREE
+    live: np.ndarray
+    path: np.ndarray  # of STEP
+    pending: np.ndarray
+
+
+@inlined
+def _bit(feature: int) -> np.uint64:
+    return np.uint64(1) << np.uint64(feature & 63)
 
 
 @inlined
@@ -48,7 +64,7 @@ def _nearest(side: Record, cell: Record, span: Record) -> float:
 
 
 @inlined
-def _need(trees: Trees, at: int, node: Node, rules: Rules) -> tuple[float, int]:
+def need(trees: Trees, at: int, node: Node, rules: Rules) -> tuple[float, int]:
     """Return the least length and counts that it takes to bring the point to a side."""
     side = trees.sides[at]
     cell, span = node.cells[side.feature], node.spans[side.feature]
@@ -69,7 +85,7 @@ def _need(trees: Trees, at: int, node: Node, rules: Rules) -> tuple[float, int]:
         value = _nearest(side, cell, span)
         moves = side.low <= value <= side.high and span.low <= value <= span.high
         if moves:
-            length = length_of(cell, value, rules.power)
+            length = 0.0 if cell.derived else length_of(cell, value, rules.power)
     if span.fate == DELETABLE and side.deleted:
         return 0.0, MISS + (CHANGE + DELETION * (not moves)) * fresh
     return length - span.length, counts + CHANGE * fresh if moves else BARRED
@@ -90,141 +106,172 @@ def _covers(trees: Trees, at: int, node: Node) -> bool:
     return True
 
 
+@inlined
+def _first_fork(trees: Trees, spans: np.ndarray, at: np.uint64) -> np.uint64:
+    """Go down from a side as far as the whole node goes one way."""
+    while True:
+        fork = trees.forks[at]
+        span = spans[fork.feature]
+        left = span.high <= fork.threshold
+        if not (left | (span.low > fork.threshold)) & (span.fate == KEPT):
+            return at
+        at = at + np.uint64(1) if left else np.uint64(fork.right)
+
+
+@inlined
+def _walk(
+    trees: Trees,
+    node: Node,
+    rules: Rules,
+    scratch: Scratch,
+    task: Record,
+    spare_length: float,
+    spare_counts: int,
+    tree: Record,
+    root: int,
+    top: int,
+) -> int:
+    """Bring `tree` up to date, with its lists at `top`. Return the number of sides visited.
+
+    It reads the tree's old list, or, given a `root`, the whole tree.
+    """
+    sides, live, path, pending = trees.sides, scratch.live, scratch.path, scratch.pending
+    index, last, out, one = (
+        np.uint64(tree.start),
+        np.uint64(tree.middle),
+        np.uint64(top),
+        np.uint64(1),
+    )
+    depth = dead = best = waiting = np.uint64(0)
+    if root >= 0:
+        index, pending[0], waiting = last, _first_fork(trees, node.spans, np.uint64(root)), one
+    tree.here, tree.best, tree.leaves, tree.votes = -np.inf, -np.inf, 0, True
+    path[0].length, path[0].counts, path[0].tested, path[0].end = 0.0, 0, 0, len(sides)
+    work, to_point = 0, np.uint64(0)
+    while index < last or waiting:
+        if waiting:
+            waiting -= one
+            at = np.uint64(pending[waiting])
+        else:
+            at = np.uint64(live[index])
+            index += one
+            if at < dead:
+                continue
+        work += 1
+        side = sides[at]
+        while path[depth].end <= at:
+            depth -= one
+        above = path[depth]
+        length, counts, used = above.length, above.counts, 0
+        if not side.low <= node.spans[side.feature].point <= side.high:
+            more, used = need(trees, at, node, rules)
+            length, counts = length + more, counts + used
+            if used > 0 and side.earlier >= 0 and above.counts:  # do not pay twice
+                more, paid = need(trees, np.uint64(side.earlier), node, rules)
+                length, counts = length - more, counts - paid
+            if used < 0 or length > spare_length or ~(spare_counts - counts) & GUARDS:
+                dead = np.uint64(side.end)
+                continue
+        tested = above.tested | _bit(side.feature)
+        if side.leaf:
+            value = trees.value[at, task.target] - trees.value[at, task.label]
+            tree.leaves += 1
+            tree.votes &= side.votes
+            if not counts:
+                tree.here, to_point = value, tested
+            if value > tree.best:
+                tree.best, tree.length, tree.counts, tree.tested, best = (
+                    value,
+                    length,
+                    counts,
+                    tested,
+                    at,
+                )
+        else:
+            if root >= 0:
+                below = _first_fork(trees, node.spans, at)
+                if not sides[below].leaf:
+                    pending[waiting], below = trees.forks[below].right, below + one
+                    waiting += one
+                pending[waiting] = below
+                waiting += one
+            if not used and _covers(trees, at, node):
+                continue
+            depth += one
+            step = path[depth]
+            step.length, step.counts, step.tested, step.end = length, counts, tested, side.end
+        live[out] = at
+        out += one
+
+    tree.start, tree.middle, tree.missed = top, out, 0
+    tree.tested |= to_point
+    climbing = np.int64(best) if tree.best > tree.here else -1
+    for _ in range(tree.counts // MISS if climbing >= 0 else 0):
+        while climbing >= 0:
+            at, side = np.uint64(climbing), sides[climbing]
+            climbing = np.int64(side.parent)
+            if side.low <= node.spans[side.feature].point <= side.high:
+                continue
+            again = False
+            for known in range(tree.middle, out):
+                again |= sides[live[known]].feature == side.feature
+            if not again and need(trees, at, node, rules)[1]:
+                live[out], tree.missed = at, tree.missed | _bit(side.feature)
+                out += one
+                break
+    tree.end = out
+    return work
+
+
 @compiled
 def bound(
     trees: Trees,
     node: Node,
     rules: Rules,
     scratch: Scratch,
-    label: int,
-    target: int,
+    task: Record,
     spare_length: float,
     spare_counts: int,
-    first: int,
-    last: int,
-    out: int,
-) -> tuple[float, float, float, bool, bool, int, int, int]:
-    """Walk the sides `live[first:last]`, or all if `first` is negative, and list from `live[out]`
-    on those that still matter. A tree with one leaf within reach is *fixed*, and is left out.
-
-    Return the target's lead from the fixed trees, and from the others at the point and at most;
-    whether the leaves of each of the two are whole; the number of gaps; the list's end; the work.
-    """
-    sides, live, path = trees.sides, scratch.live, scratch.path
-    everything = first < 0
-    index, last = (0, len(sides)) if everything else (first, last)
-    fixed = lead = most = 0.0
-    fixed_votes = open_votes = True
-    gaps = work = tree = 0
-    while index < last:
-        root = index if everything else np.int64(live[index])
-        end = np.int64(sides[root].end)
-        tree += 1
-        if everything and not (trees.scored[tree - 1, label] or trees.scored[tree - 1, target]):
-            index = end
+    frame: Record,
+    depth: int,
+) -> tuple[float, float, float, int]:
+    """Return the target's lead at the point and at most, how much of a lead rounding leaves in
+    doubt, and the work done. Only the trees that the node's narrowing affects are walked again."""
+    touched = moved = np.uint64(0)
+    for feature in range(len(node.spans)):
+        span = node.spans[feature]
+        if span.touched:
+            touched |= _bit(feature)
+            moved |= _bit(feature) if span.point != span.was else np.uint64(0)
+        span.touched, span.was = False, span.point
+    lead = most = 0.0
+    votes, count, work = True, 0, frame.count // 4
+    for index in range(frame.count if frame.source >= 0 else len(trees.roots)):
+        tree, root = scratch.trees[depth, count], -1
+        if frame.source >= 0:
+            scratch.trees[depth, count] = scratch.trees[frame.source, index]
+        elif trees.scored[index, task.label] or trees.scored[index, task.target]:
+            root = trees.roots[index]
+        else:
             continue
-        start, leaves, depth, dead, best_leaf = out, 0, 0, 0, 0
-        here = best = -np.inf
-        votes = True
-        path[0].length, path[0].counts, path[0].end = 0.0, 0, end
-        while index < last:
-            at = index if everything else np.int64(live[index])
-            if at >= end:
-                break
-            index += 1
-            if at < dead:
+        stale = root >= 0 or tree.missed & touched or tree.tested & moved
+        if stale or tree.length > spare_length or ~(spare_counts - tree.counts) & GUARDS:
+            if frame.top + 2 * len(scratch.path) > len(scratch.live):
+                return -np.inf, np.inf, 0.0, work
+            work += _walk(
+                trees, node, rules, scratch, task, spare_length, spare_counts, tree, root, frame.top
+            )
+            if tree.leaves <= 1:
+                frame.fixed += tree.here
+                frame.votes &= tree.votes
                 continue
-            work += 1
-            side = sides[at]
-            while path[depth].end <= at:
-                depth -= 1
-            length, counts, used = path[depth].length, path[depth].counts, 0
-            if not side.low <= node.spans[side.feature].point <= side.high:
-                more, used = _need(trees, at, node, rules)
-                length, counts = length + more, counts + used
-                if used > 0 and side.earlier >= 0 and path[depth].counts:  # do not pay twice
-                    more, paid = _need(trees, side.earlier, node, rules)
-                    length, counts = length - more, counts - paid
-                if used < 0 or length > spare_length or ~(spare_counts - counts) & GUARDS:
-                    dead = np.int64(side.end)
-                    index = dead if everything else index
-                    continue
-            if side.leaf:
-                value = trees.value[side.node, target] - trees.value[side.node, label]
-                leaves, votes = leaves + 1, votes and side.votes
-                if not counts:
-                    here = value
-                if value > best:
-                    best, best_leaf = value, at
-            elif not used and at != root and _covers(trees, at, node):
-                continue
-            else:
-                depth += 1
-                path[depth].length, path[depth].counts, path[depth].end = length, counts, side.end
-            live[out] = at
-            out += 1
-        if leaves <= 1:
-            fixed, fixed_votes, out = fixed + best, fixed_votes and votes, start
-            continue
-        lead, most, open_votes = lead + here, most + best, open_votes and votes
-        if best > here:
-            scratch.best[gaps].gap, scratch.best[gaps].side = best - here, best_leaf
-            gaps += 1
-    return fixed, lead, most, fixed_votes, open_votes, gaps, out, work
+            frame.top = tree.end
+        lead, most, votes, count = lead + tree.here, most + tree.best, votes & tree.votes, count + 1
+    frame.source, frame.count = depth, count
 
-
-@compiled
-def choose(
-    trees: Trees, node: Node, rules: Rules, scratch: Scratch, gaps: int, spare_length: float
-) -> tuple[int, int, float, int]:
-    """Return the feature, way, cut and side to split by: the move that the most gap hangs on, at
-    the gap-weighted median of its cuts."""
-    tallies, blamed, count = scratch.tallies, scratch.blamed, 0
-    for move in range(len(tallies)):
-        tallies[move].gap, tallies[move].seen = 0.0, -1
-    chosen = -1
-    for tree in range(gaps):
-        gap, at = scratch.best[tree].gap, scratch.best[tree].side
-        while at >= 0:
-            side = trees.sides[at]
-            span = node.spans[side.feature]
-            if not side.low <= span.point <= side.high and count < len(blamed):
-                length, used = _need(trees, at, node, rules)
-                if used > 0 and tallies[2 * side.feature].seen != tree:
-                    tallies[2 * side.feature].seen = tree
-                    move = 2 * side.feature + (span.point < side.low <= side.high)
-                    weight = gap * (1 + DEAR * length / spare_length) if length else gap
-                    tallies[move].gap += weight
-                    if chosen < 0 or tallies[move].gap > tallies[chosen].gap:
-                        chosen = move
-                    blame = blamed[count]
-                    blame.gap, blame.side, blame.move = weight, at, move
-                    blame.cut = side.low if move % 2 else side.high
-                    count += 1
-            at = side.parent
-    if chosen < 0:
-        return -1, 0, 0.0, 0
-    feature, kept, heaviest, deleting = chosen // 2, 0, 0, 0.0
-    for index in range(count):
-        if blamed[index].move == chosen:
-            blamed[kept] = blamed[index]
-            heaviest = kept if blamed[kept].gap > blamed[heaviest].gap else heaviest
-            deleting += blamed[kept].gap * trees.sides[blamed[kept].side].deleted
-            kept += 1
-    half = tallies[chosen].gap / 2
-    if node.spans[feature].fate == DELETABLE:
-        return feature, BY_DELETION, 1.0 * (deleting > half), 0
-    if node.cells[feature].category:
-        return feature, BY_LEVELS, 0.0, np.int64(blamed[heaviest].side)
-    low, high, median = -np.inf, np.inf, blamed[0].cut
-    for index in range(kept):
-        cut = blamed[index].cut
-        if low < cut < high:
-            under = 0.0
-            for other in range(kept):
-                under += blamed[other].gap * (blamed[other].cut <= cut)
-            if under >= half:
-                high = median = cut
-            else:
-                low = cut
-    return feature, ABOVE if chosen % 2 else BELOW, median, 0
+    ours, theirs = trees.base[task.label], trees.base[task.target]
+    base, tolerance = theirs - ours, trees.tolerance[task.label] + trees.tolerance[task.target]
+    if votes and frame.votes and ours == np.floor(ours) and theirs == np.floor(theirs):
+        # Sums of whole numbers are exact, and the first class wins a tie.
+        base, tolerance = base + (0.5 if task.target < task.label else -0.5), 0.0
+    return base + frame.fixed + lead, base + frame.fixed + most, tolerance, work

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+import numba
 
+njit: Any = numba.njit  # its stubs lack the options for functions that Python never calls
 _INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 compiled: Callable[..., Any] = njit(error_model="numpy", **_INNER)
 inlined: Callable[..., Any] = njit(error_model="numpy", forceinline=True, **_INNER)
 
-_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_FILES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCE = b"".join(path.read_bytes() for path in _FILES if path.stem != "rounds")
 
 
-def entry(function: Callable[..., Any]) -> Callable[..., Any]:
+def entry(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep it beside the package or in the user's cache.
 
     Numba's cache watches only the function's own file, so its name carries a hash of them all.

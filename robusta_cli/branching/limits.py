@@ -1,6 +1,7 @@
 """What an attacker may do to some rows, as arrays, and the same by feature for the kernel."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,11 +15,15 @@ MANY = 2**14 - 1  # stands for no limit on a count
 CELL = np.dtype(
     [(name, float) for name in ("x", "low", "high", "down", "up", "price_down", "price_up", "fill")]
     + [("slot", np.int32)]
-    + [(name, bool) for name in ("category", "whole", "deletable", "derived")],
+    + [(name, bool) for name in ("category", "whole", "deletable", "derived", "blank")],
     align=True,
 )
 """One feature of one row. A category's `x` is its level. A deleted number counts as `fill` in a
 relation, which NaN voids."""
+SIGNS = ("+", "-", "*", "/", "**")
+NUMBER, PART = -1, -2  # in place of a sign
+STEP = np.dtype([("sign", np.int64), ("number", float)])
+FORMULA = np.dtype([(name, np.int64) for name in ("feature", "start", "end")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +61,12 @@ class Limits:
     bounds: ArrayLike = math.inf  # (n, atoms)
     clause: np.ndarray | None = None  # (atoms,) sorted; by default, each is its own
 
-    derived: ArrayLike = False  # moves at no cost
-    may_blank: ArrayLike = False  # by row: a derived cell can also read as `deleted`
-
-    @property
-    def full_cost(self) -> float:
-        """The most that an allowed change can cost."""
-        return self.radius if self.radius < math.inf else 1.0
+    # Derived columns, each after its parts. A formula's steps are in postfix order: an `int` is a
+    # column, a `float` a number, and a `str` one of `SIGNS`. `low` and `high` enclose the values.
+    formulas: Sequence[tuple[int, Sequence[int | float | str]]] = ()
+    values: ArrayLike = 1.0  # what a category's level counts as in a formula
+    blank: ArrayLike = False  # by row: the cells that are blank, though `x` holds a number
+    may_blank: ArrayLike = False  # by row: a derived cell can go blank, and read as `deleted`
 
 
 class Rules(NamedTuple):
@@ -78,6 +82,10 @@ class Rules(NamedTuple):
     terms: np.ndarray  # the features of each atom in turn
     atoms: np.ndarray  # where each atom's terms start, and the last end
     clauses: np.ndarray  # the same for each clause's atoms
+    formulas: np.ndarray
+    steps: np.ndarray
+    sources: np.ndarray  # (formulas, features) the attacker's own features that each depends on
+    values: np.ndarray  # (slots,) NaN for a blank
 
 
 class Features:
@@ -134,13 +142,35 @@ class Features:
         return Rules(
             float(limits.radius),
             int(limits.power),
-            *(min(int(count), MANY) for count in (limits.flips, limits.deletions, limits.changes)),
+            min(int(limits.flips), MANY),
+            min(int(limits.deletions), MANY),
+            min(int(limits.changes), MANY),
             self.prices.astype(float) ** limits.power,
             np.ascontiguousarray(np.where(self.blank, -np.inf, weights[:, self.column]), float),
             involved.nonzero()[1].copy(),
             np.append(0, involved.sum(1).cumsum()),
             np.append(np.unique(clause, return_index=True)[1], len(clause)),
+            *self._formulas(),
+            np.where(self.blank, np.nan, self.per_column(limits.values)[self.column]).astype(float),
         )
+
+    def _formulas(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        formulas = np.zeros(len(self.limits.formulas), FORMULA)
+        steps: list[tuple[int, float]] = []
+        sources: dict[int, set[int]] = {}
+        for index, (column, own) in enumerate(self.limits.formulas):
+            formulas[index] = self.of_column[column], len(steps), len(steps) + len(own)
+            found = sources[self.of_column[column]] = set()
+            for step in own:
+                if isinstance(step, int):
+                    steps.append((PART, part := self.of_column[step]))
+                    found |= sources.get(part, {part})
+                else:
+                    steps.append(
+                        (SIGNS.index(step), 0) if isinstance(step, str) else (NUMBER, step)
+                    )
+        marks = [np.isin(np.arange(len(self)), list(found)) for found in sources.values()]
+        return formulas, np.array(steps, STEP), np.array(marks, bool).reshape(-1, len(self))
 
     def pack(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the rows' cells, the levels that they can reach, and their atoms' bounds."""
@@ -152,14 +182,24 @@ class Features:
         cells = np.zeros((len(rows), len(self)), CELL)
         for name in ("x", "low", "high"):
             cells[name] = taken(getattr(limits, name))
-        for name in ("price_down", "price_up", "whole", "derived"):
+        for name in ("price_down", "price_up", "whole"):
             cells[name] = self.per_feature(getattr(limits, name))
         with np.errstate(invalid="ignore"):
             cells["down"] = cells["x"] - cells["low"] if limits.down is None else taken(limits.down)
             cells["up"] = cells["high"] - cells["x"] if limits.up is None else taken(limits.up)
         cells["slot"], cells["category"] = self.slot, self.category
-        cells["deletable"] = taken(limits.deletable) | taken(limits.may_blank)
-        voids = self.per_feature(limits.blanked) | self.category
+        derived, absent = (
+            np.isin(self.first, [at for at, _ in limits.formulas]),
+            np.isnan(cells["x"]),
+        )
+        cells["derived"], cells["blank"] = derived, absent | taken(limits.blank)
+        cells["whole"] &= ~derived
+        cells["deletable"] = np.where(
+            derived, taken(limits.may_blank) | absent, taken(limits.deletable)
+        )
+        for name in ("low", "high"):
+            cells[name][absent & ~derived] = np.nan
+        voids = self.per_feature(limits.blanked) | self.category | derived
         cells["fill"] = np.where(voids, np.nan, self.per_feature(limits.deleted))
 
         reached = np.zeros((len(rows), len(self.column)), bool)

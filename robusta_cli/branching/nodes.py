@@ -12,9 +12,12 @@ from robusta_cli.branching.compiling import compiled, inlined
 from robusta_cli.branching.limits import DELETABLE, DELETED, KEPT, Rules
 
 SPAN = np.dtype(
-    [(name, float) for name in ("low", "high", "point", "length")] + [("fate", np.int8)], align=True
+    [(name, float) for name in ("low", "high", "point", "was", "length")]
+    + [("fate", np.int8), ("touched", bool)],
+    align=True,
 )
-"""What a node leaves of one feature. `length` is its point's part of the ball."""
+"""What a node leaves of one feature. `length` is its point's part of the ball. `touched` marks a
+narrowing since the last bound, when the point `was` there."""
 
 Record = Any  # one element of an array of records
 
@@ -23,12 +26,14 @@ FLIP, DELETION, CHANGE, MISS = (1 << 15 * place for place in range(4))
 GUARDS = (FLIP + DELETION + CHANGE) << 14
 ROUNDING = 1e-9  # what a length may exceed the radius by, as a share
 BY_DELETION, BY_LEVELS, BELOW, ABOVE = range(4)  # ways to split a node
+HOLDS, CLOSED = -1, -2  # in place of a feature to split
 
 
 class Node(NamedTuple):
     cells: np.ndarray  # the row's
     spans: np.ndarray
     levels: np.ndarray  # (features, words)
+    operands: np.ndarray  # room for working out a formula
 
 
 @inlined
@@ -70,9 +75,9 @@ def clip(cell: Record, span: Record, low: float, high: float) -> None:
         low = min(np.ceil(low), cell.x) if low <= cell.x else np.ceil(low)
         high = max(np.floor(high), cell.x) if high >= cell.x else np.floor(high)
     if low > span.low:
-        span.low = low
+        span.low, span.touched = low, True
     if high < span.high:
-        span.high = high
+        span.high, span.touched = high, True
 
 
 @compiled
@@ -107,12 +112,12 @@ def place(node: Node, rules: Rules, cap: float) -> tuple[float, float, int]:
                 flips += 1
         elif span.low > span.high:
             return np.inf, 0.0, 0
+        elif cell.derived:
+            span.point = span.low  # until `follow` finds its value
         elif cell.x < span.low or cell.x > span.high:
             span.point = span.low if cell.x < span.low else span.high
-            if not cell.derived:
-                span.length = length_of(cell, span.point, rules.power)
-                move = span.point - cell.x
-                share = max(share, move / cell.up if move > 0 else -move / cell.down)
+            span.length, move = length_of(cell, span.point, rules.power), span.point - cell.x
+            share = max(share, move / cell.up if move > 0 else -move / cell.down)
         length += span.length
         changes += not (cell.derived or unchanged(cell, span))
     share = max(share, flips / max(1, rules.flips), deletions / max(1, rules.deletions))
@@ -129,7 +134,7 @@ def place(node: Node, rules: Rules, cap: float) -> tuple[float, float, int]:
         if cell.derived:
             continue
         if span.fate == DELETABLE and not (deletions and changes):
-            span.fate = KEPT
+            span.fate, span.touched = KEPT, True
         if cell.category:
             if not (flips and changes) and unchanged(cell, span):
                 for word in range(node.levels.shape[1]):
@@ -143,7 +148,9 @@ def place(node: Node, rules: Rules, cap: float) -> tuple[float, float, int]:
                     most = np.sqrt(spare + span.length) if rules.power == 2 else spare + span.length
                     down, up = most / cell.price_down, most / cell.price_up
                 low, high = min(cell.x - down, span.point), max(cell.x + up, span.point)
+                touched = span.touched
                 clip(cell, span, low, high)
+                span.touched = touched if ball else span.touched  # `bound` sees to the length
     return cost, spare, GUARDS + flips * FLIP + deletions * DELETION + changes * CHANGE
 
 
@@ -156,6 +163,7 @@ def split(
     point's). Of a feature that may be deleted, it takes the deletion if `cut` is 1."""
     copy(near, far)
     cell, mine, other = near.cells[feature], near.spans[feature], far.spans[feature]
+    mine.touched = other.touched = True
     if way == BY_DELETION:
         other.fate, mine.fate = (DELETED, KEPT) if cut else (KEPT, DELETED)
     elif way == BY_LEVELS:

@@ -3,12 +3,23 @@
 import numpy as np
 
 from robusta_cli.branching.compiling import compiled
+from robusta_cli.branching.formulas import follow, mend_formula
 from robusta_cli.branching.limits import DELETABLE, DELETED, KEPT, Rules
-from robusta_cli.branching.nodes import ABOVE, BELOW, BY_DELETION, BY_LEVELS, Node, clip, has, place
+from robusta_cli.branching.nodes import (
+    ABOVE,
+    BELOW,
+    BY_DELETION,
+    BY_LEVELS,
+    CLOSED,
+    HOLDS,
+    Node,
+    clip,
+    has,
+    place,
+)
 
 PASSES = 6
 SLACK = 1e-14  # the rounding of a sum, as a share of its terms
-HOLDS, CLOSED = -1, -2  # in place of a feature to split
 
 
 @compiled
@@ -24,7 +35,7 @@ def _term(node: Node, rules: Rules, atom: int, feature: int) -> tuple[float, flo
         for level in range(64 * node.levels.shape[1]):
             if has(node.levels[feature], level):
                 least = min(least, rules.weights[atom, cell.slot + level])
-    elif np.isnan(cell.x):
+    elif np.isnan(span.point):
         now = least = -np.inf
     else:
         now, least = weight * span.point, weight * (span.low if weight > 0 else span.high)
@@ -50,6 +61,8 @@ def settle(node: Node, rules: Rules, bounds: np.ndarray, cap: float) -> tuple[fl
     """`place`, and narrow by each clause that has one atom left, while that moves the point."""
     for left in range(PASSES, -1, -1):
         cost, length, counts = place(node, rules, cap)
+        if cost < np.inf and not follow(node, rules):
+            return np.inf, length, counts
         moved = False
         for clause in range(len(rules.clauses) - 1 if left and cost < np.inf else 0):
             possible, atom, room = 0, 0, 0.0
@@ -80,6 +93,9 @@ def settle(node: Node, rules: Rules, bounds: np.ndarray, cap: float) -> tuple[fl
 def mend(node: Node, rules: Rules, bounds: np.ndarray, spare: float) -> tuple[int, int, float]:
     """Return how to split the node towards a relation that its point breaks: by the cheapest number
     that can mend it alone, or else by a swap, or else by halving the number with the most room."""
+    feature, way, cut = mend_formula(node, rules)
+    if feature != HOLDS:
+        return feature, way, cut
     for clause in range(len(rules.clauses) - 1):
         first, end = rules.clauses[clause], rules.clauses[clause + 1]
         holds = False

@@ -10,18 +10,24 @@ from robusta_cli.runtime.forest import Forest
 
 SIDE = np.dtype(
     [("low", float), ("high", float)]
-    + [(name, np.int32) for name in ("feature", "end", "parent", "earlier", "node")]
+    + [("feature", np.uint32), ("end", np.uint32)]
+    + [(name, np.int32) for name in ("parent", "earlier", "node")]
     + [(name, bool) for name in ("blank", "deleted", "leaf", "votes")],
     align=True,
 )
 """Numbers from `low` to `high` pass the parent's test and all before it on that feature, of which
 `earlier` is the last; so may a `blank` or a `deleted` cell. A subtree runs up to `end`."""
 
+FORK = np.dtype([("threshold", float), ("feature", np.uint32), ("right", np.uint32)])
+"""A side's own test, with a NaN at a leaf or on a category. The left child comes next."""
+
 
 class Trees(NamedTuple):
+    roots: np.ndarray
     sides: np.ndarray  # in depth-first order
+    forks: np.ndarray
     masks: np.ndarray  # (sides, words) the levels that pass, on a category
-    value: np.ndarray  # (nodes, classes)
+    value: np.ndarray  # (sides, classes)
     scored: np.ndarray  # (trees, classes) whether the tree adds to the class
     base: np.ndarray
     tolerance: np.ndarray  # (classes,) how far the real model's score may be from ours
@@ -49,18 +55,21 @@ def trees_of(forest: Forest, features: Features, tolerance: np.ndarray) -> Trees
     deleted = np.where(category, 0, features.per_feature(features.limits.deleted)[feature])
     deleted_left = np.where(np.isnan(deleted), blank_left, deleted <= threshold)
 
-    value = np.ascontiguousarray(forest.value * leaf[:, None], float)
     sides, masks = np.zeros(len(leaf), SIDE), np.empty((len(leaf), features.words), np.uint64)
     flags = np.column_stack([leaf, category, blank_left, deleted_left]).astype(bool)
     links = np.column_stack([feature, forest.left, forest.right]).astype(np.int64)
     pending = np.zeros((len(leaf) + 1, 2), np.int64)
     roots, threshold = np.array(forest.roots, np.int64), np.array(threshold, float)
     _lay_out(roots, links, flags, threshold, levels_left, pending, sides, masks)
-    sides["votes"] = (value == value.round()).all(1)[sides["node"]]
+    node, roots = sides["node"], np.flatnonzero(sides["parent"] < 0)
+    value = np.ascontiguousarray(forest.value[node] * leaf[node, None], float)
+    sides["votes"] = (value == value.round()).all(1)
+    forks = np.zeros(len(sides), FORK)
+    forks["threshold"] = np.where(leaf | category, np.nan, threshold)[node]
+    forks["feature"], forks["right"][:-1] = feature[node], sides["end"][1:]
     scored = np.ascontiguousarray(np.logical_or.reduceat(value != 0, roots))
-    return Trees(
-        sides, masks, value, scored, np.array(forest.base, float), np.array(tolerance, float)
-    )
+    base, tolerance = np.array(forest.base, float), np.array(tolerance, float)
+    return Trees(roots, sides, forks, masks, value, scored, base, tolerance)
 
 
 @entry

@@ -26,7 +26,9 @@ class ForestClassifier:
         return self.forest.tolerance(self.dtype, self.margin)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.from_numpy(self.forest.scores(x.detach().cpu().numpy())).to(x)
+        from robusta_cli.branching import scores  # Numba is slow to load
+
+        return torch.from_numpy(scores(self.forest, x.detach().cpu().numpy())).to(x)
 
     def shifted(self, offsets: Tensor) -> "ForestClassifier":
         return ForestClassifier(replace(self.forest, base=self.forest.base + offsets.cpu().numpy()))

@@ -13,7 +13,7 @@ from torch import Tensor
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.tensors import generator
-from robusta_cli.evaluation.rounding import rounded
+from robusta_cli.evaluation.cheapest import cheapened
 from robusta_cli.problem import Problem, Rows, Subset, percentage, row_weights
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import AttackSettings
@@ -27,7 +27,7 @@ ROWS_AT_ONCE = 2048
 IMAGES_AT_ONCE = 125
 USUAL_WIDTH = 300  # of a hidden layer, to judge the size of an attack's step by
 ATTACK_SHARE = 0.7  # of the time, where proofs follow
-REPLAYS = 4  # passes of the model over the rows that come after the searches
+REPLAYS = 3  # passes of the model over the rows that come after the searches
 ATTACKING = "Attacking"
 CUT_SHORT = "The time limit cut the search short."
 Kind = Literal["clean", "white_box", "certified"]
@@ -77,7 +77,7 @@ class Measurement:
                 return old
             return (new.new_zeros(len(self.labels)) if old is None else old).index_put((rows,), new)
 
-        marks = {name: merged(name) for name in ("white_box", "certified", "examples", "floors")}
+        marks = {name: merged(name) for name in ("white_box", "certified", "examples")}
         warnings = self.warnings | again.warnings
         return replace(self, **marks, warnings=warnings, timed_out=again.timed_out)  # type: ignore[arg-type]
 
@@ -144,7 +144,7 @@ def measure(
     searched = isinstance(classifier, ForestClassifier) and attack and attack.name != "random"
     verifiers = []
     if not front and (effort != "none" or searched):
-        verifiers = verifiers_for(classifier, threat, effort == "exact", cheapest, progress)
+        verifiers = verifiers_for(classifier, threat, effort == "exact", progress)
     victim = Victim(classifier, front, twin) if front else Victim(classifier)
     victim.deadline = started + (deadline - started) * (ATTACK_SHARE if verifiers else 1)
     examples, standing = x.clone(), clean.clone()
@@ -153,31 +153,42 @@ def measure(
             examples = _attack(victim, rows, threat, attack, seed, progress)
         standing &= classifier(examples).argmax(1) == labels
 
-    certified, floors = None, x.new_zeros(len(x), dtype=torch.float64)
+    certified = None
     if verifiers:
         at = standing.nonzero()[:, 0]
         region = region_of(rows[at], threat, x[at].double())
         verdicts = verify(classifier, region, verifiers, proof_seconds, deadline, progress)
-        standing[at], floors[at] = ~verdicts.broken, verdicts.floors
+        standing[at] = ~verdicts.broken
         examples[at[verdicts.broken]] = verdicts.examples[verdicts.broken].to(examples)
         if effort != "none" and any(verifier.proves for verifier in verifiers):
-            certified = floors == math.inf
+            certified = torch.zeros_like(clean).index_put((at,), verdicts.safe)
     timed_out = victim.timed_out or time.monotonic() >= deadline
-    if threat.layout and len(at := (clean & ~standing).nonzero()[:, 0]):
-        examples[at] = rounded(classifier, region_of(rows[at], threat, x[at]), examples[at])
     warnings = frozenset(victim.warnings | ({CUT_SHORT} if victim.timed_out else set()))
-    floors_asked = floors if cheapest else None
-    return Measurement(
-        labels,
-        clean,
-        standing,
-        certified,
-        examples,
-        warnings,
-        rows.weights,
-        floors_asked,
-        timed_out,
+    found = Measurement(
+        labels, clean, standing, certified, examples, warnings, rows.weights, timed_out=timed_out
     )
+    left = started + seconds - time.monotonic()
+    return with_cheapest(found, classifier, rows, threat, left, progress) if cheapest else found
+
+
+@torch.no_grad()
+def with_cheapest(
+    found: Measurement,
+    classifier: Classifier,
+    rows: Rows,
+    threat: Threat,
+    seconds: float = math.inf,
+    progress: Progress = SILENT,
+) -> Measurement:
+    """Make the evasions as cheap as `seconds` allow, and as plain, and give every row a floor."""
+    examples, floors = found.examples.clone(), found.examples.new_zeros(len(rows)).double()
+    if len(at := (found.clean & ~found.white_box).nonzero()[:, 0]):
+        region = region_of(rows[at], threat, rows.columns[at].double())
+        better, floors[at] = cheapened(classifier, region, examples[at].double(), seconds, progress)
+        examples[at] = better.to(examples)
+    if found.certified is not None:
+        floors[found.certified] = math.inf
+    return replace(found, examples=examples, floors=floors)
 
 
 def measure_subset(

@@ -92,7 +92,7 @@ class Forest:
         scores = np.empty((len(x), len(self.base)))
         step = max(1, _VISITS // (1 + len(self.roots) + len(self.sets)))
         for start in range(0, len(x), step):
-            leaves = self._leaves(x[start : start + step, : self.width].astype(np.float64))
+            leaves = self._leaves(self.tested(x[start : start + step]))
             for index, values in enumerate(self.value.T):
                 scores[start : start + step, index] = values[leaves].sum(1)
         return scores + self.base
@@ -107,9 +107,12 @@ class Forest:
         unit = (np.finfo(dtype).eps + np.finfo(np.float64).eps) / 2
         return margin / 2 + np.expm1(roundings * float(unit)) * (sizes.sum(0) + abs(self.base))
 
+    def tested(self, x: np.ndarray) -> np.ndarray:
+        """Return what the splits read, in float64: the columns, and then the sums of the sets."""
+        x = np.asarray(x[:, : self.width], np.float64, order="C")
+        return np.hstack([x, (x == 1).astype(np.float32) @ self.sets.T]) if len(self.sets) else x
+
     def _leaves(self, x: np.ndarray) -> np.ndarray:
-        if len(self.sets):
-            x = np.hstack([x, (x == 1).astype(np.float32) @ self.sets.T])
         nodes = np.tile(self.roots, len(x))
         starts = np.repeat(np.arange(len(x)) * x.shape[1], len(self.roots))
         cells, walking = x.ravel(), np.flatnonzero(self.column[nodes] >= 0)

@@ -15,7 +15,7 @@ from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.enumeration import ENUMERATION
 from robusta_cli.verify.milp import MILP
 from robusta_cli.verify.splitting import SPLITTING
-from robusta_cli.verify.trees import branch_and_bound
+from robusta_cli.verify.trees import EXACT_WORK, QUICK_WORK, branch_and_bound
 
 TASK = "Proving"
 VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, SPLITTING, MILP]
@@ -44,12 +44,11 @@ def verifiers_for(
     classifier: Classifier,
     threat: Threat,
     exact: bool,
-    cheapest: bool = False,
     progress: Progress = SILENT,
 ) -> list[Verifier]:
     """A classifier may bring `verifiers` of its own, which come first."""
     inner = classifier.inner if isinstance(classifier, Scaled) else classifier
-    found, search = [], branch_and_bound(exact, cheapest, progress)
+    found, search = [], branch_and_bound(EXACT_WORK if exact else QUICK_WORK, progress)
     for verifier in (*getattr(inner, "verifiers", ()), search, *VERIFIERS):
         if verifier.supports(classifier, threat):
             found.append(verifier)

@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from robusta_cli.threats.region.edit import Edit
 from robusta_cli.threats.region.row_program import array
 from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.threats.spec import ROUNDING
-from robusta_cli.threats.victim import margin
+from robusta_cli.threats.victim import OutOfTime, Victim, margin
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 
 MOST_VARIANTS = 20000  # of one row
@@ -108,7 +110,7 @@ def _variants(region: Region, changes: _Changes, sets: np.ndarray) -> Tensor:
 
 
 def _batches(
-    region: Region, verdicts: Verdicts, deadline: float
+    region: Region, done: Tensor, deadline: float
 ) -> Iterator[list[tuple[int, Tensor, bool]]]:
     """Yield lists of a row, some of its variants, and whether they are its last."""
     size, room = min(ROWS_AT_ONCE, max(1, CELLS_AT_ONCE // region.x.shape[1])), 0
@@ -120,7 +122,7 @@ def _batches(
         if (changes := _changes(part)) is None or (sets := _sets(part, changes)) is None:
             continue
         for start in range(0, len(sets), size):
-            if verdicts.broken[row] or time.monotonic() > deadline:
+            if done[row] or time.monotonic() > deadline:
                 break
             points = _variants(part, changes, sets[start : start + size])
             batch.append((row, points, start + size >= len(sets)))
@@ -132,20 +134,29 @@ def _batches(
         yield batch
 
 
-def _enumerate(classifier: Classifier, region: Region, deadline: float) -> Verdicts:
-    safe, broken, close = (torch.zeros_like(region.active) for _ in range(3))
-    verdicts = Verdicts(safe, broken, region.x.clone())
-    for batch in _batches(region, verdicts, deadline):
-        scores = classifier(torch.cat([points for _, points, _ in batch]))
-        sizes = [len(points) for _, points, _ in batch]
-        for (row, points, last), own in zip(batch, scores.split(sizes), strict=True):
-            labels = region.labels[row].expand(len(own))
-            if len(fooling := points[own.argmax(1) != labels]) and not broken[row]:
-                broken[row], verdicts.examples[row] = True, fooling[0]
-            ahead = margin(own, labels)  # an exact tie, as of votes, goes the same way always
-            close[row] |= ((ahead != 0) & ~(ahead < -MARGIN)).any()
-            safe[row] = last and not (broken[row] or close[row])
-    return verdicts
+def _enumerate(
+    classifier: Classifier, region: Region, deadline: float, cheapest: bool = False
+) -> Verdicts:
+    """Unless the `cheapest` is wanted, a row is done at its first evasion."""
+    safe, broken, close, done = (torch.zeros_like(region.active) for _ in range(4))
+    examples, victim = region.x.clone(), Victim(classifier, deadline=deadline)
+    costs = torch.full_like(region.x[:, 0], math.inf)
+    with suppress(OutOfTime):
+        for batch in _batches(region, done, deadline):
+            scores = victim(torch.cat([points for _, points, _ in batch]))
+            sizes = [len(points) for _, points, _ in batch]
+            for (row, points, last), own in zip(batch, scores.split(sizes), strict=True):
+                labels = region.labels[row].expand(len(own))
+                if len(fooling := points[own.argmax(1) != labels]) and not done[row]:
+                    fooling = fooling if cheapest else fooling[:1]
+                    cost, at = region[labels.new_full((len(fooling),), row)].cost(fooling).min(0)
+                    if cost < costs[row] or not broken[row]:
+                        broken[row], examples[row], costs[row] = True, fooling[at], cost
+                ahead = margin(own, labels)  # an exact tie, as of votes, goes the same way always
+                close[row] |= ((ahead != 0) & ~(ahead < -MARGIN)).any()
+                safe[row] = last and not (broken[row] or close[row])
+                done[row] = last or (broken[row] and not cheapest)
+    return Verdicts(safe, broken, examples, costs.where(done & broken & cheapest, 0))
 
 
 def count_variants(threat: Threat) -> float:
@@ -167,3 +178,4 @@ def count_variants(threat: Threat) -> float:
 
 
 ENUMERATION = Verifier(lambda _, threat: count_variants(threat) < math.inf, _enumerate, costly=True)
+CHEAPEST_VARIANT = replace(ENUMERATION, verify=partial(_enumerate, cheapest=True))

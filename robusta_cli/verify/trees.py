@@ -7,21 +7,20 @@ from robusta_cli.progress import Progress
 from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import Verdicts, Verifier
 
-EXACT_WORK = 2**31  # for a row, before the solver gets it: some tens of seconds
+# Visits to tree nodes for one row and class. A second is some tens of millions.
+QUICK_WORK, CHEAPEST_WORK, EXACT_WORK = 2**20, 2**26, 2**29
 
 
-def branch_and_bound(exact: bool, cheapest: bool, progress: Progress) -> Verifier:
-    """Unless it is `exact`, each row gets a small fixed amount of work."""
-
+def branch_and_bound(work: int, progress: Progress, cheapest: bool = False) -> Verifier:
     def verify(classifier: ForestClassifier, region: Region, deadline: float) -> Verdicts:
-        from robusta_cli.threats.region.search import WORK, search_region  # Numba is slow to load
+        from robusta_cli.threats.region.search import search_region  # Numba is slow to load
 
         found = search_region(
             classifier.forest,
             region,
             tolerance=classifier.tolerance,
             cheapest=cheapest,
-            work=EXACT_WORK if exact else WORK,
+            work=work,
             deadline=deadline,
             progress=progress,
         )

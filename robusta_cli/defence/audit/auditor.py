@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
@@ -16,13 +17,14 @@ from robusta_cli.defence.audit.data import Data
 from robusta_cli.defence.audit.evasions import Evasions
 from robusta_cli.defence.audit.foreign import Opaque
 from robusta_cli.defence.audit.readers.model import Model
-from robusta_cli.evaluation.measure import Effort, Measurement, measure, region_of
+from robusta_cli.evaluation.measure import Effort, Measurement, measure, region_of, with_cheapest
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.runtime.export import Export
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.region.edit import same
 from robusta_cli.threats.region.notes import rule_notes
 from robusta_cli.threats.region.on_cells import cell_threat
 from robusta_cli.threats.region.threat import Region, Threat
@@ -125,7 +127,6 @@ class Auditor:
         seconds: float = math.inf,
         *,
         proof_seconds: float = math.inf,
-        cheapest: bool = False,
         progress: Progress = SILENT,
     ) -> Measurement:
         """`evaluation.measure` in turns, each on the rows that those before it leave undecided."""
@@ -139,7 +140,6 @@ class Auditor:
                 effort=proving,
                 seconds=deadline - time.monotonic(),
                 proof_seconds=proof_seconds,
-                cheapest=cheapest,
                 progress=progress,
                 seed=self.seed + turn * self.opaque,
             )
@@ -150,6 +150,18 @@ class Auditor:
         assert found
         found = replace(found, certified=None) if self.model.doubt else found
         return found if self.opaque else self._replayed(found)
+
+    def cheapest(
+        self, found: Measurement, seconds: float, progress: Progress = SILENT
+    ) -> Measurement:
+        """Make the evasions as cheap as `seconds` allow, and plain even if those are none."""
+        again = with_cheapest(
+            found, self.model.classifier, self.rows, self.threat, seconds, progress
+        )
+        rows = (found.clean & ~found.white_box).nonzero()[:, 0]
+        lost = rows[self._right(again.examples[rows], rows)]
+        again.examples[lost] = found.examples[lost]
+        return replace(again, floors=None) if self.model.doubt else again
 
     def _turns(
         self, attack: AttackSettings, effort: Effort
@@ -167,23 +179,22 @@ class Auditor:
         few = classifier.differentiable and count_variants(self.threat) <= FEW_VARIANTS
         return [(None, "bounds"), (attack, "exact" if few else effort)]
 
+    def _right(self, cells: Tensor, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.model.decide(cells.numpy())) == self.rows.labels[rows]
+
     def _replayed(self, found: Measurement) -> Measurement:
-        """The model itself has the last word on each row, and on each evasion."""
+        """The model itself has the last word on each row, and on each evasion. A reading has been
+        compared with it on the rows already."""
         x, examples = self.rows.columns, found.examples
-        changed = ~examples.isclose(x, 0, 0, equal_nan=True).all(1)
-        answers = torch.from_numpy(self.model.decide(torch.cat([x, examples[changed]]).numpy()))
-        clean = answers[: len(x)] == found.labels
-        holds = clean.masked_scatter(changed, answers[len(x) :] == found.labels[changed]) & clean
+        clean = found.clean if self.model.reading else self._right(x, torch.arange(len(x)))
+        rows = (clean & ~same(examples, x).all(1)).nonzero()[:, 0]
+        holds = clean.index_put((rows,), self._right(examples[rows], rows))
         certified = None if found.certified is None else found.certified & holds
         return replace(found, clean=clean, white_box=holds, certified=certified)
 
     def evasions(self, found: Measurement) -> Evasions:
-        """Return them without the changes that they do not need."""
-        model = self.model
-        encoder = model.columns.encoder
-        evasions = Evasions.among(model.decide, encoder, self.region, found.examples.numpy())
-        searched = isinstance(model.classifier, ForestClassifier)  # which leaves none
-        return evasions if searched else evasions.thinned(model.decide, self.region)
+        examples = found.examples.numpy()
+        return Evasions.among(self.model.decide, self.model.columns.encoder, self.region, examples)
 
     def notes(self, row_names: np.ndarray) -> list[str]:
         """`row_names` says what the user calls each audited row."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,6 @@ from robusta_cli.threats.region.threat import Region
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
 Value = float | str | None  # a number, a level or a blank
-THINNING_CELLS = 2e8  # undoing costs a pass over the cells for each feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,26 +40,6 @@ class Evasions:
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def thinned(self, decide: Decide, region: Region) -> Self:
-        """Undo each change that an evasion does not need, where the threat's limits allow it."""
-        after, becomes = self.after.copy(), self.becomes.copy()
-        most = max(1, int(THINNING_CELLS / after.shape[1] / len(self.encoder.features)))
-        affordable = np.isin(np.arange(len(self)), self._classes_in_turn()[:most])
-        for _, own in self._features():
-            rows = np.flatnonzero(self._differ(own) & affordable)
-            if len(rows):
-                undone = after[rows]
-                undone[:, own] = self.before[rows, own]
-                part = region[torch.from_numpy(self.rows[rows])]
-                followed = part.follow(torch.from_numpy(undone))
-                allowed = part.allows(followed).numpy()
-                undone = np.where(allowed[:, None], followed.numpy(), after[rows])
-                answers = decide(undone)
-                fooled = answers != self.labels[rows]
-                after[rows[fooled]], becomes[rows[fooled]] = undone[fooled], answers[fooled]
-        deleted = _blanked(region, self.rows, after)
-        return replace(self, after=after, becomes=becomes, deleted=deleted)
 
     def changed(self) -> np.ndarray:
         """Return which features (evasions, features) each evasion changes."""
@@ -110,10 +89,6 @@ class Evasions:
         before, after = self.before[:, own], self.after[:, own]
         moved = (before != after) & ~(np.isnan(before) & np.isnan(after))
         return (moved | self.deleted[:, own]).any(1)
-
-    def _classes_in_turn(self) -> list[int]:
-        turn = pd.Series(self.labels).groupby(self.labels).cumcount()
-        return np.argsort(turn.to_numpy(), kind="stable").tolist()
 
 
 def _blanked(region: Region, rows: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
 from robusta_cli.defence.audit.auditor import Auditor
 from robusta_cli.defence.audit.checks import checked
@@ -105,18 +104,8 @@ class AuditResult:
     @cached_property
     def cheapest(self) -> Measurement:
         """`found`, with the cheapest evasions that time allows. That costs more than deciding."""
-        found, rows = self.found, np.flatnonzero(self.found.clean & ~self.found.white_box)
-        if not (len(rows) and self.cheapest_seconds > 0):
-            return found
-        auditor, examples = self.auditor.on(rows), found.examples.clone()
-        floors = torch.zeros(len(examples), dtype=torch.float64)
         with computing():
-            again = auditor.measure(seconds=self.cheapest_seconds, cheapest=True)
-            new, old = (auditor.region.cost(x) for x in (again.examples, examples[rows]))
-        better = (~again.white_box & (new <= old)).numpy()
-        examples[rows[better]] = again.examples[better]
-        floors[rows] = 0 if again.floors is None else again.floors
-        return replace(found, examples=examples, floors=floors)
+            return self.auditor.cheapest(self.found, self.cheapest_seconds)
 
     @cached_property
     def fooling(self) -> Evasions:

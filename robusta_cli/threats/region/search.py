@@ -12,6 +12,7 @@ from robusta_cli.branching import WORK, Limits, Outcome, search
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.runtime.forest import Forest
 from robusta_cli.threats.region.box import CellBox, TableBox
+from robusta_cli.threats.region.derived import Rule
 from robusta_cli.threats.region.threat import Region
 
 
@@ -76,13 +77,21 @@ def limits_of(region: Region) -> Limits:
         given["clause"] = relations.clause.unique(return_inverse=True)[1]
     if changes := threat.changes:
         given["changes"] = changes.count
-    if layout and layout.derived.any():
-        given["derived"], given["deleted"] = (
-            layout.derived,
-            torch.where(layout.derived, layout.fill, region.options.deleted),
-        )
-        given["may_blank"] = region.enclosure.may_blank if region.enclosure else False
-    return Limits(**{name: _array(v) if isinstance(v, Tensor) else v for name, v in given.items()})
+    if (derived := threat.derived) and region.enclosure:
+        given["deleted"] = torch.where(derived.columns, derived.layout.fill, region.options.deleted)
+        given |= {"values": derived.values, "blank": derived.blanks(region)}
+        given["may_blank"] = region.enclosure.may_blank
+        given["formulas"] = [(rule.column, _steps(rule)) for rule in derived.rules]
+    given |= {name: _array(values) for name, values in given.items() if isinstance(values, Tensor)}
+    return Limits(**given)
+
+
+def _steps(rule: Rule) -> list[int | float | str]:
+    column = dict(zip(rule.formula.names, rule.parts.int().argmax(1).tolist(), strict=True))
+    return rule.formula.fold(
+        lambda step: [column[step] if isinstance(step, str) else float(step)],
+        lambda sign, left, right: [*left, *right, sign],
+    )
 
 
 def _decoded(

@@ -4,35 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.base import Classifier
 from robusta_cli.threats.region.threat import Region
 
-SHARES = (1e-3, -1e-3, 1e-5, -1e-5, 1e-8)  # of a move, by which it may grow, or else shrink
 TINY = 1e-6  # a move under this share of its budget only crosses a threshold at the row's value
 
 
-def rounded(classifier: Classifier, region: Region, evasions: Tensor) -> Tensor:
-    """Give each moved number few digits, as long as the row still evades and is allowed."""
-    evasions, rows = evasions.clone(), torch.arange(len(evasions), device=evasions.device)
-    # At last, a number that a relation ties to a rounded one may follow it.
-    for share, mending in [*((share, False) for share in SHARES), (SHARES[0], True)]:
-        part, point = region[rows], evasions[rows]
-        tried = _shortened(part, point, share)
-        changed = ((tried - point).abs() > 0).any(1)
-        if not len(rows := rows[changed]):
-            break
-        part, tried = part[changed], tried[changed]
-        mended = part.repair(tried)
-        good = ~((mended - tried).abs() > 0).any(1) | mending
-        if good.any():
-            good[good.clone()] = classifier(mended[good]).argmax(1) != part.labels[good]
-        evasions[rows[good]], rows = mended[good], rows[~good]
-    return evasions
-
-
-def _shortened(region: Region, point: Tensor, share: float) -> Tensor:
+def shortened(region: Region, point: Tensor, share: float) -> Tensor:
+    """Give each moved number the fewest digits, within about `share` of its move: farther from
+    the row where the box has room, or nearer if `share` is negative."""
     moved = (point != region.x) & (region.low <= point) & (point <= region.high)
-    moved &= (point != point.round()) & (region.low < region.high)
+    moved &= (point != point.round()) & (region.low < region.high) & ~region.layout.derived
+    for kind in region.threat.swaps:
+        moved &= ~(kind.allowed & (point == kind.blank))
     now, x, low, high = (v[moved].cpu().numpy() for v in (point, region.x, region.low, region.high))
     # In the direction of each move:
     sign = np.sign(now - x)
