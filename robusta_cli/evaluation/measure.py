@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -101,13 +100,15 @@ def _attack(
     """Rows that there is no time for stay as they are."""
     size = ROWS_AT_ONCE if rows.images is None else IMAGES_AT_ONCE
     found = []
-    with suppress(OutOfTime):
+    try:
         for number, start in enumerate(range(0, len(rows), size)):
             progress.step(ATTACKING, start, len(rows))
             part = rows[start : start + size]
             x = part.columns if part.images is None else part.images.flatten(1) / 255
             region = region_of(part, threat, x)
             found.append(victim.front(run_attack(victim, region, attack, generator(seed, number))))
+    except OutOfTime:
+        victim.timed_out = True
     progress.step(ATTACKING, len(rows), len(rows))
     return torch.cat([*found, rows.columns[size * len(found) :]])
 

@@ -48,8 +48,9 @@ def verifiers_for(
 ) -> list[Verifier]:
     """A classifier may bring `verifiers` of its own, which come first."""
     inner = classifier.inner if isinstance(classifier, Scaled) else classifier
-    found, search = [], branch_and_bound(EXACT_WORK if exact else QUICK_WORK, progress)
-    for verifier in (*getattr(inner, "verifiers", ()), search, *VERIFIERS):
+    found, quick = [], branch_and_bound(QUICK_WORK, progress)
+    thorough = replace(branch_and_bound(EXACT_WORK, progress), costly=True)
+    for verifier in (*getattr(inner, "verifiers", ()), quick, thorough, *VERIFIERS):
         if verifier.supports(classifier, threat):
             found.append(verifier)
         elif inner is not classifier and verifier.supports(inner, replace(threat, limits=())):

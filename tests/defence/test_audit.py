@@ -78,10 +78,10 @@ def test_each_librarys_model_equals_brute_force(name, threat):
     check_evasions(found, model, threat)
 
 
-def test_a_function_is_attacked_but_not_proved():
+def test_a_function_is_proved_by_trying_every_allowed_row():
     model, threat = fitted("lightgbm"), THREATS["l2"]
     found = audit(model.predict_proba, X, Y, threat)
-    assert found.certified is None
+    assert found.certified == found.white_box
     assert found.white_box == pytest.approx(100 * stands(model.predict, X, Y, threat).mean())
     check_evasions(found, model, threat)
 

@@ -1,5 +1,6 @@
 """Attacks by name. Each is a module here with `attack(victim, region, settings, rng)`."""
 
+import time
 from dataclasses import replace
 
 import torch
@@ -29,7 +30,9 @@ def run_attack(
 
     # Rows that stand the whole box are spared the slower searches within a ball or relations.
     box, found = replace(region, threat=replace(region.threat, limits=())), region.x.clone()
-    exposed = region.active & victim.fooled(module.attack(victim, box, settings, rng), box.labels)
+    hurried = replace(victim, deadline=(time.monotonic() + victim.deadline) / 2)
+    exposed = region.active & victim.fooled(module.attack(hurried, box, settings, rng), box.labels)
+    victim.timed_out |= hurried.timed_out
     if exposed.any():
         part = region[exposed]
         first = part.repair(module.attack(victim, part, settings, rng))
