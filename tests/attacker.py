@@ -5,7 +5,6 @@ The table has the counts `a`, `b` and `c`, the real number `size`, the category 
 """
 
 from dataclasses import dataclass, field
-from itertools import product
 from operator import contains
 
 import numpy as np
@@ -86,10 +85,13 @@ class Attacker:
             for name in rows.columns.drop("share"):
                 if self.deletions or (self.flips and name in CATEGORIES):
                     options[name].append(self.deleted.get(name, np.nan))
-            distinct = (pd.unique(np.array(each, object)) for each in options.values())
-            found += [(index, *each) for each in product(*distinct)]
-        tried = pd.DataFrame(found, columns=["row", *rows]).set_index("row")
-        tried = tried.astype({name: float for name in rows if name != "colour"})
+            distinct = [
+                pd.unique(np.array(v, object if n == "colour" else float))
+                for n, v in options.items()
+            ]
+            found.append([each.ravel() for each in np.meshgrid(index, *distinct)])
+        index, *columns = map(np.concatenate, zip(*found, strict=True))
+        tried = pd.DataFrame(dict(zip(rows, columns, strict=True)), index).astype(rows.dtypes)
         if self.derived:
             tried["share"] = tried.a / (tried.b + 1)
         return tried[self.allows(rows.loc[tried.index], tried)]

@@ -243,7 +243,7 @@ TREES = {
     ),
     "votes": lambda it: it.fit(ensemble.ExtraTreesClassifier(4, random_state=0), it.numbers),
     "onnx trees": onnx_file(forest),
-    "export of trees": export("boosting"),
+    "export of trees": either(export("robust_trees"), export("boosting")),
 }
 OF_TWO_CLASSES = {
     "calibration": either(

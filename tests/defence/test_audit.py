@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 import xgboost
 from brute_force import THREATS, small_table, stands, variants
-from sklearn import compose, ensemble, impute, linear_model, neighbors, preprocessing
+from sklearn import ensemble, linear_model, neighbors
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
 
 from robusta_cli import RobustaError, audit
 from robusta_cli.defence.audit.readers import lightgbm_models
@@ -19,36 +18,10 @@ X.index = X.index * 10 + 3
 NUMBERS = ["a", "b", "c"]
 
 
-def behind_steps(final):
-    numbers = make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
-    levels = preprocessing.OneHotEncoder(handle_unknown="ignore")
-    steps = compose.make_column_transformer((levels, ["colour", "flag"]), (numbers, NUMBERS))
-    return make_pipeline(steps, final)
-
-
-MODELS = {
-    "lightgbm": lightgbm.LGBMClassifier(
-        n_estimators=4,
-        num_leaves=7,
-        min_data_per_group=5,
-        cat_smooth=1,
-        learning_rate=0.4,
-        verbose=-1,
-    ),
-    "xgboost": xgboost.XGBClassifier(
-        n_estimators=4, max_depth=3, enable_categorical=True, max_cat_to_onehot=1
-    ),
-    "histogram": ensemble.HistGradientBoostingClassifier(
-        max_iter=4, max_depth=3, learning_rate=0.4
-    ),
-    "forest": behind_steps(ensemble.RandomForestClassifier(5, max_depth=5, random_state=0)),
-    "logistic": behind_steps(linear_model.LogisticRegression()),
-}
-
-
 @cache
-def fitted(name):
-    return MODELS[name].fit(TRAIN, LABELS)
+def fitted():
+    keys = {"num_leaves": 7, "min_data_per_group": 5, "cat_smooth": 1, "learning_rate": 0.4}
+    return lightgbm.LGBMClassifier(n_estimators=4, verbose=-1, **keys).fit(TRAIN, LABELS)
 
 
 def check_evasions(found, model, threat):
@@ -60,26 +33,8 @@ def check_evasions(found, model, threat):
         assert ((allowed == row) | (allowed.isna() & row.isna())).all(axis=1).any()
 
 
-@pytest.mark.parametrize(
-    ("name", "threat"),
-    [
-        *((name, "relations") for name in MODELS),
-        ("lightgbm", "deletion"),
-        ("xgboost", "deletion"),
-        ("forest", "deletion"),
-    ],
-)
-def test_each_librarys_model_equals_brute_force(name, threat):
-    model, threat = fitted(name), THREATS[threat]
-    found, expected = audit(model, X, Y, threat), stands(model.predict, X, Y, threat)
-    assert 0 < expected.mean() < model.score(X, Y) == pytest.approx(found.clean / 100)
-    assert found.white_box == found.certified == pytest.approx(100 * expected.mean())
-    assert list(found.evasions.index) == list(X.index[(model.predict(X) == Y) & ~expected])
-    check_evasions(found, model, threat)
-
-
 def test_a_function_is_proved_by_trying_every_allowed_row():
-    model, threat = fitted("lightgbm"), THREATS["l2"]
+    model, threat = fitted(), THREATS["l2"]
     found = audit(model.predict_proba, X, Y, threat)
     assert found.certified == found.white_box
     assert found.white_box == pytest.approx(100 * stands(model.predict, X, Y, threat).mean())
@@ -117,7 +72,7 @@ def test_a_fraction_of_a_unit_crosses_a_float32_threshold():
 
 
 def test_rows_that_break_a_relation_are_counted_and_named():
-    found = audit(fitted("lightgbm"), X, Y, {"eps": 0, "relations": ["b <= c + 2"]})
+    found = audit(fitted(), X, Y, {"eps": 0, "relations": ["b <= c + 2"]})
     broken = X.index[X.b > X.c + 2]
     assert f"{len(broken)} (source rows {', '.join(map(str, broken))})" in " ".join(found.notes)
 
@@ -137,7 +92,7 @@ def test_a_row_that_times_out_is_undecided_and_shuts_the_gate(monkeypatch):
     monkeypatch.setattr("robusta_cli.defence.audit.result.LEAST_SECONDS", 0)
     threat = {"flips": 0, "relations": ["a == b", "b == c"]}
     found = audit(
-        fitted("lightgbm"),
+        fitted(),
         X.assign(a=X.c, b=X.c),
         Y,
         threat | {"others": {"up": 9, "down": 9}, "columns": {"c": "frozen"}},
@@ -150,7 +105,7 @@ def test_a_row_that_times_out_is_undecided_and_shuts_the_gate(monkeypatch):
 
 def test_a_model_that_we_misread_is_only_attacked(monkeypatch):
     monkeypatch.setattr(lightgbm_models, "_ZERO", 5)
-    found = audit(fitted("lightgbm"), X, Y, {"others": {"budget": 1, "integer": False}})
+    found = audit(fitted(), X, Y, {"others": {"budget": 1, "integer": False}})
     assert found.certified is None and len(found.evasions)
     assert "differently from its own library" in " ".join(found.notes)
 
@@ -169,4 +124,4 @@ def test_a_model_that_we_misread_is_only_attacked(monkeypatch):
 )
 def test_a_mismatch_is_an_error(change, message):
     with pytest.raises(RobustaError, match=message):
-        audit(**{"model": fitted("lightgbm"), "X": X, "y": Y} | change)
+        audit(**{"model": fitted(), "X": X, "y": Y} | change)
