@@ -22,6 +22,7 @@ SEARCH_SHARE = 0.5  # of a time limit
 DIAL = (0.1, 0.4, 0.7, 1.0)  # the share of the loss on clean rows
 HALVINGS = 2  # of the dial's step in which `max_clean_loss` is reached
 DROPPED = (0.02, 0.05, *[0.1] * 10)  # the share of the gain that each step towards fewer gives up
+TOO_MUCH = 3  # points of the clean score
 TRYING = "Trying models"
 
 
@@ -84,10 +85,12 @@ class Choice:
         return self.searched
 
     def _ranked(self, clean_weight: float | None) -> Candidate:
-        """One box is quicker to train on than evasions, so it stands unless they do better."""
-        at = partial(self._of, EVERYTHING, self.everything, self.model, clean_weight)
-        kinds = [at(False), at(True)] if at(False) != at(True) else []
-        start = self.judge.best(self._tried(kinds) or [at(False)])
+        """Evasions are slow to train on, so they are tried only where one box says too much."""
+        at = partial(self._of, EVERYTHING, self.everything, self.model)
+        start, evading = at(clean_weight, False), at(clean_weight, True)
+        possible = evading != start and self.timetable.seconds_left > 0
+        if possible and self.judge.scores(at(1))[0] - self.judge.scores(start)[0] > TOO_MUCH:
+            start = self.judge.best([start, *self._tried([evading])])
         return self._within_k(self._dropping(start, share=0))
 
     def _dial(self, start: Candidate) -> list[Candidate]:

@@ -32,7 +32,8 @@ class Judge:
             return max(pool, key=self.scores)
         best = pool[0]
         for other in pool[1:]:
-            best = other if self.clearly_ahead(other, best) else best
+            if self.clearly_ahead(other, best) and not self._catches_more(best, other):
+                best = other
         return best
 
     def within_loss(self, candidate: Candidate) -> bool:
@@ -45,6 +46,15 @@ class Judge:
             for each in (first, second)
         )
         return paired(a, b, validate(first).labels, self.candidates.data.problem.balanced).low > 0
+
+    def _catches_more(self, first: Candidate, second: Candidate) -> bool:
+        """Where only some classes attack, only the user may let more of them through."""
+        attackers, validate = self.candidates.data.threat.attackers, self.candidates.validate
+        rows = attackers[validate(first).labels.numpy()]
+        a, b = (
+            getattr(validate(each), self._robust(each)).numpy()[rows] for each in (first, second)
+        )
+        return bool(rows.any() and not attackers.all() and paired(a, b).low > 0)
 
     def no_worse(self, first: Candidate, second: Candidate) -> bool:
         return all(a >= b for a, b in zip(self.scores(first), self.scores(second), strict=True))
