@@ -50,7 +50,7 @@ def to_lightgbm(export: Export) -> str:
         "label_index": [0],
         "max_feature_idx": [len(features) - 1],
         "objective": [objective],
-        "feature_names": [re.sub(r'[\s\0-\x1f",:\[\]{}\\]', "_", name) for name in export.names],
+        "feature_names": [re.sub(r'[\s\0-\x1f"\\]', "_", name) for name in export.names],
         "feature_infos": list(map(_values, features)),
         "thresholds": export.thresholds,
     }

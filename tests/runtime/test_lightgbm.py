@@ -32,7 +32,7 @@ def table(rows, seed, classes):
     codes = {name: rng.integers(len(levels), size=rows) for name, levels in LEVELS.items()}
     number, stamp = rng.normal(size=rows).round(1), rng.integers(50, size=rows)
     frame = pd.DataFrame({name: np.array(LEVELS[name], object)[at] for name, at in codes.items()})
-    frame = frame.assign(**{'an "odd": name': number, "stamp": stamp + 17e11})
+    frame = frame.assign(**{'an "odd": [name]=$': number, "stamp": stamp + 17e11})
     lead = sum(at % 2 for at in codes.values()) + number + stamp / 25
     return frame.mask(rng.random(frame.shape) < 0.1), pd.qcut(lead, classes, labels=False)
 
@@ -55,7 +55,7 @@ def test_it_gives_the_exports_probabilities_and_decisions(model, classes):
     )
     booster = lightgbm.Booster(model_str=to_lightgbm(export))
     assert booster.feature_importance().all() and len(export.names) == 7
-    assert booster.dump_model()["feature_names"][5] == "an__odd___name"
+    assert booster.dump_model()["feature_names"][5] == "an__odd_:_[name]=$"
 
     new = table(400, 1, classes)[0]
     for row, (name, level) in enumerate(UNSEEN.items()):

@@ -167,7 +167,14 @@ def test_a_newer_export_is_refused(robusta):
 
 
 @pytest.mark.parametrize(
-    "name", ["format2/adversarial", "format2/certified", "format2/boosting", "format3/additive"]
+    "name",
+    [
+        "format2/adversarial",
+        "format2/certified",
+        "format2/boosting",
+        "format3/additive",
+        "format3/robust_trees",
+    ],
 )
 def test_a_stored_export_predicts_as_it_did_and_can_be_audited(robusta, name):
     """Never regenerate these folders."""

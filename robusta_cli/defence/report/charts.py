@@ -69,7 +69,8 @@ def _dial(selection: Findings, metric: str) -> Figure:
         va="center",
         fontsize=8,
     )
-    for point in [each for each in selection.tried if each.source == FROZEN][:1]:
+    near = (each for each in selection.tried if each.clean > selection.dial[-1].clean - 10)
+    for point in [each for each in near if each.source == FROZEN][:1]:
         axes.plot(*at(point), "s", color="#0072b2", label="frozen columns only")
     for point in (each for each in selection.tried if each.chosen):
         axes.plot(*at(point), "o", markersize=14, fillstyle="none", color="#d55e00", label="chosen")
