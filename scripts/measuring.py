@@ -66,11 +66,11 @@ def compile_source(folder: Path) -> None:
 
 
 @cache
-def release() -> Path:
+def release(commit: str = RELEASE) -> Path:
     """Return the release's source. It runs on this environment's libraries."""
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", commit], capture_output=True)
     if archive.returncode:
-        raise SystemExit(f"This row needs commit {RELEASE}, and so a full clone.")
+        raise SystemExit(f"This row needs commit {commit}, and so a full clone.")
     folder = new_folder()
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder)
