@@ -122,6 +122,15 @@ def test_a_scaler_computes_in_the_rows_own_type():
     assert (found.evasions.dtypes == "float32").all()
 
 
+def test_a_pipeline_that_overflows_when_probed_is_still_attacked():
+    steps = preprocessing.StandardScaler(), preprocessing.MinMaxScaler(), lgbm()
+    table = COUNTS.assign(age=(COUNTS.age + SPAM) * 1e-12).astype("float32")
+    model = make_pipeline(*steps).fit(table, SPAM)
+    found = audit(model, table[:60], Y, BY_ONE)
+    assert found.white_box == truth(model.predict, table[:60])
+    assert "Reading it failed" in found.auditor.model.unread
+
+
 def test_a_flip_reaches_none_if_the_encoder_knows_it():
     table, y = channels([None, "web", "shop"])
     encoder = make_column_transformer((preprocessing.OneHotEncoder(handle_unknown="ignore"), [0]))

@@ -22,7 +22,7 @@ from robusta_cli.defence.audit.operating_point import (
     own_point,
     point_of_export,
 )
-from robusta_cli.defence.audit.readers.insides import Unreadable
+from robusta_cli.defence.audit.readers.insides import Unreadable, trying_to_read
 from robusta_cli.defence.audit.readers.model import Levels, Model
 from robusta_cli.defence.audit.real import Handover, RealModel, decisive
 from robusta_cli.errors import DataError, RobustaError
@@ -216,7 +216,8 @@ def _telling(model: Model, handover: Handover, frame: pd.DataFrame) -> Callable[
     """Return what the model can tell of rows: its inputs if we know them, or else its scores.
     That raises an error for rows which the model refuses."""
     try:
-        inputs = handover(model.insides, frame.iloc[:1]).inputs
+        with trying_to_read():
+            inputs = handover(model.insides, frame.iloc[:1]).inputs
     except Unreadable:
         inputs = model.scores
 

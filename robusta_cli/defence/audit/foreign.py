@@ -12,7 +12,14 @@ from torch import Tensor
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.defence.audit.operating_point import OperatingPoint, cut_of
-from robusta_cli.defence.audit.readers.insides import Insides, Layers, OnScores, Trees, Unreadable
+from robusta_cli.defence.audit.readers.insides import (
+    Insides,
+    Layers,
+    OnScores,
+    Trees,
+    Unreadable,
+    trying_to_read,
+)
 from robusta_cli.defence.audit.readers.model import Model, greatest, of_logits
 from robusta_cli.defence.audit.real import RealModel
 from robusta_cli.defence.audit.translation import ColumnProbe, forest_of, layers_of
@@ -93,6 +100,7 @@ class Reading:
         return ~(alike & ((sums.argmax(1) == decided) | _near(sums, error)))
 
 
+@trying_to_read()
 def reading_of(
     real: RealModel,
     point: OperatingPoint,

@@ -1,12 +1,13 @@
 """What a model computes, on its own inputs: trees, or the layers of a network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from robusta_cli.errors import DataError
+from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.runtime.forest import Forest, Tree
 
 MOST_NODES = 2_000_000
@@ -18,6 +19,18 @@ Codes = dict[int, frozenset[float]]  # at a node that splits on a category, thos
 
 class Unreadable(Exception):
     """Says why a model cannot be read, and what would make it readable."""
+
+
+@contextmanager
+def trying_to_read() -> Iterator[None]:
+    """A model whose steps fail on the rows that we probe it with can still be attacked."""
+    try:
+        yield
+    except (Unreadable, RobustaError, MemoryError):
+        raise
+    except Exception as error:  # each library fails in its own way
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise Unreadable(f"Reading it failed with {type(error).__name__}: {reason}") from error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,6 +2,7 @@
 trees or the layers of a network; and nodes that only name the greatest sum."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -37,6 +38,7 @@ _SCALING = _ARITHMETIC | {"Scaler", "BatchNormalization"}
 _ENCODERS = {"OneHotEncoder", "LabelEncoder", "CategoryMapper"}
 _TREES, _LINEAR = {"TreeEnsembleClassifier", "TreeEnsemble"}, {"LinearClassifier", "MatMul", "Gemm"}
 _NAMING = _SHAPING | {"ZipMap", "ArgMax", "Concat", "Gather", "ArrayFeatureExtractor"}
+_FIRST = 123_456  # stands for the first column: no imputer takes that for a blank
 _LINKS: dict[str, OnScores] = {
     "NONE": lambda sums: sums,
     "LOGISTIC": expit,
@@ -82,14 +84,16 @@ class Graph:
         ]
         if encoders:
             session = self._up_to([node.input[0] for node in encoders])
-            fed = session(pd.DataFrame([range(rows.shape[1])]))
+            fed = session(pd.DataFrame([_FIRST + np.arange(rows.shape[1])]))
             for node, places in zip(encoders, fed, strict=True):
                 kinds = ("cats_strings",) if places.dtype == object else ("cats_int64s",)
                 keys = next(
                     v for k, v in attributes(node).items() if k.startswith(("keys", *kinds))
                 )
                 for place in places.ravel():
-                    found.setdefault(int(place), []).extend(k for k in keys if k == k and k != "")
+                    found.setdefault(int(place) - _FIRST, []).extend(
+                        k for k in keys if k == k and k != ""
+                    )
         if self.core and self.core.op_type in _TREES and not self._before(self.core.input[0]):
             try:
                 found |= coded_levels(rows, self._trees[0].coded())
@@ -116,7 +120,7 @@ class Graph:
             inputs=lambda rows: front(rows, floor=True)[0].reshape(-1, width).astype(np.float64),
             link=link,
             by_margin=by_margin,
-            transformed=bool(self._before(core.input[0])),
+            transformed=bool(self._before(core.input[0]) or front.names),
         )
 
     def _before(self, name: str) -> list[NodeProto]:
@@ -130,11 +134,8 @@ class Graph:
 
     def _up_to(self, names: list[str]) -> Session:
         """Return a session whose outputs are these values."""
-        proto, needed = (
-            onnx.ModelProto(),
-            {out for n in names for node in self._before(n) for out in node.output},
-        )
-        proto.CopyFrom(self.proto)
+        proto = deepcopy(self.proto)
+        needed = {node.output[0] for name in names for node in self._before(name)}
         kept = [
             n for n in self.proto.graph.node if n.op_type == "Constant" or n.output[0] in needed
         ]
@@ -200,10 +201,8 @@ class Graph:
         forest = replace(trees.forest, sets=np.zeros((0, width), bool))
         if len(chain) > 1:
             ((weight, bias),) = stack.layers
-            value, base = (
-                forest.value[:, -scored:] @ weight.T,
-                weight @ forest.base[-scored:] + bias,
-            )
+            value = forest.value[:, -scored:] @ weight.T
+            base = weight @ forest.base[-scored:] + bias
             forest = replace(forest, value=by_class(value), base=by_class([base])[0])
         return replace(trees, forest=forest), transform, chain
 
