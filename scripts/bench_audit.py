@@ -68,7 +68,17 @@ def veritas_search(case: Case, eps: float) -> Callable[..., np.ndarray]:
     gets only the rows that the model has right, and stops at the first evasion."""
     import veritas
 
-    trees = veritas.get_addtree(case.model.booster_)
+    def grow(tree: Any, at: int, node: dict) -> None:
+        """Its own reader rounds thresholds to float32, which changes some answers."""
+        if "leaf_value" in node:
+            return tree.set_leaf_value(at, 0, node["leaf_value"])
+        tree.split(at, node["split_feature"], np.nextafter(node["threshold"], np.inf))
+        grow(tree, tree.left(at), node["left_child"])
+        grow(tree, tree.right(at), node["right_child"])
+
+    trees = veritas.AddTree(1, veritas.AddTreeType.REGR)
+    for each in case.model.booster_.dump_model()["tree_info"]:
+        grow(tree := trees.add_tree(), tree.root(), each["tree_structure"])
     x, y = case.test.iloc[:, :-1], case.test.iloc[:, -1]
     right, second = case.model.predict(x) == y, y == case.model.classes_[1]
     towards_wrong, x = (trees, trees.negate_leaf_values()), x.to_numpy()

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from robusta_cli.branching.bound import need
 from robusta_cli.branching.compiling import compiled
 from robusta_cli.branching.limits import DELETABLE, Rules
 from robusta_cli.branching.nodes import ABOVE, BELOW, BY_DELETION, BY_LEVELS, Node
 from robusta_cli.branching.sides import Trees
+from robusta_cli.branching.walk import need
 
 BLAME = np.dtype([("gap", float), ("cut", float), ("side", np.uint32), ("move", np.uint32)])
 

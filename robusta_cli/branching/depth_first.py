@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robusta_cli.branching.bound import FRAME, STEP, TREE, Scratch, bound
+from robusta_cli.branching.bound import FRAME, bound
 from robusta_cli.branching.choice import BLAME, choose
 from robusta_cli.branching.compiling import compiled, inlined
 from robusta_cli.branching.limits import Features, Rules
@@ -18,12 +18,13 @@ from robusta_cli.branching.nodes import (
 )
 from robusta_cli.branching.relations import mend, settle
 from robusta_cli.branching.sides import Trees
+from robusta_cli.branching.walk import STEP, TREE, Scratch
 
 CHEAPER = 1 - 1e-7  # the next evasion must cost at most this share of the last
 TASK = np.dtype(
     [(name, float) for name in ("cap", "dear", "cost", "doubt", "lead")]
     + [("work", np.int64), ("label", np.uint32), ("target", np.uint32)]
-    + [(name, bool) for name in ("cheapest", "local", "thin", "finished")],
+    + [(name, bool) for name in ("box", "cheapest", "local", "thin", "finished")],
     align=True,
 )
 """To search a row at costs of up to `cap`, with so much `work` for each target; and the answer:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from robusta_cli.branching.bound import Scratch, bound
+from robusta_cli.branching.bound import bound
 from robusta_cli.branching.compiling import compiled, entry, inlined
 from robusta_cli.branching.depth_first import Stack, explore, node_at, start
 from robusta_cli.branching.limits import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.branching.nodes import HOLDS, Node, Record, copy, only, unchanged
 from robusta_cli.branching.relations import mend, settle
 from robusta_cli.branching.sides import Trees
+from robusta_cli.branching.walk import Scratch
 
 LOCAL_WORK = 128  # for each tree, in one step of a local search
 FREED = 4  # features in one step, about; and a twentieth of them all

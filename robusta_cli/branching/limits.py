@@ -154,6 +154,13 @@ class Features:
             np.where(self.blank, np.nan, self.per_column(limits.values)[self.column]).astype(float),
         )
 
+    @property
+    def only_box(self) -> bool:
+        """Whether all features are numbers, and no budget is shared between them."""
+        limits = self.limits
+        shared = limits.radius < np.inf or limits.deletions or limits.changes < MANY
+        return not (shared or self.words or limits.formulas)
+
     def _formulas(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         formulas = np.zeros(len(self.limits.formulas), FORMULA)
         steps: list[tuple[int, float]] = []

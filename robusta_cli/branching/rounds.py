@@ -144,7 +144,9 @@ class _Rounds:
         tasks["cap"], tasks["label"], tasks["thin"] = caps[rows], self.labels[rows], self.cheapest
         for name, value in how._asdict().items():
             tasks[name] = value
-        given = *workspace(self.trees, self.features), *self.features.pack(rows)
+        cells, levels, bounds = self.features.pack(rows)
+        tasks["box"] = self.features.only_box & ~np.isnan(cells["x"]).any(1)
+        given = *workspace(self.trees, self.features), cells, levels, bounds
         search_rows(self.trees, self.rules, *given, self._targets(rows), tasks, spans, self.stop)
 
         known, cost, doubt = self.outcome, tasks["cost"], tasks["doubt"]

@@ -20,6 +20,7 @@ SIDE = np.dtype(
 
 FORK = np.dtype([("threshold", float), ("feature", np.uint32), ("right", np.uint32)])
 """A side's own test, with a NaN at a leaf or on a category. The left child comes next."""
+VOTES = 0  # a leaf's `right`, if it holds whole numbers
 
 
 class Trees(NamedTuple):
@@ -67,6 +68,11 @@ def trees_of(forest: Forest, features: Features, tolerance: np.ndarray) -> Trees
     forks = np.zeros(len(sides), FORK)
     forks["threshold"] = np.where(leaf | category, np.nan, threshold)[node]
     forks["feature"], forks["right"][:-1] = feature[node], sides["end"][1:]
+    # Where no number reaches one child, all go to the other.
+    numeric, empty = np.flatnonzero(~np.isnan(forks["threshold"])), sides["low"] > sides["high"]
+    forks["threshold"][numeric[empty[numeric + 1]]] = -np.inf
+    forks["threshold"][numeric[empty[forks["right"][numeric]]]] = np.inf
+    forks["right"][sides["leaf"]] = ~sides["votes"][sides["leaf"]]
     scored = np.ascontiguousarray(np.logical_or.reduceat(value != 0, roots))
     base, tolerance = np.array(forest.base, float), np.array(tolerance, float)
     return Trees(roots, sides, forks, masks, value, scored, base, tolerance)
