@@ -170,7 +170,8 @@ def _as_deleted(rows: Rows, point: Tensor) -> Tensor:
 
 def _outside(rows: Rows, point: Tensor) -> Edit:
     """Take for deleted only the numbers that no move within the box can explain."""
-    moved = ((rows.low <= point) & (point <= rows.high)) | same(point, rows.x)
+    filled = rows.layout.integer & (point % 1 != 0) & (point == rows.options.deleted)
+    moved = ((rows.low <= point) & (point <= rows.high) & ~filled) | same(point, rows.x)
     return Edit(rows, point, ~(moved | rows.layout.category | rows.layout.derived))
 
 
