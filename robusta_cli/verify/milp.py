@@ -70,7 +70,7 @@ def _settle(
             if pattern and answers[0] == label and program.agrees(points[0], solution):
                 on = pattern[pattern.at(solution) > 0.5]  # a near tie that holds: rule it out
                 program.require(len(on) - 1 - on.total())
-            elif not any(cut(solution) for cut in program.cuts):
+            elif not sum(cut(solution) for cut in program.cuts):
                 if best:
                     break
                 # The first solution may only just have reached the goal.

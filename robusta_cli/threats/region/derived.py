@@ -8,13 +8,9 @@ import torch
 from torch import Tensor
 
 from robusta_cli.threats.region.edit import Edit, Layout, Rows, same
-from robusta_cli.threats.region.program import Sums
+from robusta_cli.threats.region.grid import Grid
 from robusta_cli.threats.region.row_program import RowProgram, array
 from robusta_cli.threats.spec.formulas import Formula
-
-CASES = 600  # about how many combinations of its parts the solver tells apart, for one formula
-MOST_CASES = 5000
-MOST_PIECES = 12  # of a range that is not cut into its whole numbers
 
 
 class Rule(NamedTuple):
@@ -28,14 +24,6 @@ class Enclosure(NamedTuple):
     high: Tensor
     may_blank: Tensor  # (n, m) the derived cells that can go blank
     unbounded: Tensor  # (n, m) those that may have no value, as by dividing by zero
-
-
-class _Cases(NamedTuple):
-    """The states that one part may be in. The first is the row's own, and a blank is NaN."""
-
-    chosen: Sums
-    low: np.ndarray
-    high: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -131,54 +119,11 @@ class Derived:
         return low, high
 
     def write(self, program: RowProgram) -> None:
-        """Cut each part's range into pieces, and enclose the formula on each combination of them.
-        That is exact where every piece is one whole number or level."""
-        before = array(self.blanks(program.rows)[0])
+        blank, values = array(self.blanks(program.rows)[0]), array(self.values)
         for column, formula, parts in self.rules:
             columns = [np.flatnonzero(part) for part in array(parts)]
-            moving = sum(own[0] in program.free for own in columns)
-            pieces = max(1, int(CASES ** (1 / max(1, moving))) - 1)
-            cases = [self._cases(program, own, pieces, before[own[0]]) for own in columns]
-            sizes = [len(each.low) for each in cases]
-            if np.prod(sizes, dtype=float) > MOST_CASES:
-                continue
-            grid = np.array(list(np.ndindex(*sizes))).T
-            chosen = program.shares(grid.shape[1])
-            for each, places in zip(cases, grid, strict=True):
-                program.equate(chosen.grouped(places, len(each.low)), each.chosen)
-            lows = np.array([each.low[places] for each, places in zip(cases, grid, strict=True)])
-            highs = np.array([each.high[places] for each, places in zip(cases, grid, strict=True)])
-            void, (low, high) = np.isnan(lows).any(0), formula.between(lows, highs)
-            # The program counts a blank as deleted, and a deleted cell as not moved.
-            still, void[0] = void | (np.arange(len(void)) == 0), before[column]
-            program.equate(program.deleted[[column]], chosen.mixed(void[None]))
-            if not (self.blankable[column] or before[column]):
+            grid = Grid(program, column, formula, columns, values, blank)
+            grid.write()
+            program.cuts.append(grid.refine)
+            if not (self.blankable[column] or blank[column]):
                 program.equate(program.deleted[[column]], 0.0)
-            if column in program.free:
-                x, least, most = program.x[column], program.low[column], program.high[column]
-                low, high = np.fmax(low, least), np.fmin(high, most)
-                program.confine(column, chosen, np.where(still, x, low), np.where(still, x, high))
-
-    def _cases(self, program: RowProgram, own: np.ndarray, pieces: int, blank: bool) -> _Cases:
-        column, options, values = own[0], program.rows.options, array(self.values)[own]
-        if self.layout.category[column]:
-            now, levels = values @ np.nan_to_num(program.x[own]), array(options.level[0])[own]
-            others, low = program.level[own[levels]], values[levels]
-            high, gone = low, program.blank[[column]]
-        else:
-            now, least, most = program.x[column], program.low[column], program.high[column]
-            edges = np.linspace(least, most, 1 + min(pieces, MOST_PIECES) * (least < most))
-            low, high, gone = edges[:-1], edges[1:], program.deleted[[column]]
-            if program.integer[column] and len(low) and most - least <= pieces:
-                low = high = np.setdiff1d(np.arange(np.ceil(least), np.floor(most) + 1), now)
-            others = program.switches(len(low))
-        chosen = Sums.stack(1 - others.total() - gone, others, gone)
-        program.require(chosen[[0]])
-        if column in program.free:
-            program.confine(column, chosen, np.r_[now, low, now], np.r_[now, high, now])
-        first, last = np.nan if blank else now, program.gone[column]
-        last = np.nan if self.layout.blanked[column] else last
-        if blank and self.layout.derived[column]:  # here the blank is the row's own state
-            chosen, last, gone = Sums.stack(gone, others, chosen[[0]]), now, chosen[[0]]
-        kept = np.r_[True, np.ones(len(low), bool), program.range_of(gone)[1] > 0]
-        return _Cases(chosen[kept], np.r_[first, low, last][kept], np.r_[first, high, last][kept])

@@ -10,6 +10,7 @@ from robusta_cli.threats.region.edit import Rows
 from robusta_cli.threats.region.program import Program, Sums
 
 INSIDE = 1e-6  # how far an example goes past a threshold, so that it survives being saved as text
+CORNERS = 48
 
 
 def array(values: Tensor) -> np.ndarray:
@@ -125,7 +126,10 @@ class RowProgram(Program):
 
     def points(self, solution: np.ndarray) -> tuple[Tensor, Tensor]:
         """Return rows in the solution's bins, and which cells are deleted. The first row's
-        numbers are as near as can be, the second's as solved, and the third's may touch an edge."""
+        numbers are as near as can be, the second's as solved, and the third's may touch an edge.
+
+        A formula is only enclosed, so with one there follow some corners of those bins.
+        """
         past, low, high = self._past.at(solution) > 0.5, self.low.copy(), self.high.copy()
         np.maximum.at(low, self._cut[past], self._over[past])
         np.minimum.at(high, self._cut[~past], self._under[~past])
@@ -137,6 +141,9 @@ class RowProgram(Program):
         wanted = np.array([x, solved])
         stays = (wanted == x) & (low <= x) & (x <= high)
         points = np.vstack([np.where(stays, x, wanted.clip(*inner)), solved.clip(low, high)])
+        if self.layout.derived.any():
+            sides = np.random.default_rng(0).integers(3, size=(CORNERS, self.width))
+            points = np.vstack([points, (sides * (points[1] != x)).choose([points[1], *inner])])
         level, flipped, deleted = (
             each.at(solution) > 0.5 for each in (self.level, self.flipped, self.deleted)
         )
