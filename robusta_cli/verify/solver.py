@@ -24,7 +24,7 @@ def solve(program: Program, goal: Sums, seconds: float, best: bool = False) -> A
     """Look for a solution where `goal` is not negative: the first one found, or the `best`."""
     sums = Sums.stack(goal, *program.inequalities, *program.equations)
     matrix = sums.padded(len(program.least))
-    if seconds <= 0 or not np.isfinite([*program.least, *program.most, matrix.data.sum()]).all():
+    if seconds <= 0 or not np.isfinite(np.r_[program.least, program.most, matrix.data]).all():
         return Answer()
     bounds = Bounds(program.least, program.most)
     matrix, low, high = _scaled(matrix, np.maximum(-program.least, program.most))

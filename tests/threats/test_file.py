@@ -13,6 +13,7 @@ from robusta_cli.threats.spec.file import (
     resolve_threat,
     starting_file,
 )
+from robusta_cli.threats.spec.formulas import parse_formula
 from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope
 
 FEATURES = [
@@ -122,6 +123,27 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("relations: ['exit(1) <= 2']", "cannot be read at '.'"),
         ("relations: [amount <= link]", "Did you mean 'links'"),
         ("relations: [amount <= city]", "holds words"),
+        ("relations: [if amount >= 1 links <= 2]", "cannot be read at 'amount'"),
+        ("relations: [if amount >= 1 then]", "cannot be read at its end"),
+        ("relations: [(amount >= 1 or links <= 2]", "cannot be read at its end"),
+        (f"relations: [{' or '.join(['amount == 1'] * 7)}]", "too many cases"),
+        (f"relations: [{'(' * 99}amount >= 1{')' * 99}]", "nested too deeply"),
+        ("changes: -1", "changes: should be"),
+        ("derived: {amount: log(links)}", "cannot be read at '.'"),
+        ("derived: {amount: __import__.os}", "not a column"),
+        ("derived: {amount: 2 ** 3}", "names no column"),
+        ("derived: {amount: links / (1 - 1)}", "divides by zero"),
+        ("derived: {amount: links, links: amount + 1}", "cycle: 'amount' needs 'links' needs"),
+        ("derived: {amount: amount}", "cycle"),
+        ("derived: {amount: city}", "holds words"),
+        ("derived: {city: amount}", "List it in numeric="),
+        ("derived: {amount: links}\nfrozen: amount", "follows its parts"),
+        ("columns: {city: {becomes: {Berne: Oslo}}}", "Did you mean 'Bern'"),
+        ("columns: {city: {becomes: {Bern: {Oslo: 1}}}}", "becomes: should be"),
+        ("ball: {radius: 1}\ncolumns: {links: {cost: {up: 1}}}", "lacks down"),
+        ("ball: {radius: 1}\ncolumns: {links: {cost: {up: 1, dwn: 2}}}", "Did you mean 'down'"),
+        ("ball: {radius: 1}\ncolumns: {links: {cost: {up: 0, down: 2}}}", "cost: up: should be"),
+        ("ball: {radius: 1}\ncolumns: {city: {cost: {up: 1, down: 2}}}", "have no order"),
     ],
 )
 def test_a_faulty_threat_is_explained(resolve, text, message):
@@ -216,10 +238,81 @@ def test_relations_are_brought_to_one_form(resolve):
     ]
 
 
+EVERY_RULE = """
+attackers: [no]
+changes: 2
+ball: {norm: l1, radius: 30}
+derived: {amount: "-links ** 2 / (links + 1)"}
+relations: [if links >= 8 then amount <= 0 or amount > 3]
+columns:
+  links: {cost: {up: 1, down: 5}}
+  city: {becomes: {Bern: [Oslo, ""]}, cost: 4}
+"""
+
+
+def test_the_attacker_is_described_in_words_and_prices(resolve):
+    threat = resolve(EVERY_RULE)
+    assert threat.describe() == [
+        "follows links",
+        "may fall by up to 6 or rise by up to 30 in whole numbers, not below 0; "
+        "a unit costs 5 down and 1 up",
+        "may change from 'Bern' to 'Oslo' or a blank; that costs 4",
+    ]
+    assert threat.sentences() == [
+        "The attacker may change rows of “no”.",
+        "They have 30 to spend on each row.",
+        "In one row they may change at most 2 columns and switch at most 1 category.",
+        "Some columns are computed from others, and follow them: "
+        "amount = -links ** 2 / (links + 1).",
+        "They must keep these true: if links >= 8 then amount <= 0 or amount > 3.",
+    ]
+
+
+def test_every_rule_survives_an_export_and_a_starting_file(resolve):
+    threat = resolve(EVERY_RULE)
+    prepared = SimpleNamespace(labels=LABELS, encoder=Encoder(FEATURES))
+    stored = ResolvedThreat.from_json(json.loads(json.dumps(threat.on([0, 1, 2]).to_json())))
+    for again in (stored, resolve(starting_file(prepared, threat))):
+        assert (again.describe(), again.sentences()) == (threat.describe(), threat.sentences())
+
+
+def test_a_derived_column_is_frozen_only_with_its_parts(resolve):
+    threat = resolve("derived: {amount: 2 * links}\nothers: frozen\ncolumns: {links: 1}")
+    assert threat.frozen.tolist() == threat.freezing([0]).frozen.tolist() == [False, False, True]
+    assert threat.freezing([1]).frozen.all()
+    assert threat.tied([0]) == [0, 1] and threat.tied([1]) == [1, 0]
+
+
+def test_a_constant_column_that_may_move_is_not_taken_for_fixed(resolve):
+    with pytest.raises(RobustaError, match="never changing"):
+        resolve("relations: [links <= id]\ncolumns: {id: 3}", ignored=["id"], constants={"id": 5})
+
+
+def test_the_words_of_conditions_can_still_name_columns(resolve):
+    features = [Feature(name, "number") for name in ("if", "or", "then")]
+    (clause,) = resolve("relations: [if + or <= 1]", features).relations
+    assert clause.inequalities[0].weights == {"if": 1, "or": 1}
+
+
+@pytest.mark.parametrize(
+    "text", ["a * b - a / (b + 9)", "-a ** 2 + b ** 3", "2 ** a * (b + 9) ^ -0.5"]
+)
+def test_a_formula_is_pythons_and_its_interval_holds_its_values(text):
+    rng, formula = np.random.default_rng(0), parse_formula(text)
+    low, middle, high = np.sort(rng.uniform(-3, 3, (3, 2, 500)), 0)
+    value, (least, most) = formula.between(middle, middle)[0], formula.between(low, high)
+    np.testing.assert_allclose(
+        value, eval(text.replace("^", "**"), dict(zip("ab", middle, strict=True)))
+    )
+    assert ((least <= value) & (value <= most)).all()
+
+
 def test_a_threat_pickled_before_the_ball_existed_has_none():
     state = ThreatSpec(eps=1).__getstate__()
     state["__dict__"] = {
-        k: v for k, v in state["__dict__"].items() if k not in ("ball", "relations")
+        k: v
+        for k, v in state["__dict__"].items()
+        if k not in ("ball", "relations", "changes", "derived")
     }
     spec = ThreatSpec.__new__(ThreatSpec)
     spec.__setstate__(state)

@@ -156,10 +156,22 @@ class Parser:
         raise self.unexpected()
 
 
+def _constant(sign: str, left: float | None, right: float | None) -> float | None:
+    """None stands for what depends on a column."""
+    if sign == "/" and right == 0:
+        raise ZeroDivisionError
+    with np.errstate(all="ignore"):
+        return None if left is None or right is None else _OPERATIONS[sign](left, right)
+
+
 def parse_formula(text: str) -> Formula:
     parser = Parser(text)
     formula = Formula(tuple(parser.sum()))
     parser.finish()
     if not formula.names:
         raise parser.fault("names no column")
+    try:
+        formula.fold(lambda step: None if isinstance(step, str) else step, _constant)
+    except ZeroDivisionError:
+        raise parser.fault("divides by zero") from None
     return formula

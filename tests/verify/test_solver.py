@@ -1,0 +1,80 @@
+"""What it takes for the solver's word, or a bound, to be a proof."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_network
+from scipy.optimize import milp
+
+from robusta_cli.classifiers.network import Network
+from robusta_cli.threats.region.box import Box
+from robusta_cli.threats.region.program import Program
+from robusta_cli.threats.region.threat import Threat
+from robusta_cli.verify import solver
+from robusta_cli.verify.bounds import LINEAR, TUNED
+from robusta_cli.verify.chain import verify
+from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.splitting import SPLITTING
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
+def test_a_program_has_the_same_answer_in_any_units(unit):
+    program = Program()
+    x = program.variables(np.zeros(2), np.full(2, unit))
+    program.require(unit - x.total())
+    assert solver.solve(program, x.total() - 0.9 * unit, 9).solution is not None
+    assert solver.solve(program, x.total() - 1.1 * unit, 9).infeasible
+
+
+def test_coefficients_too_small_for_the_solver_still_count():
+    program = Program()
+    large, small = program.shares(1), program.variables(np.zeros(9), np.full(9, 1e5), whole=True)
+    program.require(large + small.total() * 1e-9 - 1.0005)
+    assert not solver.solve(program, large, 9).infeasible
+
+
+def test_neither_a_model_error_nor_a_late_answer_is_a_proof(monkeypatch):
+    program = Program()
+    impossible = program.shares(1) - 2.0
+    assert solver.solve(program, impossible, 9).infeasible
+    assert not solver.solve(program, impossible, 0).infeasible
+    assert not solver.solve(program, impossible * math.inf, 9).infeasible
+    error = milp([1], constraints=([[1e20]], 0, 1), integrality=[1])
+    assert error.status == 2  # as for an infeasible one
+    monkeypatch.setattr(solver, "milp", lambda *_, **__: error)
+    assert not solver.solve(program, impossible, 9).infeasible
+
+
+def boxed(network, x, eps):
+    threat = Threat(Box.ball(torch.full((x.shape[1],), eps).double()))
+    return threat.around(x, network(x).argmax(1))
+
+
+@pytest.mark.parametrize("verifier", [LINEAR, TUNED, SPLITTING, MILP])
+def test_a_lead_that_float32_can_round_away_is_not_proved(verifier):
+    layers = (([[1.0, -1.0]], [0.0]), ([[0.0], [1.0]], [0.5, 0.0]))
+    exact = Network(tuple(tuple(torch.tensor(each).double() for each in pair) for pair in layers))
+    region = boxed(exact, torch.tensor([[1e8 + 0.9, 1e8], [1.9, 1]], dtype=torch.float64), 0.1)
+    assert exact(region.x.float()).argmax(1).tolist() == [0, 1] != region.labels.tolist()
+    assert verify(exact, region, [verifier]).safe.all()
+    assert verify(replace(exact, rounding=2**-24), region, [verifier]).safe.tolist() == [0, 1]
+
+
+def test_the_bound_on_rounding_holds():
+    network = replace(random_network(0, 20, 32, 32, 3), rounding=2**-24)
+    x = torch.randn(500, 20, generator=torch.Generator().manual_seed(0)).double() * 100
+    assert ((network(x.float()) - network(x)).abs() <= network.error(x, x)).all()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_splitting_decides_what_the_solver_does_and_bounds_do_not(seed):
+    network = random_network(seed, 4, 10, 10, 10, 3)
+    x = torch.randn(40, 4, generator=torch.Generator().manual_seed(seed)).double()
+    network = network.shifted(-network(x).mean(0))
+    region = boxed(network, x, 0.3)
+    solved, split, bounded = (verify(network, region, [each]) for each in (MILP, SPLITTING, TUNED))
+    assert (solved.safe | solved.broken).all() and not (split.safe & solved.broken).any()
+    assert bounded.safe.sum() < solved.safe.sum() - 1 <= split.safe.sum()
