@@ -163,7 +163,7 @@ def count_variants(threat: Threat) -> float:
     """Count the rows that the threat can make of one that is far from its bounds. It is infinite
     if they are too many to try."""
     box, layout, one = threat.box, threat.layout, threat.movable.new_ones(1)
-    moves = threat.movable & ~layout.derived if layout else threat.movable
+    moves = threat.movable & ~threat.derived.columns if threat.derived else threat.movable
     on_cells = isinstance(box, CellBox) and not isinstance(box, TableBox)
     if moves.any() and not (on_cells and layout and layout.integer[moves].all()):
         return math.inf

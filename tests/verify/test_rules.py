@@ -154,8 +154,7 @@ def test_a_formula_of_fractions_is_decided_as_by_its_closed_form():
     assert 0 < len(result.evasions) == (~expected).sum() and result.undecided == 0
 
 
-@pytest.mark.parametrize("unit", [1e15, 1e-9])
-def test_the_answer_is_the_same_in_any_units(unit):
+def test_the_answer_is_the_same_in_any_units():
     def certified(unit):
         rng = np.random.default_rng(0)
         a, c = rng.uniform(0, 10, (2, 60))
@@ -166,7 +165,8 @@ def test_the_answer_is_the_same_in_any_units(unit):
         result = audit(model, X, a + c > 10, threat=threat)
         return result.white_box, result.certified
 
-    assert certified(unit) == certified(1) == (certified(1)[0],) * 2
+    attacked, proved = certified(1)
+    assert certified(1e15) == certified(1e-9) == (attacked, proved) == (proved, proved)
 
 
 def test_deleting_a_cell_that_equals_its_fill_still_voids_a_relation():

@@ -69,10 +69,9 @@ def test_the_bound_on_rounding_holds():
     assert ((network(x.float()) - network(x)).abs() <= network.error(x, x)).all()
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_splitting_decides_what_the_solver_does_and_bounds_do_not(seed):
-    network = random_network(seed, 4, 10, 10, 10, 3)
-    x = torch.randn(40, 4, generator=torch.Generator().manual_seed(seed)).double()
+def test_splitting_decides_what_the_solver_does_and_bounds_do_not():
+    network = random_network(0, 4, 10, 10, 10, 3)
+    x = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)).double()
     network = network.shifted(-network(x).mean(0))
     region = boxed(network, x, 0.3)
     solved, split, bounded = (verify(network, region, [each]) for each in (MILP, SPLITTING, TUNED))

@@ -39,12 +39,18 @@ class Layout:
     def per_feature(self, values: Tensor) -> Tensor:
         """Give each column the sum over the columns of its feature."""
         values = values.double()
+        if self._single:
+            return values
         return torch.zeros_like(values).index_add_(-1, self.feature, values)[..., self.feature]
 
     @cached_property
     def first(self) -> Tensor:
         """One column of each feature, to count features by."""
         return self.feature.diff(prepend=self.feature[:1] - 1) != 0
+
+    @cached_property
+    def _single(self) -> bool:
+        return bool(self.first.all())
 
     def empty(self, x: Tensor) -> Tensor:
         """The categories without a level."""
@@ -75,6 +81,8 @@ class Rows(Protocol):
     def layout(self) -> Layout: ...
     @property
     def options(self) -> "Options": ...
+    @property
+    def memo(self) -> dict[str, tuple[Tensor, ...]]: ...
 
 
 class Options(NamedTuple):
@@ -153,6 +161,8 @@ class Edit:
     def lawful(self) -> Tensor:
         """Return which rows make only swaps that are open to them, and not too many."""
         options = self.rows.options
+        if not (options.flips or options.deletions):
+            return self.count(self.flipped | self.deleted) == 0
         barred = self.flipped & torch.where(
             self.empty, ~options.no_level, (self.point == 1) & ~options.level
         )
@@ -178,6 +188,8 @@ def _outside(rows: Rows, point: Tensor) -> Edit:
 def likeliest(rows: Rows, point: Tensor) -> Edit:
     """Take each change to what a deletion leaves for a deletion, while there are any to spare."""
     edit = _outside(rows, point)
+    if not rows.options.deletions:
+        return edit
     maybe = _as_deleted(rows, point) & edit.changed & ~edit.deleted
     spare = rows.options.deletions - edit.count(edit.deleted)
     maybe &= (maybe & rows.layout.first).cumsum(1) <= spare[:, None]

@@ -12,6 +12,7 @@ from robusta_cli.threats.region.row_program import RowProgram, array
 from robusta_cli.threats.spec import ROUNDING
 
 SUMMING = 1e-12  # what a sum may be off by, as a share of its terms
+AS_SAVED = 1e-6  # the same, for numbers from a file
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,14 @@ class Relations:
     def scaled(self, factor: float) -> "Relations":
         return self
 
+    @cached_property
+    def _lone(self) -> Tensor:
+        return self.clause.bincount()[self.clause] == 1
+
     def _any(self, marks: Tensor) -> Tensor:
         """Say of each inequality whether any of its clause is marked."""
+        if self._lone.all():
+            return marks
         counts = marks.new_zeros(*marks.shape[:-1], int(self.clause[-1]) + 1, dtype=torch.long)
         return counts.index_add_(-1, self.clause, marks.long())[..., self.clause] > 0
 
@@ -67,19 +74,21 @@ class Relations:
         holds = torch.where(strict, excess < 0, excess <= slack * size)
         return (excess + strict * ROUNDING * (size + (size == 0))).masked_fill(holds, 0)
 
-    def broken(self, rows: Rows, slack: float = 1e-6) -> Tensor:
+    def broken(self, rows: Rows) -> Tensor:
         """Return the inequalities (n, inequalities) of the clauses that rows break as they are."""
         void = self._void(self.layout.empty(rows.x) | rows.x.isnan())
-        return ~(self._any(self._excess(rows.x, self.bounds, self.strict, slack) == 0) | void)
+        return ~(self._any(self._excess(rows.x, self.bounds, self.strict, AS_SAVED) == 0) | void)
 
-    def _terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
+    def _terms(self, rows: Rows) -> tuple[Tensor, ...]:
         """Return each row's own bounds, infinite if void, and which of them are strict."""
-        sums = rows.x.nan_to_num() @ self.weights.T
-        eased = self.broken(rows, SUMMING) & ~self.premise
-        eased |= (self._excess(rows.x, self.bounds, self.strict) == 0) & (sums > self.bounds)
-        void = self._void(self.layout.empty(rows.x) | rows.x.isnan())
-        bounds = torch.where(eased, sums, self.bounds).masked_fill(void, torch.inf)
-        return bounds, self.strict & ~eased
+        if "relations" not in rows.memo:
+            sums = rows.x.nan_to_num() @ self.weights.T
+            holds = self._excess(rows.x, self.bounds, self.strict) == 0
+            eased = torch.where(holds, sums > self.bounds, ~(self._any(holds) | self.premise))
+            void = self._void(self.layout.empty(rows.x) | rows.x.isnan())
+            bounds = torch.where(eased, sums, self.bounds).masked_fill(void, torch.inf)
+            rows.memo["relations"] = bounds, self.strict & ~eased
+        return rows.memo["relations"]
 
     def bounds_for(self, rows: Rows) -> Tensor:
         """Return the most (n, inequalities) that each sum may be. A strict bound is the next whole
@@ -89,23 +98,24 @@ class Relations:
         fractions = (~whole).double() @ (self.weights != 0).double().T + (self.weights % 1).sum(1)
         return torch.where(strict & (fractions == 0), bounds.ceil() - 1, bounds)
 
-    def _unmet(self, edit: Edit, terms: tuple[Tensor, Tensor]) -> Tensor:
-        excess = self._excess(edit.point, *terms)
+    def _unmet(self, edit: Edit) -> Tensor:
+        bounds, strict = self._terms(edit.rows)
+        excess = self._excess(edit.point, bounds, strict)
         return excess.masked_fill(self._any(excess == 0) | self._void(edit.blank), 0)
 
     def allows(self, edit: Edit) -> Tensor:
-        return (self._unmet(edit, self._terms(edit.rows)) == 0).all(1)
+        return (self._unmet(edit) == 0).all(1)
 
     def mend(self, edit: Edit, attempt: int) -> Edit:
         """Mend each clause in turn, first by the columns that the attack has left alone."""
         rows, layout, point = edit.rows, self.layout, edit.point.clone()
-        free, terms = ~(edit.deleted | layout.category | layout.derived), self._terms(rows)
+        free, (_, strict) = ~(edit.deleted | layout.category | layout.derived), self._terms(rows)
         untouched = point == rows.x
-        for clause in self.clause[self._unmet(edit, terms).any(0)].unique().tolist():
+        for clause in self.clause[self._unmet(edit).any(0)].unique().tolist():
             own = (self.clause == clause).nonzero()[:, 0].flip(0)
             chosen = own[attempt % len(own)]
             weights = self.weights[chosen]
-            excess = self._unmet(replace(edit, point=point), terms)[:, chosen]
+            excess = self._unmet(replace(edit, point=point))[:, chosen]
             used = (weights * free.any(0)).nonzero()[:, 0]
             columns = used[(self.cost[used] / weights[used].abs()).argsort()].tolist()
             for usable in (free & untouched, free):
@@ -113,7 +123,7 @@ class Relations:
                     now, weight = point[:, column], weights[column]
                     wanted = now - excess / weight
                     if layout.integer[column]:
-                        slack = ROUNDING * ~terms[1][:, chosen]
+                        slack = ROUNDING * ~strict[:, chosen]
                         wanted = (wanted * weight.sign() + slack).floor() * weight.sign()
                     wanted = wanted.clamp(rows.low[:, column], rows.high[:, column])
                     moves = usable[:, column] & (excess > 0)
@@ -126,7 +136,7 @@ class Relations:
         options, low, high = rows.options, rows.low.clone(), rows.high.clone()
         swapped = options.level | options.no_level | options.deletion | self.layout.derived
         bounds = self.bounds_for(rows).masked_fill(self._void(swapped), torch.inf)
-        for index in (self.clause.bincount()[self.clause] == 1).nonzero()[:, 0].tolist():
+        for index in self._lone.nonzero()[:, 0].tolist():
             used = self.weights[index].nonzero()[:, 0]
             weights = self.weights[index, used]
             start = torch.where(weights > 0, low[:, used], high[:, used])

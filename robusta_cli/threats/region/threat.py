@@ -151,6 +151,11 @@ class Region:
         return Options.of(self.threat.swaps, self.x, self.active, blank)
 
     @cached_property
+    def memo(self) -> dict[str, tuple[Tensor, ...]]:
+        """What limits have worked out for these rows, since an attack asks many times."""
+        return {}
+
+    @cached_property
     def enclosure(self) -> Enclosure | None:
         return self.threat.derived.enclose(self) if self.threat.derived else None
 
@@ -212,22 +217,17 @@ class Region:
             point = kind.lawful(self.x, point)
         if not self.threat.constrained:
             return point
-        point = point.clone()
-        rows = (~self.allows(point, deleted)).nonzero()[:, 0]
-        part = self[rows]
-        edit = likeliest(part, point[rows])
-        edit = edit if deleted is None else replace(edit, deleted=deleted[rows])
+        done = self.allows(point, deleted)
+        edit = likeliest(self, point) if deleted is None else Edit(self, point, deleted)
         for attempt in range(REPAIRS):
-            if not len(rows):
-                break
-            edit = part._followed(edit)
+            if done.all():
+                return point
+            edit = self._followed(edit)
             for limit in self.threat.limits:
                 edit = limit.mend(edit, attempt)
-            point[rows], left = edit.point, ~part._obeyed(edit)
-            rows, part = rows[left], part[left]
-            edit = Edit(part, edit.point[left], edit.deleted[left])
-        point[rows] = part.x
-        return point
+            point = torch.where(done[:, None], point, edit.point)
+            done = done | self._obeyed(edit)
+        return torch.where(done[:, None], point, self.x)
 
     def cost(self, point: Tensor) -> Tensor:
         """Return what each allowed row of cells costs: under a ball the length of its change, and
@@ -239,7 +239,7 @@ class Region:
         return self._cheapest(point)[1]
 
     def _cheapest(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        first, *others = self._readings(point)
+        first = next(others := self._readings(point))
         cost, deleted = self._cost(first), self._followed(first).deleted
         allowed = self._obeyed(first)
         for edit in others:
