@@ -1,4 +1,4 @@
-"""Time whole, warm audits of trees on one thread: the tables of docs/proofs.md.
+"""Time whole, warm audits on one thread: the tables of docs/proofs.md.
 
 FOLDER holds cod-rna_train.csv.gz, url_train.csv.gz, url_test.csv.gz and url-prices.yaml. Without
 it, only the cases on SpamBase and on made-up rows run. Times are CPU seconds.
@@ -18,7 +18,11 @@ import lightgbm
 import numpy as np
 import pandas as pd
 from measuring import cpu_timed, row
+from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from robusta_cli import audit
 from robusta_cli.paper.data.sets.spambase import FILES
@@ -154,10 +158,22 @@ def deep_forests() -> None:
     alone("Noisy rows, 100 full-depth trees, `time_limit=30`", case, time_limit=30)
 
 
+def networks() -> None:
+    x, y = make_classification(4000, 20, n_informative=10, flip_y=0.03, random_state=0)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    network = MLPClassifier((32, 32, 32), max_iter=120, random_state=0)
+    model = fitted(make_pipeline(StandardScaler(), network), table[:3000])
+    for eps in (0.05, 0.1, 0.2):
+        case = Case(model, table[3000:], {"eps": eps})
+        alone(f"Three layers of 32, eps {eps}", case, time_limit=60)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, metavar="FOLDER")
-    parser.add_argument("--only", nargs="+", choices=["spambase", "cod-rna", "url", "many", "deep"])
+    parser.add_argument(
+        "--only", nargs="+", choices=["spambase", "cod-rna", "url", "many", "deep", "networks"]
+    )
     parser.add_argument("--url-rows", type=int, help="audit only the first of URL's test rows")
     options = parser.parse_args()
     folder = options.folder
@@ -167,8 +183,9 @@ def main() -> None:
         "url": lambda: url(folder, options.url_rows),
         "many": lambda: many_trees(folder),
         "deep": deep_forests,
+        "networks": networks,
     }
-    possible = list(cases) if folder else ["spambase", "deep"]
+    possible = list(cases) if folder else ["spambase", "deep", "networks"]
     for name in options.only or possible:
         if name not in possible:
             parser.error(f"{name} needs FOLDER")

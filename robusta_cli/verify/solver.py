@@ -10,6 +10,7 @@ from robusta_cli.threats.region.program import Program, Sums
 
 SMALLEST = 1e-8  # of a constraint's greatest coefficient. HiGHS silently drops those under 1e-9
 GOAL_SLACK = 1e-5  # as such a share: well above the solver's tolerances
+ENTRIES_A_SECOND = 20_000  # HiGHS sets a program up without looking at the clock
 INFEASIBLE = "The problem is infeasible."  # SciPy's status for it also stands for a model error
 
 
@@ -24,7 +25,9 @@ def solve(program: Program, goal: Sums, seconds: float, best: bool = False) -> A
     """Look for a solution where `goal` is not negative: the first one found, or the `best`."""
     sums = Sums.stack(goal, *program.inequalities, *program.equations)
     matrix = sums.padded(len(program.least))
-    if seconds <= 0 or not np.isfinite(np.r_[program.least, program.most, matrix.data]).all():
+    if seconds <= 0 or matrix.nnz > ENTRIES_A_SECOND * (1 + seconds):
+        return Answer()
+    if not np.isfinite(np.r_[program.least, program.most, matrix.data]).all():
         return Answer()
     bounds = Bounds(program.least, program.most)
     matrix, low, high = _scaled(matrix, np.maximum(-program.least, program.most))

@@ -135,8 +135,8 @@ def test_a_widened_model_keeps_its_scores_and_its_kind(kind):
 
 def test_relations_tie_in_the_columns_that_a_model_does_not_read():
     resolved = resolve_threat(ThreatSpec(**THREATS["relations"]), Scope(ENCODER.features, "012"))
-    assert resolved.tied(ENCODER.features, [3, 2]) == [3, 2, 0, 1, 4]
-    assert resolved.tied(ENCODER.features, [3]) == [3]
+    assert resolved.tied([3, 2]) == [3, 2, 0, 1, 4]
+    assert resolved.tied([3]) == [3]
 
 
 @pytest.mark.parametrize("kind", ["linear", "additive"])
