@@ -14,13 +14,14 @@ COUNTS, CATEGORIES = ["a", "b", "c"], ["colour", "flag"]
 NUMBERS = [*COUNTS, "size"]
 COLOURS = ["007", "1.1", "1.10", "7", "café"]
 ROUNDING = 1e-6  # an evasion is handed back in the rows' own type, which may be float32
+# Each has its columns, whether it applies, and by how much each of its alternatives is broken.
 RELATIONS = {
-    "a + b <= c + 8": ("abc", lambda t: t.a + t.b - t.c - 8),
-    "2 * flag - a <= 0": (["a", "flag"], lambda t: 2 * t.flag - t.a),
+    "a + b <= c + 8": ("abc", lambda t: True, lambda t: [t.a + t.b - t.c - 8]),
+    "2 * flag - a <= 0": (["a", "flag"], lambda t: True, lambda t: [2 * t.flag - t.a]),
 }
 CONDITIONS = {
-    "if a >= 4 then c >= 3": ("ac", lambda t: (t.a < 4) | (t.c >= 3)),
-    "b <= 2 or c <= 4": ("bc", lambda t: (t.b <= 2) | (t.c <= 4)),
+    "if a >= 4 then c >= 3": ("ac", lambda t: t.a >= 4, lambda t: [3 - t.c]),
+    "b <= 2 or c <= 4": ("bc", lambda t: True, lambda t: [t.b - 2, t.c - 4]),
 }
 
 
@@ -141,12 +142,11 @@ class Attacker:
         if self.ball:
             allowed &= spent ** (1 / self.ball[0]) <= self.ball[1] + ROUNDING
         for text in self.relations:
-            names, test = (RELATIONS | CONDITIONS)[text]
-            if text in RELATIONS:  # a row may not break one further than it did
-                holds = test(after) <= np.maximum(test(before), 0)
-            else:
-                holds = test(after) | ~test(before)
-            allowed &= holds | np.isnan(sum(after[name] for name in names))
+            names, applies, excess = (RELATIONS | CONDITIONS)[text]
+            broken = applies(before) & (np.min(excess(before), 0) > 0)  # then no further, at least
+            holds = (np.array(excess(after)) <= np.where(broken, excess(before), 0)).any(0)
+            blank = np.isnan(sum(after[name] for name in names))
+            allowed &= holds | blank | np.logical_not(applies(after))
         return allowed & (flips <= self.flips)
 
 
