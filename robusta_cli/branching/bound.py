@@ -29,7 +29,7 @@ def _walk_box(
     forks, spans, path, pending = trees.forks, node.spans, scratch.path, scratch.pending
     at, one = np.uint64(tree.start), np.uint64(1)
     turns = waiting = turn = best_turn = tested = best_tested = to_point = np.uint64(0)
-    here, best, leaves, votes = 0.0, -np.inf, 0, True
+    here, best, leaves, fraction = 0.0, -np.inf, 0, -np.inf
     while True:
         fork = forks[at]
         span = spans[fork.feature]
@@ -50,7 +50,9 @@ def _walk_box(
             at = near
         else:
             value = trees.value[at, task.target] - trees.value[at, task.label]
-            leaves, votes = leaves + 1, votes and fork.right == VOTES
+            leaves += 1
+            if fork.right != VOTES:
+                fraction = max(fraction, value if turn else np.inf)
             if not turn:
                 here, to_point = value, tested
             if value > best:
@@ -60,7 +62,7 @@ def _walk_box(
             waiting -= one
             turn = np.uint64(pending[waiting])
             at, tested = path[turn].end, path[turn].tested
-    tree.here, tree.best, tree.leaves, tree.votes = here, best, leaves, votes
+    tree.here, tree.best, tree.leaves, tree.fraction = here, best, leaves, fraction
     tree.length, tree.counts, tree.tested, tree.missed = 0.0, 0, best_tested | to_point, 0
     tree.middle = tree.end = top
     while best_turn:
@@ -94,7 +96,8 @@ def bound(
             moved |= bit(feature) if span.point != span.was else np.uint64(0)
         span.touched, span.was = False, span.point
     lead = most = 0.0
-    votes, count, work = True, 0, frame.count // 4
+    tolerance = trees.tolerance[task.label] + trees.tolerance[task.target]
+    votes, count, work = tolerance < 0.25, 0, frame.count // 4
     for index in range(frame.count if frame.source >= 0 else len(trees.roots)):
         tree, root = scratch.trees[depth, count], -1
         if frame.source >= 0:
@@ -125,15 +128,16 @@ def bound(
                 )
             if tree.leaves <= 1:
                 frame.fixed += tree.here
-                frame.votes &= tree.votes
+                frame.votes &= tree.fraction == -np.inf
                 continue
             frame.top = tree.end
-        lead, most, votes, count = lead + tree.here, most + tree.best, votes & tree.votes, count + 1
+        lead, most, count = lead + tree.here, most + tree.best, count + 1
+        votes &= tree.fraction < tree.best - 2 * tolerance
     frame.source, frame.count = depth, count
 
     ours, theirs = trees.base[task.label], trees.base[task.target]
-    base, tolerance = theirs - ours, trees.tolerance[task.label] + trees.tolerance[task.target]
+    base = theirs - ours
     if votes and frame.votes and ours == np.floor(ours) and theirs == np.floor(theirs):
-        # Sums of whole numbers are exact, and the first class wins a tie.
+        # Only sums of small whole numbers can tie. They are exact, and the first class wins.
         base, tolerance = base + (0.5 if task.target < task.label else -0.5), 0.0
     return base + frame.fixed + lead, base + frame.fixed + most, tolerance, work

@@ -27,15 +27,15 @@ STEP = np.dtype(
 )
 """What it takes to bring the point down a path, and the features that are tested on it, as bits."""
 TREE = np.dtype(
-    [(name, float) for name in ("here", "best", "length")]
+    [(name, float) for name in ("here", "best", "fraction", "length")]
     + [("counts", np.int64), ("tested", np.uint64), ("missed", np.uint64)]
-    + [(name, np.uint32) for name in ("start", "middle", "end", "leaves")]
-    + [("votes", bool)],
+    + [(name, np.uint32) for name in ("start", "middle", "end", "leaves")],
     align=True,
 )
 """A tree in a node: the target's lead at the point and at its best leaf, and what that leaf takes.
 `live[start:middle]` lists the sides that still matter, and `live[middle:end]` those above the best
-leaf that the point misses. `votes` says that every leaf within reach holds whole numbers."""
+leaf that the point misses. `fraction` is the best leaf that holds more than whole numbers, and is
+infinite if the point's does."""
 
 
 class Scratch(NamedTuple):
@@ -139,7 +139,7 @@ def walk(
     depth = dead = best = waiting = np.uint64(0)
     if root >= 0:
         index, pending[0], waiting = last, _first_fork(trees, node.spans, np.uint64(root)), one
-    tree.here, tree.best, tree.leaves, tree.votes = -np.inf, -np.inf, 0, True
+    tree.here, tree.best, tree.leaves, tree.fraction = -np.inf, -np.inf, 0, -np.inf
     path[0].length, path[0].counts, path[0].tested, path[0].end = 0.0, 0, 0, len(sides)
     work, to_point = 0, np.uint64(0)
     while index < last or waiting:
@@ -170,7 +170,8 @@ def walk(
         if side.leaf:
             value = trees.value[at, task.target] - trees.value[at, task.label]
             tree.leaves += 1
-            tree.votes &= side.votes
+            if not side.votes:
+                tree.fraction = max(tree.fraction, value if counts else np.inf)
             if not counts:
                 tree.here, to_point = value, tested
             if value > tree.best:

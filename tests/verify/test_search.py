@@ -43,7 +43,9 @@ def random_forest(x, seed, trees=12, depth=4, classes=3, sets=None, votes=False)
         threshold = read[rng.integers(len(x), size=len(nodes)), column]
         threshold += rng.choice([0, -0.01], len(nodes))
         value = rng.normal(size=(len(nodes), classes))
-        value = np.eye(classes)[value.argmax(1)] if votes else value
+        if votes:  # as in a random forest, a few leaves are impure
+            value = np.eye(classes)[value.argmax(1)]
+            value[rng.random(len(nodes)) < 0.05] = rng.dirichlet(np.ones(classes))
         column[nodes >= len(nodes) // 2] = -1
         blank_left = rng.random(len(nodes)) < 0.5
         made.append(Tree(column, threshold, blank_left, 2 * nodes + 1, 2 * nodes + 2, value))
@@ -156,6 +158,15 @@ def test_a_lead_that_float32_could_lose_is_no_proof():
     found = search(forest, limits, label, tolerance=forest.tolerance(np.float32))
     assert not found.safe.any()
     assert found.costs == np.inf
+
+
+def test_a_tie_of_votes_is_exact_unless_a_fraction_is_in_it():
+    x, label = np.zeros((1, 1)), np.array([0])
+    limits = Limits(x, x, x + 1)
+    assert search(stumps((0, 0.5, 1), (0, 0.7, -0.3), base=(1, 0)), limits, label).safe.all()
+    assert not search(stumps((0, 0.5, 0.7), (0, 0.5, 0.3), base=(1, 0)), limits, label).safe.any()
+    huge = stumps((0, 0.5, 1e9), (0, 0.5, -1e9), base=(1, 0))
+    assert not search(huge, limits, label, tolerance=huge.tolerance(np.float32)).safe.any()
 
 
 def hard_case():
