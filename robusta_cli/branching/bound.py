@@ -97,7 +97,8 @@ def bound(
         span.touched, span.was = False, span.point
     lead = most = 0.0
     tolerance = trees.tolerance[task.label] + trees.tolerance[task.target]
-    votes, count, work = tolerance < 0.25, 0, frame.count // 4
+    at_point, at_best = tolerance < 0.25, True  # whether only whole numbers count there
+    count, work = 0, frame.count // 4
     for index in range(frame.count if frame.source >= 0 else len(trees.roots)):
         tree, root = scratch.trees[depth, count], -1
         if frame.source >= 0:
@@ -132,12 +133,14 @@ def bound(
                 continue
             frame.top = tree.end
         lead, most, count = lead + tree.here, most + tree.best, count + 1
-        votes &= tree.fraction < tree.best - 2 * tolerance
+        at_point &= tree.fraction < np.inf
+        at_best &= tree.fraction < tree.best - 2 * tolerance
     frame.source, frame.count = depth, count
 
     ours, theirs = trees.base[task.label], trees.base[task.target]
-    base = theirs - ours
-    if votes and frame.votes and ours == np.floor(ours) and theirs == np.floor(theirs):
-        # Only sums of small whole numbers can tie. They are exact, and the first class wins.
-        base, tolerance = base + (0.5 if task.target < task.label else -0.5), 0.0
-    return base + frame.fixed + lead, base + frame.fixed + most, tolerance, work
+    lead, most = theirs - ours + frame.fixed + lead, theirs - ours + frame.fixed + most
+    if at_point and frame.votes and ours == np.floor(ours) and theirs == np.floor(theirs):
+        # Sums of small whole numbers are exact, and the first class wins a tie.
+        tie = 0.5 if task.target < task.label else -0.5
+        lead, most = lead + tie, most + (tie if at_best else max(tie, 0.0))
+    return lead, most, tolerance, work

@@ -164,6 +164,8 @@ def test_a_tie_of_votes_is_exact_unless_a_fraction_is_in_it():
     x, label = np.zeros((1, 1)), np.array([0])
     limits = Limits(x, x, x + 1)
     assert search(stumps((0, 0.5, 1), (0, 0.7, -0.3), base=(1, 0)), limits, label).safe.all()
+    passed_by = stumps((0, 0.5, 1), (0, 0.7, 0.3), (0, 0.6, -1), base=(1, 0))
+    assert search(passed_by, limits, label).safe.all()
     assert not search(stumps((0, 0.5, 0.7), (0, 0.5, 0.3), base=(1, 0)), limits, label).safe.any()
     huge = stumps((0, 0.5, 1e9), (0, 0.5, -1e9), base=(1, 0))
     assert not search(huge, limits, label, tolerance=huge.tolerance(np.float32)).safe.any()
