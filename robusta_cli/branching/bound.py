@@ -139,8 +139,9 @@ def bound(
 
     ours, theirs = trees.base[task.label], trees.base[task.target]
     lead, most = theirs - ours + frame.fixed + lead, theirs - ours + frame.fixed + most
-    if at_point and frame.votes and ours == np.floor(ours) and theirs == np.floor(theirs):
-        # Sums of small whole numbers are exact, and the first class wins a tie.
-        tie = 0.5 if task.target < task.label else -0.5
+    nudge = theirs - ours - np.rint(theirs - ours)
+    if at_point and frame.votes and abs(nudge) < 1e-9 and (ours == 0 or theirs == 0):
+        # Sums of small whole numbers are exact. A threshold breaks their tie, or else the order.
+        tie = 0.5 if nudge > 0 or (nudge == 0 and task.target < task.label) else -0.5
         lead, most = lead + tie, most + (tie if at_best else max(tie, 0.0))
     return lead, most, tolerance, work

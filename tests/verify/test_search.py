@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import torch
 from brute_force import RULES, THREATS, small_table, variants
+from sklearn.ensemble import RandomForestClassifier
 
-from robusta_cli import branching
+from robusta_cli import audit, branching
 from robusta_cli.branching import Limits, rounds, scores, search
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.progress import Progress
@@ -244,3 +245,22 @@ assert "torch" not in sys.modules
         [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True
     )
     assert done.stdout == "[[1. 1.]]\n", done.stderr
+
+
+@pytest.mark.parametrize("threshold", [None, 0.25, 0.5])
+def test_a_random_forests_ties_need_no_solver(threshold, monkeypatch):
+    monkeypatch.setattr("robusta_cli.verify.chain.VERIFIERS", [])
+    rng = np.random.default_rng(0)
+    x = rng.integers(25, size=(400, 2)).astype(float)
+    y = (x.sum(1) + 3 * rng.normal(size=400) > 24).astype(int)
+    model = RandomForestClassifier(4, random_state=0).fit(x, y)
+    near = [np.maximum(x + step, 0) for step in np.mgrid[-1:2, -1:2].reshape(2, -1).T]
+    shares = np.array([model.predict_proba(rows)[:, 1] for rows in near])
+    safe = ((shares >= threshold if threshold else shares > 0.5) == y).all(0)
+    votes = np.array([[tree.predict_proba(rows)[:, 1] for tree in model] for rows in near])
+    tied = np.isclose(shares, threshold or 0.5)
+    pure = ~(tied & (votes % 1).any(1)).any(0)
+    assert (safe & pure & tied.any(0)).any()
+    assert (votes % 1).any()
+    found = audit(model, x, y, {"others": 1}, threshold=threshold).found
+    assert found.certified[pure].tolist() == safe[pure].tolist()
