@@ -11,11 +11,7 @@ from torch import Tensor
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.threats.attacks import black_box
 from robusta_cli.threats.region.threat import Region
-from robusta_cli.threats.victim import Victim
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.models import ForestWriter, Written, write_network
 from robusta_cli.verify.solver import solve
@@ -23,7 +19,6 @@ from robusta_cli.verify.solver import solve
 FAIR_SHARES = 4  # a row may take this many times its share of the time that is left
 LEAST_SECONDS, MOST_SECONDS = 1.0, 60.0
 MOST_CUTS = 30
-QUERIES = 300
 
 
 def _solve(classifier: ForestClassifier | Network, region: Region, deadline: float) -> Verdicts:
@@ -34,13 +29,7 @@ def _solve(classifier: ForestClassifier | Network, region: Region, deadline: flo
         else ForestWriter(classifier)
     )
     safe, broken = torch.zeros_like(region.active), torch.zeros_like(region.active)
-    examples = region.x.clone()
-    if region.threat.derived and isinstance(classifier, ForestClassifier):
-        # The search on trees takes a derived column for free, so these rows have met no attack.
-        victim = Victim(classifier, deadline=(time.monotonic() + deadline) / 2)
-        examples = black_box.attack(victim, region, AttackSettings(queries=QUERIES), generator(0))
-        broken = classifier(examples).argmax(1) != region.labels
-    rows = (~broken).nonzero()[:, 0].tolist()
+    rows, examples = list(range(len(safe))), region.x.clone()
     for _ in range(2):
         late = []
         for done, row in enumerate(rows):
