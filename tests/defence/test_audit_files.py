@@ -87,7 +87,7 @@ def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
 
 
 @pytest.mark.parametrize(
-    ("model", "classes", "proved"),
+    ("model", "classes", "read"),
     [
         (ensemble.RandomForestClassifier(3, max_depth=4, random_state=0), 2, True),
         (ensemble.RandomForestClassifier(3, max_depth=4, random_state=0), 3, True),
@@ -96,7 +96,7 @@ def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
         (neighbors.KNeighborsClassifier(3), 2, False),
     ],
 )
-def test_onnx_equals_brute_force(folder, without_trial, model, classes, proved):
+def test_onnx_equals_brute_force(folder, without_trial, model, classes, read):
     table, labels = small_table(220, 3, blanks=False)
     x, y = table[list("abc")].to_numpy(np.float32), WORDS[labels.clip(3 - classes)]
     content = to_onnx(model.fit(x[20:], y[20:]), x[:1]).SerializeToString()
@@ -106,7 +106,8 @@ def test_onnx_equals_brute_force(folder, without_trial, model, classes, proved):
     right = [session.run(None, {"X": np.maximum(x + step, 0)})[0] == y for step in steps]
     found = audit("model.onnx", x, y, {"others": 1})
     assert found.white_box == pytest.approx(100 * np.all(right, 0).mean())
-    assert found.certified == (found.white_box if proved else None)
+    assert found.certified == found.white_box
+    assert ("every allowed row is tried" in found.summary()["method"]) != read
 
 
 def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_trial):
@@ -133,7 +134,8 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     assert (export.predict(evasions) != WORDS[Y[evasions.index]]).all()
     (folder / "model.onnx").write_bytes(export_to_onnx(export))
     black_box = run(capsys, "model.onnx", "threat=threat.yaml")[1]
-    assert (black_box["white_box"], black_box["certified"]) == (found["white_box"], None)
+    assert black_box["white_box"] == black_box["certified"] == found["white_box"]
+    assert "every allowed row is tried" in black_box["method"]
 
 
 @pytest.mark.parametrize(
