@@ -9,7 +9,7 @@ from types import ModuleType
 _HOMES = {
     "data": "tables",
     "data.tables": "tables",
-    "data.tables.encoder": "runtime.encoder",
+    "data.tables.encoder": "tables.encoder",
     "data.tables.threat_file": "threats.spec.file",
     "data.tables.threat_spec": "threats.spec",
     "defence.evasions": "defence.audit.examples",
@@ -22,6 +22,7 @@ _HOMES = {
     "models.fdrop": "classifiers.fdrop.estimator",
     "pipeline": "runtime",
     "pipeline.export": "runtime.export",
+    "runtime.encoder": "tables.encoder",
     "selection.concrete": "selection.estimators.baselines",
     "selection.lasso": "selection.estimators.baselines",
     "selection.robusta_plus": "selection.estimators.robust",

@@ -11,7 +11,7 @@ from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.problem import CPU
 from robusta_cli.progress import State
-from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threats.region.on_cells import scaling_of
 from robusta_cli.threats.region.thermometer import Thermometer
 

@@ -10,8 +10,8 @@ import pandas as pd
 from robusta_cli.defence.audit.auditor import QUICK, Auditor
 from robusta_cli.defence.audit.data import Data
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.export import Export, load_export
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threads import computing
 from robusta_cli.threats.spec.resolved import ResolvedThreat
 

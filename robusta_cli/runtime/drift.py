@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 import pandas as pd
 
-from robusta_cli.runtime.encoder import MAX_LEVELS, MISSING_LEVEL, UNSEEN_LEVEL, Encoder, Feature
+from robusta_cli.tables.encoder import MAX_LEVELS, MISSING_LEVEL, UNSEEN_LEVEL, Encoder, Feature
 
 MORE_UNKNOWN = 0.1  # of the rows, beyond the training rows' share
 MANY_OUTSIDE = 0.01

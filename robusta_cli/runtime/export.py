@@ -12,10 +12,10 @@ from scipy.special import softmax
 from robusta_cli.errors import DataError, StoreError
 from robusta_cli.progress import State
 from robusta_cli.runtime.drift import Histogram
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.forms import scorer
-from robusta_cli.runtime.later_files import read_rows
 from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundle
+from robusta_cli.tables.encoder import Encoder
+from robusta_cli.tables.later_files import read_rows
 from robusta_cli.tables.read.inputs import as_frame, has_names
 from robusta_cli.tables.read.names import listing
 

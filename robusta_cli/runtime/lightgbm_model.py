@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robusta_cli.runtime.encoder import Feature
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forest import KIND, Forest
+from robusta_cli.tables.encoder import Feature
 from robusta_cli.tables.read.cells import PLAIN_NUMBER
 
 LARGEST_CODE = 255  # a categorical split holds a bit for every number up to its own

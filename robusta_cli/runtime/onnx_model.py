@@ -10,9 +10,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from robusta_cli.progress import State
-from robusta_cli.runtime.encoder import Feature
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forest import Forest
+from robusta_cli.tables.encoder import Feature
 from robusta_cli.tables.read.cells import PLAIN_NUMBER
 
 ML = "ai.onnx.ml"

@@ -14,9 +14,9 @@ from sklearn import ensemble, linear_model, neighbors
 from robusta_cli import audit
 from robusta_cli.cli.main import main
 from robusta_cli.defence.audit.readers import files
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.onnx_model import to_onnx as export_to_onnx
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.read.numbers import Notation
 
 TRAIN, LABELS = small_table(400, 1)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.later_files import read_batches, read_rows
+from robusta_cli.tables.later_files import read_batches, read_rows
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.options import TableOptions

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import MAX_LEVELS, Encoder, numeric_features
+from robusta_cli.tables.encoder import MAX_LEVELS, Encoder, numeric_features
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
 

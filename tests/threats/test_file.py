@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Encoder, Feature
+from robusta_cli.tables.encoder import Encoder, Feature
 from robusta_cli.threats.spec.file import (
     ThreatSpec,
     load_threat,

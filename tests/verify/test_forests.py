@@ -16,8 +16,8 @@ from robusta_cli.classifiers.trainers import restore
 from robusta_cli.classifiers.widened import widened
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
-from robusta_cli.runtime.encoder import Encoder, Feature
 from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.tables.encoder import Encoder, Feature
 from robusta_cli.threats.region.on_cells import cell_threat, table_threat
 from robusta_cli.threats.region.thermometer import Thermometer
 from robusta_cli.threats.spec import ThreatSpec

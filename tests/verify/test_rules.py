@@ -17,8 +17,8 @@ from robusta_cli import RobustaClassifier, ThreatSpec, audit
 from robusta_cli.classifiers.network import Network
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threats.region.on_cells import cell_threat, table_threat
 from robusta_cli.threats.spec.resolved import Scope, resolve_threat
 from robusta_cli.verify.bounds import TUNED

@@ -17,8 +17,8 @@ from robusta_cli import audit, branching
 from robusta_cli.branching import Limits, rounds, scores, search
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.progress import Progress
-from robusta_cli.runtime.encoder import Encoder, Feature
 from robusta_cli.runtime.forest import Forest, Tree
+from robusta_cli.tables.encoder import Encoder, Feature
 from robusta_cli.threats.region.on_cells import cell_threat
 from robusta_cli.threats.region.search import search_region
 from robusta_cli.threats.spec import ThreatSpec

@@ -14,8 +14,8 @@ from robusta_cli import ThreatSpec
 from robusta_cli.classifiers.scaled import Scaled, on_cells
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import Rows
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threats.region.on_cells import cell_threat
 from robusta_cli.threats.region.thermometer import Thermometer
 from robusta_cli.threats.spec.resolved import Scope, resolve_threat

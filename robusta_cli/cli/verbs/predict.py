@@ -37,7 +37,7 @@ from robusta_cli.tables.read.options import TableOptions
 if TYPE_CHECKING:
     from robusta_cli.defence.proving import Prover
     from robusta_cli.runtime.export import Export
-    from robusta_cli.runtime.later_files import Batch
+    from robusta_cli.tables.later_files import Batch
 
 READING = (
     *("sep", "decimal", "encoding", "header", "skip", "omit", "sheet", "transpose"),
@@ -73,7 +73,7 @@ def run(arguments: Arguments) -> None:
         remove_partials(out)
 
     from robusta_cli.runtime.export import load_export
-    from robusta_cli.runtime.later_files import read_batches
+    from robusta_cli.tables.later_files import read_batches
 
     export, prover = load_export(folder), None
     if options.prove:  # it needs torch and the compiled search, which plain `predict` is spared

@@ -27,10 +27,10 @@ from robusta_cli.defence.audit.readers.model import Levels, Model
 from robusta_cli.defence.audit.real import Handover, RealModel, decisive
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.problem import CPU
-from robusta_cli.runtime.encoder import Encoder, Feature, locate
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forms import scorer
-from robusta_cli.runtime.later_files import read_rows
+from robusta_cli.tables.encoder import Encoder, Feature, locate
+from robusta_cli.tables.later_files import read_rows
 
 OfCells = Callable[[np.ndarray], np.ndarray]
 

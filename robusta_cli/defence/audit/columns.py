@@ -11,7 +11,7 @@ import pandas as pd
 
 from robusta_cli.defence.audit.readers.model import Levels, codes_of
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import Encoder, Feature, is_numeric
+from robusta_cli.tables.encoder import Encoder, Feature, is_numeric
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level, level_order
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.threats.spec.naming import level_values

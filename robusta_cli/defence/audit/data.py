@@ -13,9 +13,9 @@ from robusta_cli.defence.audit.operating_point import Asked
 from robusta_cli.defence.audit.readers.model import Model
 from robusta_cli.defence.audit.real import Container
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import locate
 from robusta_cli.runtime.export import Export
-from robusta_cli.runtime.later_files import LaterReader, Source, source_of
+from robusta_cli.tables.encoder import locate
+from robusta_cli.tables.later_files import LaterReader, Source, source_of
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.read.inputs import as_frame, as_table, has_names, usable

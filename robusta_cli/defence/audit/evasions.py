@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from robusta_cli.presentation.table import csv_text
-from robusta_cli.runtime.encoder import Encoder, Feature, locate
+from robusta_cli.tables.encoder import Encoder, Feature, locate
 from robusta_cli.threats.region.threat import Region
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from robusta_cli.defence.audit.readers.insides import Trees, Unreadable
 from robusta_cli.defence.audit.readers.model import Model
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import locate
+from robusta_cli.tables.encoder import locate
 from robusta_cli.tables.read.cells import factorize, level, level_order
 from robusta_cli.tables.read.names import Names, listing
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from robusta_cli.runtime.encoder import Feature
 from robusta_cli.runtime.export import Export
 from robusta_cli.runtime.forms import scorer
+from robusta_cli.tables.encoder import Feature
 
 DIGITS = 6
 

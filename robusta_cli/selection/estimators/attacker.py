@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.estimators.inputs import Sample
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec

@@ -8,12 +8,12 @@ import torch
 
 from robusta_cli.problem import PARTS, Problem
 from robusta_cli.progress import Context, State
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import Selection, run_method
 from robusta_cli.selection.baselines import stability
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threats.region.threat import Threat
 
 _STABILITY, _CONCRETE = StabilitySettings(), ConcreteSettings()

@@ -5,7 +5,6 @@ from typing import Any
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import CPU, Problem
 from robusta_cli.progress import Context, State
-from robusta_cli.runtime.encoder import Encoder
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.attacker import attacker
 from robusta_cli.selection.estimators.base import Selector
@@ -16,6 +15,7 @@ from robusta_cli.selection.robusta.search import Search
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.prepare.splitting import split_rows
 from robusta_cli.tables.splits import SPLIT_SEED
 from robusta_cli.threats.region.on_cells import table_threat

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import Encoder, is_numeric
+from robusta_cli.tables.encoder import Encoder, is_numeric
 from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
 from robusta_cli.tables.read.names import is_id_name, listing, quoted
 

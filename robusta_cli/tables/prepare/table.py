@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import (
+from robusta_cli.tables.encoder import (
     MAX_LEVELS,
     Encoder,
     Positions,
     is_numeric,
 )
-from robusta_cli.runtime.later_files import LaterReader, Source, rows_as_typed, source_of
+from robusta_cli.tables.later_files import LaterReader, Source, rows_as_typed, source_of
 from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
 from robusta_cli.tables.prepare.roles import Roles, choose_features, find_roles

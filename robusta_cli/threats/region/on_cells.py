@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from robusta_cli.runtime.encoder import Encoder, numeric_features
+from robusta_cli.tables.encoder import Encoder, numeric_features
 from robusta_cli.threats.region.ball import Ball
 from robusta_cli.threats.region.box import Box, CellBox, TableBox
 from robusta_cli.threats.region.changes import Changes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Feature
+from robusta_cli.tables.encoder import Feature
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.threats.spec import ROUNDING, SEEN, ColumnRule, Cost
 from robusta_cli.threats.spec.naming import is_flag, level_values

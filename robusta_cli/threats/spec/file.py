@@ -9,8 +9,8 @@ import yaml
 from pydantic import ValidationError
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Feature, numeric_features
 from robusta_cli.settings.base import requirement
+from robusta_cli.tables.encoder import Feature, numeric_features
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.source import survey
 from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec

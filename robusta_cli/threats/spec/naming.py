@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import MAX_LEVELS, Feature
+from robusta_cli.tables.encoder import MAX_LEVELS, Feature
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
 from robusta_cli.tables.read.names import Names, fold, quoted, suggest
 from robusta_cli.threats.spec import ColumnRule, Cost, ThreatSpec

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Encoder
+from robusta_cli.tables.encoder import Encoder
 from robusta_cli.threats.spec import MOST_EPS, ROUNDING, Ball, ColumnRule, ThreatSpec, words
 from robusta_cli.threats.spec.budgets import Budgets, budgets_of, costs_of, flip_costs
 from robusta_cli.threats.spec.formulas import Formula

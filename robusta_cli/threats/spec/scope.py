@@ -7,7 +7,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.runtime.encoder import Feature
+from robusta_cli.tables.encoder import Feature
 from robusta_cli.tables.read.names import Names, quoted
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.spec.formulas import Formula, parse_formula

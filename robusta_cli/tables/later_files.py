@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
-from robusta_cli.runtime.encoder import Encoder, Positions, locate
+from robusta_cli.tables.encoder import Encoder, Positions, locate
 from robusta_cli.tables.read.formats import blaming, load, read_chunks
 from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.tables.read.names import Names, quoted, tidy
