@@ -31,7 +31,7 @@ figures: $(INSTALLED)
 	$(BIN)/robusta figures $(PLAN)
 
 bench: $(INSTALLED)-test  ## on an idle machine; ROWS="busy select" runs only those
-	$(BIN)/python scripts/bench.py $(ROWS)
+	$(BIN)/python scripts/benchmarks/commands.py $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

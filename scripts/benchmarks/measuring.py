@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from robusta_cli.settings.experiment import Experiment
 
 Result = TypeVar("Result")
-CHECKOUT = Path(__file__).resolve().parents[1]
+CHECKOUT = Path(__file__).resolve().parents[2]
 RELEASE = "eab3fca"
 _SCRATCH = tempfile.TemporaryDirectory(prefix="robusta-bench-")
 # A child's peak memory starts from its parent's, so a small process stands between the two.

@@ -20,7 +20,7 @@ RESULTS = CHECKOUT / "results" / "benchmarks"
 BEFORE, NOW, SEEDS = "82070c8", "now", (0, 1, 2)
 LINE = "select metric=accuracy out=run"
 FROZEN = "Columns that cannot change"
-MARK = "<!-- scripts/bench_published.py writes what follows. -->\n"
+MARK = "<!-- scripts/benchmarks/published.py writes what follows. -->\n"
 
 
 def figures(result: dict) -> dict:
