@@ -30,8 +30,13 @@ studies: $(INSTALLED)  ## all the rest: its figures, proofs, defences and deleti
 figures: $(INSTALLED)
 	$(BIN)/robusta figures $(PLAN)
 
-bench: $(INSTALLED)-test  ## on an idle machine; ROWS="busy select" runs only those
-	$(BIN)/python scripts/benchmarks/commands.py $(ROWS)
+# On an idle machine. DATA is a folder of the tables that results/benchmarks/README.md lists.
+BENCH ?= audit $(if $(DATA),published) training commands
+audit_WORDS = $(DATA)
+published_WORDS = $(DATA) --against
+
+bench: $(INSTALLED)-test $(INSTALLED)-peers  ## BENCH=training ROWS="search fdrop" runs only those
+	$(foreach each,$(BENCH),$(BIN)/python scripts/benchmarks/$(each).py $($(each)_WORDS) $(ROWS) &&) true
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""What the benchmarks share: timing a command, of this checkout or of the first release."""
+"""What the benchmarks share: timing a command, of this checkout or of the last release."""
 
 import io
 import json
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 CHECKOUT = Path(__file__).resolve().parents[2]
-RELEASE = "eab3fca"
+RELEASE = "82070c8"
 _SCRATCH = tempfile.TemporaryDirectory(prefix="robusta-bench-")
 # A child's peak memory starts from its parent's, so a small process stands between the two.
 GO_BETWEEN = """
@@ -104,6 +104,16 @@ def command(
     output, _, usage = done.stdout.strip().rpartition("\n")
     cpu_seconds, peak = map(float, usage.split())
     return Command(seconds, cpu_seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), output)
+
+
+def run_named(*benchmarks: Callable[[], None]) -> None:
+    """Run those that the command line names, or else all."""
+    known = {each.__name__: each for each in benchmarks}
+    if unknown := set(sys.argv[1:]) - set(known):
+        raise SystemExit(f"There is no {', '.join(unknown)}. Choose from {', '.join(known)}.")
+    for name in sys.argv[1:] or known:
+        print(f"\n{known[name].__doc__}\n", flush=True)
+        known[name]()
 
 
 def row(*cells: object) -> None:

@@ -1,33 +1,38 @@
-"""Robusta+ beside LassoNet, mRMR and scikit-learn's SequentialFeatureSelector.
+"""Robusta+ beside other selectors, each judged on the test rows by the protocol.
 
-usage: bench_peers.py [DATASET ...]     needs the `peers` extra
+usage: peers.py [libraries] [unseen]
 
-Each selects on the same rows at the same size, and is judged on the test rows by the protocol.
+The first needs the `peers` extra, and the second Debian's dataset-fashion-mnist.
 """
 
-import sys
+import gzip
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from lassonet import LassoNetClassifier
-from measuring import judged, problem_of, timed
-from mrmr import mrmr_classif
+from measuring import judged, problem_of, run_named, timed
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.linear_model import LogisticRegression
 
-from robusta_cli.cli.config import composed
+from robusta_cli.cli.config import composed, experiment_of
+from robusta_cli.paper.data.sets import mnist
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays
 from robusta_cli.threads import computing
+from robusta_cli.threats.region import build
 
 PEER_ROWS = 20000  # as many as Robusta+ trains on
 SEQUENTIAL_COLUMNS = 30
+METHODS = ("mutual_info", "lasso", "lasso_classes", "robusta", "robusta_plus")
 
 
 def lassonet(x: np.ndarray, y: np.ndarray, k: int) -> list[int]:
     """Follow its default path, and keep the k features that leave it last."""
+    from lassonet import LassoNetClassifier
+
     torch.manual_seed(0)
     model = LassoNetClassifier(random_state=0, torch_seed=0, verbose=0)
     model.path(x, y)
@@ -35,6 +40,8 @@ def lassonet(x: np.ndarray, y: np.ndarray, k: int) -> list[int]:
 
 
 def mrmr(x: np.ndarray, y: np.ndarray, k: int) -> list[int]:
+    from mrmr import mrmr_classif
+
     return mrmr_classif(pd.DataFrame(x), pd.Series(y), K=k, show_progress=False, n_jobs=1)
 
 
@@ -68,6 +75,41 @@ def bench(dataset: str) -> None:
         print(f"{dataset}, sequential: over {seconds:.0f} s, {seconds / times['Robusta+']:.0f}x")
 
 
+def libraries() -> None:
+    """LassoNet, mRMR and SequentialFeatureSelector, on the same rows and at the same size."""
+    for dataset in ("spambase", "isolet"):
+        bench(dataset)
+
+
+def fashion(folder: Path) -> Problem:
+    """It has MNIST's file layout, and is judged by MNIST's protocol."""
+    files = (gzip.decompress((folder / f"{name}.gz").read_bytes()) for name in mnist.CHECKSUMS)
+    data, like = mnist.parse(*files), experiment_of({"dataset": "mnist"})
+    cpu = torch.device("cpu")
+    return Problem.build(
+        Rows.of(data.train_x, data.train_y, cpu),
+        build.linf(like.eps, len(data.names), data.bounds, cpu),
+        names=data.names,
+        parts=data.parts,
+        protocol=like.protocol,
+        test=Rows.of(data.test_x, data.test_y, cpu),
+    )
+
+
+@computing()
+def compare(name: str, problem: Problem, k: int) -> None:
+    for method in METHODS:
+        settings = experiment_of({"method": method, "k": str(k)})
+        features = run_method(problem, settings, Context()).features
+        figures = judged(problem, features, settings)
+        print(f"{name}, {method}: {len(features)} features, {figures}", flush=True)
+
+
+def unseen() -> None:
+    """Our baselines on digits and Fashion-MNIST, which played no part in Robusta+'s design."""
+    compare("digits", problem_of("digits")[0], 20)
+    compare("Fashion-MNIST", fashion(Path("/usr/share/datasets/fashion-mnist")), 71)
+
+
 if __name__ == "__main__":
-    for each in sys.argv[1:] or ("spambase", "isolet"):
-        bench(each)
+    run_named(libraries, unseen)

@@ -1,22 +1,25 @@
-"""A step of Robusta's search against `retrain`, and a training step against a matrix product.
+"""Training loops against stated baselines, in CPU seconds on one thread.
 
-usage: bench_search.py ["DATASET key=value ..." ...]
-
-All three are timed in CPU seconds on one thread, so that they compare on a busy machine too.
+usage: training.py [search] [certified] [fdrop]
 """
 
-import sys
+import time
+from functools import partial
 
+import cvxpy as cp
 import numpy as np
 import torch
-from measuring import cpu_timed, problem_of, row
+from measuring import cpu_timed, problem_of, row, run_named
 from scipy.stats import spearmanr
 
+from robusta_cli.classifiers.fdrop.estimator import FDropClassifier
 from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.paper.data.catalog import load_dataset
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
+from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.selection.robusta.search import Search
-from robusta_cli.selection.scores import QUEUES
+from robusta_cli.selection.scores import QUEUES, f_score
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threads import computing
 
@@ -44,8 +47,8 @@ def share_of_peak(problem: Problem, subset: list[int]) -> float:
     return per_row * len(rows) * protocol.epochs / seconds / peak
 
 
-def bench(dataset: str, *keys: str) -> None:
-    problem, experiment = problem_of(dataset, **dict(key.split("=") for key in keys))
+def steps_of(dataset: str) -> None:
+    problem, experiment = problem_of(dataset)
     search = Search(problem, experiment, Context())
     c, _ = search.noise_scale()
     search.settings = experiment.updated(search=experiment.search.updated(c=c))
@@ -71,12 +74,67 @@ def bench(dataset: str, *keys: str) -> None:
     )
 
 
-if __name__ == "__main__":
+def search() -> None:
+    """A step of Robusta's search against retraining, and training against a matrix product."""
     fidelity = ("Rank correlation of their losses", "Mean difference")
     rates = ("Training, of the matrix-multiply rate", "With all features")
     row("", "A step", "A `retrain` step", "Ratio", *fidelity, *rates)
     row(*["---"] * 8)
+    for dataset in ("spambase", "isolet", "mnist"):
+        steps_of(dataset)
+
+
+def certified() -> None:
+    """Training model=certified against model=adversarial, on 71 pixels of MNIST."""
+    problem, experiment = problem_of("mnist")
+    subset = best_first(f_score(*training_arrays(problem, 10000)))[:71].tolist()
+    fit = partial(fit_classifier, problem, problem.train, subset, seed=0)
+    ours, theirs = (
+        cpu_timed(partial(fit, experiment.model.updated(name=name)))[0]
+        for name in ("certified", "adversarial")
+    )
+    print(f"{ours:.0f} s against {theirs:.0f} s: {ours / theirs:.1f}×")
+
+
+def time_qp(X: np.ndarray, signs: np.ndarray, n_deleted: int, C: float) -> tuple[float, float]:
+    """The seconds that Clarabel takes, leaving out cvxpy's compilation, and the optimum."""
+    weights, bias = cp.Variable((1, X.shape[1])), cp.Variable()
+    z, v = cp.Variable((len(X), 1), nonneg=True), cp.Variable(X.shape, nonneg=True)
+    signed = signs[:, None] * X
+    margins = signed @ weights[0] + signs * bias - n_deleted * z[:, 0] - cp.sum(v, axis=1)
+    objective = cp.sum_squares(weights) / 2 + C * cp.sum(cp.pos(1 - margins))
+    problem = cp.Problem(cp.Minimize(objective), [z + v >= cp.multiply(signed, weights)])
+    options = {"max_threads": 1}
+    data, chain, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts=options)
+    start = time.process_time()
+    solution = chain.solve_via_data(problem, data, solver_opts=options)
+    seconds = time.process_time() - start
+    problem.unpack_results(solution, chain, inverse)
+    return seconds, problem.value
+
+
+def objective(model: FDropClassifier, X: np.ndarray, signs: np.ndarray) -> float:
+    largest = -np.sort(-signs[:, None] * X * model.coef_)[:, : model.n_deleted]
+    margins = signs * model.decision_function(X) - np.maximum(largest, 0).sum(axis=1)
+    return np.sum(model.coef_**2) / 2 + model.C * np.maximum(1 - margins, 0).sum()
+
+
+def fdrop() -> None:
+    """FDROP on MNIST 4 against 7: beside the paper's QP, then on more and more rows."""
+    mnist, model = load_dataset("mnist"), FDropClassifier(10, 1.0)
+    pair = np.isin(mnist.train_y, [4, 7])
+    X, signs = mnist.train_x[pair].astype(float), np.where(mnist.train_y[pair] == 7, 1, -1)
+    head = X[:200], signs[:200]
+    theirs, optimum = time_qp(*head, model.n_deleted, model.C)
+    ratio = theirs / cpu_timed(lambda: model.fit(*head))[0]
+    print(
+        f"{ratio:.0f}× as fast as the QP, and {objective(model, *head) / optimum - 1:.1e} above it"
+    )
+    for rows in (len(X) // share for share in (16, 8, 4, 2, 1)):
+        print(f"{rows:,} rows: {cpu_timed(partial(model.fit, X[:rows], signs[:rows]))[0]:.1f} s")
+
+
+if __name__ == "__main__":
     torch.set_num_threads(1)
     with computing():
-        for line in sys.argv[1:] or ("spambase", "isolet", "mnist"):
-            bench(*line.split())
+        run_named(search, certified, fdrop)
