@@ -53,7 +53,7 @@ def _under_attack(audit: AuditFindings) -> list[str]:
         return ["The attacker can change none of the columns that it reads."]
     if not right:
         return ["So there is nothing to attack: it has no row of the attacker's right."]
-    who = "The attacker described below"
+    who = "The attacker"
     if costs and costs.priced:
         who = f"An attacker with {short(costs.budget)} to spend"
     share = percent(100 * (right - standing) / right) if standing < right else "none"
@@ -111,8 +111,8 @@ def limits(audit: AuditFindings) -> list[str]:
         lines.append("The costs are those of the evasions found. Cheaper ones may exist.")
     if frozen := sum(moves == "frozen" for moves in audit.moves.values()):
         lines.append(
-            f"{frozen:,} of the {len(audit.moves):,} columns are assumed to be out of the "
-            "attacker's reach. Nothing here tests that."
+            f"Columns that are assumed to be out of the attacker's reach: {frozen:,} of "
+            f"{len(audit.moves):,}. Nothing here tests that."
         )
     if not audit.evidence.rows:
         lines.append("Larger budgets were not tried.")
