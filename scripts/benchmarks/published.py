@@ -70,7 +70,8 @@ def tables(runs: dict[str, dict]) -> str:
         each = ", ".join(f"{one['proved']:.1f}" for one in found)
         sizes = sorted(one["columns"] for one in found)
         columns = " to ".join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))
-        columns += "".join({f", `{one['model']}`" for one in found} - {", `robust_trees`"})
+        if others := [one["model"] for one in found if one["model"] != "robust_trees"]:
+            columns += f"; {len(others)} of {len(found)} are `{others[0]}`"
         frozen = mean([one["frozen"] for one in found if one["frozen"]])
         quality.append([case, f"**{mean(found)}**", each, columns, frozen, PUBLISHED[case]])
         if case == f"folds/{[*FOLDS][-1]}":
