@@ -51,6 +51,7 @@ def tinted(count, seed):
 def experiment(monkeypatch):
     monkeypatch.setattr(torchvision.models, "resnet18", tiny_net)
     monkeypatch.setattr(images, "FEATURES", WIDTH)
+    monkeypatch.setattr(images, "_COLUMNS", {})  # each test trains its own networks, under one key
     module = SimpleNamespace(
         FILES=(), parse=lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=())
     )
