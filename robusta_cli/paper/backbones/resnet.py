@@ -1,7 +1,7 @@
 """ResNet-18 for 32 x 32 images in [0, 1], in the architectures that CIFAR-10's networks have."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, cast
 
 import torch
@@ -14,6 +14,7 @@ from robusta_cli.paper.backbones.preactivation import preactivation_resnet18
 
 FEATURES, CLASSES = 512, 10
 MULTIPLY_ADDS = 37e6  # for one image, in the cheapest of them
+LARGEST_SMALL = {"layer3": 32, "layer4": 64}  # images that the stock stem leaves tiny there
 STEMS = {
     "imagenet": "torchvision's ResNet-18",
     "cifar": "a ResNet-18 with a 3 x 3 stem and no max-pool",
@@ -26,20 +27,27 @@ STEMS = {
 
 
 class SmallMapConv(nn.Conv2d):
-    """A padded 3 x 3 convolution that skips the taps which only ever meet padding.
+    """A padded 3 x 3 convolution that is a few matrix products where its output is tiny.
 
-    The stock stem shrinks a 32 px image to one pixel, where eight of nine taps are wasted.
-    Leaving them out gives the same output and halves the training time on a CPU.
+    The stock stem shrinks a small image to 2 x 2 pixels or to one. There most taps meet only
+    padding, and a CPU's convolutions run far below the speed of its matrix products.
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.shape[-2:] == (1, 1):
-            return functional.linear(input.flatten(1), self.weight[:, :, 1, 1], self.bias)[
-                :, :, None, None
-            ]
-        if input.shape[-2:] == (2, 2) and self.stride == (2, 2):
-            return functional.conv2d(input, self.weight[:, :, 1:, 1:], self.bias)
-        return super().forward(input)
+        size, stride = input.shape[-1], self.stride[0]
+        centres = range(0, size, stride)
+        if len(centres) > 2:
+            return super().forward(input)
+        pixels = input.permute(2, 3, 0, 1).flatten(0, 1).unbind()
+        taps = self.weight.permute(2, 3, 0, 1).flatten(0, 1).contiguous().unbind()
+        outputs = []
+        for row, column in product(centres, centres):
+            total = input.new_zeros(()) if self.bias is None else self.bias
+            for tap, (r, c) in enumerate(product(*(range(i - 1, i + 2) for i in (row, column)))):
+                if 0 <= r < size and 0 <= c < size:
+                    total = total.addmm(pixels[r * size + c], taps[tap].T)
+            outputs.append(total)
+        return torch.stack(outputs, 1).unflatten(1, (len(centres), -1)).permute(0, 3, 1, 2)
 
 
 class Backbone(nn.Module):
@@ -68,13 +76,13 @@ class Backbone(nn.Module):
             self.net.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
         if stem == "cifar":
             self.net.maxpool = nn.Identity()
-        for module in self.net.modules():
+        self.net.to(memory_format=torch.channels_last)
+        for name, module in self.net.named_modules():
             if isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3):
                 module.__class__ = SmallMapConv
-        for name, layer in self.net.named_children():
-            # The gradients of sliced taps come contiguous, and converting them is slow.
-            sliced = name == "layer4" and stem == "imagenet" and size <= 32
-            layer.to(memory_format=torch.contiguous_format if sliced else torch.channels_last)
+                if stem == "imagenet" and size <= LARGEST_SMALL.get(name.partition(".")[0], 0):
+                    by_tap = module.weight.data.permute(2, 3, 0, 1).contiguous()
+                    module.weight.data = by_tap.permute(2, 3, 0, 1)
 
     def features(self, images: Tensor) -> Tensor:
         """Map images (n, 3, 32, 32), flattened or not, to their pooled activations (n, 512)."""
