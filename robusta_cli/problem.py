@@ -102,6 +102,7 @@ class Problem:
     keep: tuple[int, ...] = ()  # features that every subset holds
     extractor: Extractor | None = None
     offsets: Tensor | None = None  # per class: the operating point that training aims at
+    groups: np.ndarray | None = None  # of the training rows, where they may be split in other ways
 
     @staticmethod
     def build(
@@ -128,6 +129,7 @@ class Problem:
             dict(zip(PARTS, parts, strict=True)),
             threat,
             protocol or ProtocolSettings.for_rows(len(train)),
+            groups=groups,
             **others,
         )
 
@@ -155,9 +157,12 @@ class Problem:
 
     def part(self, name: str, most: int | None = None) -> Rows:
         """Return the rows of a part, or a fixed sample of them that holds every class."""
+        return self.train[self.numbers(name, most)]
+
+    def numbers(self, name: str, most: int | None = None) -> np.ndarray:
+        """Return where the rows of `part` are among the training rows."""
         rows = self.parts[name]
-        rows = rows[sample_by_class(self.train.labels[rows].cpu().numpy(), most)]
-        return self.train[rows]
+        return rows[sample_by_class(self.train.labels[rows].cpu().numpy(), most)]
 
     def columns_of(self, subset: Subset) -> Tensor:
         columns = np.concatenate([self._columns[feature] for feature in subset])

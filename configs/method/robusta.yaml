@@ -1,4 +1,4 @@
 name: robusta
 module: robusta  # in robusta_cli.selection
-version: 2  # raise it when the results change, so that the store forgets the old ones
+version: 3  # raise it when the results change, so that the store forgets the old ones
 uses: [k, seed, threat, protocol, search, dqn]  # the settings that its results depend on

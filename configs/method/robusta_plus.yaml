@@ -1,4 +1,4 @@
 name: robusta_plus
 module: robusta_plus
-version: 2
+version: 3
 uses: [k, seed, threat, protocol, model, plus]

@@ -2,7 +2,7 @@
 
 At these sizes autograd and `torch.optim` cost more than the arithmetic. Here rows run along the
 last axis of inputs and outputs, which vectorises the softmax, and all weights share one buffer, so
-Adam is five calls. A stack of buffers is as many networks, which take the same calls together.
+Adam is five calls.
 """
 
 import torch
@@ -17,7 +17,6 @@ class ManualNet:
     def __init__(self, weights: Tensor, hidden: int, outputs: int) -> None:
         self.weights, self.hidden, self.outputs = weights, hidden, outputs
         self.b2, self.w2, self.b1, self.w1 = self.views(weights)
-        self._affine = torch.addmm if weights.dim() == 1 else torch.baddbmm
 
     def views(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Cut a buffer into layers. The input weights come last, so that inputs can be added."""
@@ -47,15 +46,15 @@ class ManualNet:
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Map (inputs, n) to the hidden activations (n, hidden) and the outputs (outputs, n)."""
-        hidden = self._affine(self.b1, x.mT, self.w1).relu_()
-        return hidden, self._affine(self.b2, self.w2, hidden.mT)
+        hidden = torch.addmm(self.b1, x.T, self.w1).relu_()
+        return hidden, torch.addmm(self.b2, self.w2, hidden.T)
 
     def hidden_gradient(self, hidden: Tensor, d_outputs: Tensor) -> Tensor:
-        return torch.ops.aten.threshold_backward.default(d_outputs.mT @ self.w2, hidden, 0)
+        return torch.ops.aten.threshold_backward.default(d_outputs.T @ self.w2, hidden, 0)
 
     def input_gradient(self, hidden: Tensor, d_outputs: Tensor) -> Tensor:
         """Its shape is (n, inputs)."""
-        return self.hidden_gradient(hidden, d_outputs) @ self.w1.mT
+        return self.hidden_gradient(hidden, d_outputs) @ self.w1.T
 
 
 class ManualAdam:
@@ -77,3 +76,15 @@ class ManualAdam:
         self.square.lerp_(self.gradient.square_(), 1 - BETAS[1])
         unbiased = (1 - BETAS[1] ** self.steps) ** 0.5 / (1 - BETAS[0] ** self.steps)
         self.net.weights.addcdiv_(self.mean, self.square.sqrt().add_(1e-8), value=-rate * unbiased)
+
+    def narrowed(self, kept: Tensor) -> "ManualAdam":
+        """Go on with only some of the inputs. If they are centred, the bias needs no change."""
+
+        def cut(flat: Tensor) -> ManualNet:
+            whole = self.net.like(flat)
+            return whole.with_inputs(whole.w1[kept])
+
+        narrow = ManualAdam(cut(self.net.weights))
+        narrow.mean, narrow.square = cut(self.mean).weights, cut(self.square).weights
+        narrow.steps = self.steps
+        return narrow

@@ -10,6 +10,8 @@ from robusta_cli.evaluation.measure import Effort, Measurement, measure_subset
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
+VALIDATION_ROWS = 4000
+
 
 class Validator:
     """Scores classifiers on one part of the training rows, under a white-box PGD.
@@ -22,7 +24,7 @@ class Validator:
         self,
         problem: Problem,
         part: str = "validation",
-        most: int = 4000,
+        most: int = VALIDATION_ROWS,
         steps: int = 10,
         by_proof: bool = False,
     ) -> None:

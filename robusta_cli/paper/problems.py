@@ -4,6 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.data.dataset import Dataset
@@ -41,6 +43,7 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
         _threat(experiment, data, train, names),
         names=names,
         parts=data.parts,
+        groups=np.arange(len(train)) if data.groups is None else data.groups,
         protocol=experiment.protocol,
         test=test,
         extractor=extractor,

@@ -72,8 +72,10 @@ class Runner:
 
     def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
         """Make each selection, and return its features with their validation accuracies."""
-        subsets = self.selected(task, selections)
-        jobs = {f"validate/{name}": Job("validation", {}, subsets[name]) for name in subsets}
+        subsets, jobs = self.selected(task, selections), {}
+        for name, subset in subsets.items():
+            budget = {key: value for key, value in selections[name].items() if key == "eps"}
+            jobs[f"validate/{name}"] = Job("validation", budget, subset)
         scores = self.run(f"validating, {task}", jobs)
         return {
             name: {"features": subsets[name], **scores[f"validate/{name}"]}

@@ -1,9 +1,9 @@
 """Three ways to get a classifier for a subset. Each depends on the subset and its order alone,
 so what a search has computed is only a cache, and an interrupted one resumes exactly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,31 +27,17 @@ FIRST_FIT_FACTOR = 4  # the first feature has no parent to start from
 NETWORKS_KEPT = 1024
 
 
-class _ShortFits:
+class WarmStart:
     """Start from the parent subset's weights, with zeros for the new feature, and train briefly."""
 
     def __init__(
         self, problem: Problem, settings: SearchSettings, seed: int, defended: bool
     ) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
-        self.rows = TrainingRows(problem, settings.batch, seed)
+        self.rows = rows = TrainingRows(problem, settings.batch, seed)
         self.threat = problem.column_threat if defended else None
-
-    def _start(self, parent: ManualNet | None, width: int) -> ManualNet:
-        if parent:
-            return parent.widened(width - len(parent.w1))
-        sizes = (width, self.settings.hidden, self.problem.n_classes)
-        return ManualNet.random(*sizes, generator(self.seed), self.problem.device)
-
-    def _descend(self, training: SubsetTraining, net: ManualNet, size: int) -> None:
-        adam, first_step = ManualAdam(net), size * self.settings.steps
-        steps = self.settings.steps * (FIRST_FIT_FACTOR if size == 1 else 1)
-        for step in range(steps):
-            training.step(adam, first_step + step, self.settings.rate * (1 - step / steps))
-
-
-class WarmStart(_ShortFits):
-    """One subset at a time, for a search whose next step depends on this one."""
+        self._arrays = [each.cpu().numpy() for each in (rows.standard, rows.targets, rows.weights)]
+        self._fit = lru_cache(NETWORKS_KEPT)(self._train)
 
     def __call__(self, path: OrderedSubset) -> Network:
         # Going down from the root keeps ancestors in the cache, and the recursion shallow.
@@ -59,44 +45,30 @@ class WarmStart(_ShortFits):
             self._fit(path[:size])
         return self._fit(path)[1]
 
-    @cached_property
-    def _fit(self) -> Callable[[OrderedSubset], tuple[ManualNet, Network]]:
-        return lru_cache(NETWORKS_KEPT)(self._train)
-
     def _train(self, path: OrderedSubset) -> tuple[ManualNet, Network]:
-        training = SubsetTraining(self.rows, path, self.threat)
-        net = self._start(self._fit(path[:-1])[0] if path[1:] else None, len(training.columns))
-        self._descend(training, net, len(path))
+        training, settings = SubsetTraining(self.rows, path, self.threat), self.settings
+        width, device = len(training.columns), self.problem.device
+        if path[1:]:
+            parent = self._fit(path[:-1])[0]
+            net, count = parent.widened(width - len(parent.w1)), settings.steps
+        else:
+            sizes = (width, settings.hidden, self.problem.n_classes)
+            net = ManualNet.random(*sizes, generator(self.seed), device)
+            count = settings.steps * FIRST_FIT_FACTOR
+        steps = range(len(path) * settings.steps, len(path) * settings.steps + count)
+        rates = np.linspace(settings.rate, 0, count, endpoint=False)
+        if self.threat:
+            adam = ManualAdam(net)
+            for step, rate in zip(steps, rates.tolist(), strict=True):
+                training.step(adam, step, rate)
+        else:
+            from robusta_cli.selection.compiled_fit import descend  # brings Numba
+
+            weights, starts = net.weights.cpu(), np.array([self.rows.start(step) for step in steps])
+            batches = training.columns.cpu().numpy(), self.rows.batch, starts
+            descend(weights.numpy(), net.hidden, *self._arrays, *batches, rates)
+            net.weights.copy_(weights)
         return net, training.network(net)
-
-
-class WarmStarts(_ShortFits):
-    """`WarmStart` for many subsets of one size, trained as one stack. Only the rounding differs."""
-
-    def __call__(self, paths: Sequence[OrderedSubset]) -> list[Network]:
-        for size in range(1, len(paths[0]) + 1):
-            openings = dict.fromkeys(path[:size] for path in paths)
-            if new := [path for path in openings if path not in self._nets]:
-                self._train(new)
-        return [SubsetTraining(self.rows, path, None).network(self._nets[path]) for path in paths]
-
-    @cached_property
-    def _nets(self) -> dict[OrderedSubset, ManualNet]:
-        return {}
-
-    def _train(self, paths: list[OrderedSubset]) -> None:
-        features = sorted({feature for path in paths for feature in path})
-        columns = self.problem.columns_of(features)
-        # For each subset, the matrix that picks its own columns out of those.
-        picks = [(self.problem.columns_of(path)[:, None] == columns).float() for path in paths]
-        starts = []
-        for path, pick in zip(paths, picks, strict=True):
-            net = self._start(self._nets.get(path[:-1]), len(pick))
-            starts.append(net.with_inputs(pick.T @ net.w1).weights)
-        stack, seen = net.like(torch.stack(starts)), torch.stack([pick.sum(0) for pick in picks])
-        self._descend(SubsetTraining(self.rows, features, self.threat, seen), stack, len(paths[0]))
-        for path, pick, net in zip(paths, picks, map(stack.like, stack.weights), strict=True):
-            self._nets[path] = net.with_inputs(pick @ net.w1)
 
 
 def retrain(problem: Problem, seed: int) -> Evaluator:

@@ -39,27 +39,23 @@ class TrainingRows:
         self.weights = problem.row_weights(rows.labels, rows.weights) * len(rows)
         self.batch_at = lru_cache(BATCHES_KEPT)(self._batch_at)
 
-    def _batch_at(self, step: int) -> Batch:
+    def start(self, step: int) -> int:
         # Wrapping at a place that is no multiple of the batch mixes the batches between epochs.
-        start = step * self.batch % (len(self.labels) - self.batch + 1)
+        return step * self.batch % (len(self.labels) - self.batch + 1)
+
+    def _batch_at(self, step: int) -> Batch:
+        start = self.start(step)
         per_row = (self.standard, self.labels, self.targets, self.weights)
         return Batch(*(values[..., start : start + self.batch] for values in per_row))
 
 
 class SubsetTraining:
-    """Training steps on one subset: on attacked rows, if there is a `threat`.
+    """Training steps on one subset: on attacked rows, if there is a `threat`."""
 
-    `seen` (networks, columns) trains a stack of networks, each on some of the subset. The weights
-    of the other columns must be zero, and stay so: those then draw no attack either.
-    """
-
-    def __init__(
-        self, rows: TrainingRows, subset: Subset, threat: Threat | None, seen: Tensor | None = None
-    ) -> None:
+    def __init__(self, rows: TrainingRows, subset: Subset, threat: Threat | None) -> None:
         self.rows, self.columns = rows, rows.problem.columns_of(subset)
         self.center, self.scale = rows.center[self.columns], rows.scale[self.columns]
         self.threat = threat.restrict(self.columns) if threat else None
-        self.seen = seen
 
     def step(self, adam: ManualAdam, number: int, rate: float) -> tuple[Tensor, Tensor, Tensor]:
         """Take one step. Return its inputs, hidden activations and gradient at the logits."""
@@ -67,25 +63,21 @@ class SubsetTraining:
         x = batch.standard.index_select(0, self.columns)
         if self.threat:
             x = self._attacked(adam.net, x, batch, self.threat)
-        x = self._visible(x)
         hidden, d_logits = self._forward(adam.net, x, batch)
         adam.step(x, hidden, d_logits, rate)
         return x, hidden, d_logits
 
-    def _visible(self, x: Tensor) -> Tensor:
-        return x if self.seen is None else x * self.seen[..., None]
-
     def _forward(self, net: ManualNet, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         hidden, logits = net.forward(x)
         # Chances too small for a normal float would slow every later product down.
-        chances = logits.softmax(-2).clamp_(min=1e-12)
+        chances = logits.softmax(0).clamp_(min=1e-12)
         return hidden, chances.sub_(batch.targets).mul_(batch.weights)
 
     def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: Threat) -> Tensor:
-        gradient = net.input_gradient(*self._forward(net, self._visible(x), batch)) / self.scale
-        gradient[..., : len(batch.labels) // CLEAN_SHARE, :] = 0
+        gradient = net.input_gradient(*self._forward(net, x, batch)) / self.scale
+        gradient[: len(batch.labels) // CLEAN_SHARE] = 0
         region = threat.around(x.T.contiguous() * self.scale + self.center, batch.labels)
-        return ((region.worst_point(gradient) - self.center) / self.scale).mT
+        return ((region.worst_point(gradient) - self.center) / self.scale).T
 
     def network(self, net: ManualNet) -> Network:
         """Return `net` as a classifier of unscaled columns."""

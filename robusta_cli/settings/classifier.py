@@ -45,6 +45,8 @@ class PlusSettings(Settings):
     clean_weight: Share = _PLUS["clean_weight"]
     pruning: Annotated[tuple[Amount, ...], Listed] = _PLUS["pruning"]
     steps: Count = _PLUS["steps"]
+    ridges: Annotated[tuple[Positive, ...], Listed] = _PLUS["ridges"]
+    twin_weight: Share = _PLUS["twin_weight"]
     wrapper_size: Natural = _PLUS["wrapper_size"]
     tolerance: Amount = _PLUS["tolerance"]
     rows: Count = _PLUS["rows"]

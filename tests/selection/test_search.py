@@ -14,13 +14,12 @@ from robusta_cli.cli.config import experiment_of
 from robusta_cli.progress import Context
 from robusta_cli.selection import scores
 from robusta_cli.selection.base import run_method
-from robusta_cli.selection.evaluators import WarmStart, WarmStarts
+from robusta_cli.selection.evaluators import WarmStart
 from robusta_cli.selection.robusta.dqn import Agent
 from robusta_cli.selection.robusta.environment import Environment, Episode
 from robusta_cli.selection.robusta.loop import train_agent
 from robusta_cli.selection.robusta.loss import Errors, RobustLoss, literal_noise, scaled_noise
 from robusta_cli.settings.selection import DQNSettings, SearchSettings
-from robusta_cli.threats.region.swaps import Swaps
 
 
 def test_mutual_information_is_scikit_learns():
@@ -90,20 +89,15 @@ def test_a_warm_start_depends_on_the_path_alone():
     assert torch.equal(fresh((0, 1, 2))(x), used((0, 1, 2))(x))
 
 
-@pytest.mark.parametrize("moves", ["none", "box", "deletions", "flips"])
-def test_subsets_that_train_together_end_as_they_do_alone(moves):
-    problem, owners = problem_of(*planted(0)), np.array([0, 1, 2, 2, 2, 3, 4, 4, 5, 6, 7, 8])
-    threat = problem.threat
-    if moves in ("deletions", "flips"):
-        everywhere = torch.ones(12, dtype=torch.bool)
-        swaps = Swaps(2, torch.from_numpy(owners), everywhere, torch.zeros(12), moves == "flips")
-        threat = replace(threat, swaps=(swaps,))
-    problem = replace(problem, names=problem.names[:9], feature_of_column=owners, threat=threat)
-    arguments = (problem, SearchSettings(steps=3, hidden=8), 0, moves != "none")
-    alone, paths = WarmStart(*arguments), [(4, 0, 2), (4, 0, 7), (1, 2, 0), (2, 8, 4)]
-    for path, network in zip(paths, WarmStarts(*arguments)(paths), strict=True):
-        x = problem.train.columns[:, problem.columns_of(path)]
-        assert torch.allclose(network(x), alone(path)(x), atol=1e-4)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_compiled_fit_ends_where_torchs_steps_do(classes):
+    x, y = planted(0)
+    problem = problem_of(x, np.where(x[:, 0] > 1, classes - 1, y))
+    problem = replace(problem, threat=problem.threat.scaled(0), balanced=True)
+    settings, path = SearchSettings(steps=3, hidden=8), (4, 0, 2)
+    compiled, stepped = (WarmStart(problem, settings, 0, each)(path) for each in (False, True))
+    rows = problem.train.columns[:, path]
+    assert torch.allclose(compiled(rows), stepped(rows), atol=1e-3)
 
 
 def two_points(y):

@@ -87,7 +87,7 @@ def other_seeds(
         exact=True,
         steps=-(-settings.plus.steps // SHORTER),
         pruning=settings.plus.pruning[:1],
-        wrapper_size=0 if settings.plus.pruning else settings.plus.wrapper_size,
+        ridges=settings.plus.ridges[:1],
     )
     model = settings.model.updated(steps=-(-settings.model.steps // SHORTER))
     settings = settings.updated(k=size, plus=plus, model=model)

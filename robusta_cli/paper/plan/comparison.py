@@ -30,19 +30,25 @@ class Comparison:
         if not (everything := runner.selected("data", {"all": {"method": "all"}})):
             return False
         self.width = len(everything["all"])
-        methods = {"robusta": {}, "robusta_plus": self.at_size("robusta_plus")}
+        plus = self.at_size("robusta_plus")
+        methods = {"robusta": {}, "robusta_plus": plus}
         methods |= {method: self.at_size(method) for method in self.tables.baselines}
-        self.runs = runner.validated("each method", self.each_seed(methods))
-        for method in methods:
-            if best := runner.choose(f"best/{method}", under(method, self.runs)):
-                self.subsets[method] = self.runs[best]["features"]
+        again = {self.run_of("robusta_plus", eps): plus | {"eps": eps} for eps in self.plan.eps[1:]}
+        self.runs = runner.validated("each method", self.each_seed(methods | again))
+        best: dict[str, Sequence[int]] = {}
+        for name in methods | again:
+            if chosen := runner.choose(f"best/{name}", under(name, self.runs)):
+                best[name] = self.runs[chosen]["features"]
+        self.subsets = {method: best[method] for method in methods if method in best}
+        best["all"] = ALL
         jobs: dict[str, Job] = {}
         for prefix, job in (("precomputed", self.precomputed), ("test", self.white_box)):
             jobs |= {
                 f"{prefix}/{method}/{attack}/{eps}": paired(job(subset, attack=attack, eps=eps))
                 for attack in ATTACKS
                 for eps in self.plan.eps
-                for method, subset in (self.subsets | {"all": ALL}).items()
+                for method in (*methods, "all")
+                if (subset := best.get(self.run_of(method, eps))) is not None
             }
         runner.run("testing", jobs)
         return True
@@ -54,6 +60,11 @@ class Comparison:
     @property
     def first_seed(self) -> Overrides:
         return {"seed": str(self.tables.seeds[0])}
+
+    def run_of(self, method: str, eps: str) -> str:
+        """Robusta+ selects anew for each budget. The others, as in the paper, select once."""
+        anew = method == "robusta_plus" and eps != self.plan.eps[0]
+        return f"{method} at {eps}" if anew else method
 
     def size_of(self, method: str) -> int:
         return min(self.width, self.plan.sizes.get(method, self.plan.k))

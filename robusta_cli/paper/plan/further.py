@@ -8,9 +8,10 @@ from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
 AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
 RATES = [rate / 100 for rate in range(1, 11)]
 ABLATIONS = {
-    "no wrapper": {"plus.wrapper_size": "0"},
     "no pruning": {"plus.pruning": "[]"},
-    "pruning without an attacker": {"plus.pruning": "0", "plus.wrapper_size": "0"},
+    "no least squares": {"plus.ridges": "[]"},
+    "no twin": {"plus.twin_weight": "0"},
+    "no small subsets": {"plus.wrapper_size": "0"},
 }
 CURVE_SIZES = (10, 20, 40, 80, 160, 320)  # and all
 SIZE_STEP = 5
@@ -22,11 +23,16 @@ OTHER_WEIGHTS = {
 
 
 def seeds(comparison: Comparison) -> None:
-    runs = under("robusta", comparison.runs) | under("robusta_plus", comparison.runs)
-    subsets = {name: run["features"] for name, run in runs.items()}
-    comparison.test_further("seeds", subsets)
-    for eps in comparison.plan.eps[1:]:
-        comparison.test_further(f"seeds at {eps}", subsets, eps=eps)
+    for eps in comparison.plan.eps:
+        subsets = {
+            f"{method}/{name.partition('/')[2]}": run["features"]
+            for method in ("robusta", "robusta_plus")
+            for name, run in under(comparison.run_of(method, eps), comparison.runs).items()
+        }
+        if eps == comparison.plan.eps[0]:
+            comparison.test_further("seeds", subsets)
+        else:
+            comparison.test_further(f"seeds at {eps}", subsets, eps=eps)
 
 
 def agents(comparison: Comparison) -> None:

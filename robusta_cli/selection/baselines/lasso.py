@@ -52,9 +52,12 @@ def _compressed(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
     return roots * basis, basis @ (x.T @ targets) / roots
 
 
-def _ranking(problem: Problem, target: str, count: int) -> State:
-    rows = problem.part("fit", MOST_ROWS)
-    x, labels = rows.columns.cpu().numpy(), rows.labels.cpu().numpy()
+def ranking(
+    problem: Problem, target: str, count: int, among: np.ndarray | slice = slice(None)
+) -> State:
+    """Rank the features of the columns `among`, the first `count` of them by the path."""
+    rows, owners = problem.part("fit", MOST_ROWS), problem.feature_of_column[among]
+    x, labels = rows.columns.cpu().numpy()[:, among], rows.labels.cpu().numpy()
     as_number = target == "number" or problem.n_classes == 2
     targets = labels[:, None] if as_number else np.eye(problem.n_classes)[labels]
     weights = problem.row_weights(rows.labels, rows.weights).double().cpu().numpy()
@@ -65,7 +68,7 @@ def _ranking(problem: Problem, target: str, count: int) -> State:
     )
     with threads_for(x.size * min(x.shape)):
         x, targets = _compressed(x, targets)
-    count = min(x.shape[1], count + x.shape[1] - len(problem.names))
+    count = min(x.shape[1], count + x.shape[1] - len(np.unique(owners)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         order = (
@@ -75,12 +78,12 @@ def _ranking(problem: Problem, target: str, count: int) -> State:
         )
     # Columns that never enter follow, by their covariance with the target.
     rest = best_first(np.linalg.norm(x.T @ targets, axis=1))
-    return {"ranking": problem.feature_of_column[[*order, *rest]]}
+    return {"ranking": owners[[*order, *rest]]}
 
 
 def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
     k, target = exact_size(settings), settings.lasso.target
     count = max(k, RANKED_AT_LEAST)
     config = {"target": target, "count": count}
-    ranking = context.remember("lasso", config, lambda: _ranking(problem, target, count))["ranking"]
-    return Selection(first(problem, ranking, k))
+    found = context.remember("lasso", config, lambda: ranking(problem, target, count))
+    return Selection(first(problem, found["ranking"], k))

@@ -13,7 +13,7 @@ from robusta_cli.progress import Context, Progress, State
 from robusta_cli.selection.base import Selection, first
 from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
 from robusta_cli.settings.selection import SelectionSettings, StabilitySettings
-from robusta_cli.tables.splits import sample_by_class, stratified_split
+from robusta_cli.tables.splits import stratified_split
 from robusta_cli.threads import threads_for
 
 USUAL_REACH = 100  # how many features the weakest penalty lets in, unless k needs more
@@ -59,8 +59,7 @@ def frequencies(
 ) -> State:
     """Return, for each penalty, the `shares` of half-samples in which each feature is used by any
     class against the rest, and those in which it has `entered` at that penalty or a stronger."""
-    fit = problem.parts["fit"]
-    fit = fit[sample_by_class(problem.train.labels[fit].cpu().numpy(), settings.rows)]
+    fit = problem.numbers("fit", settings.rows)
     rows, groups = problem.train[fit], None if groups is None else groups[fit]
     if groups is not None and len(np.unique(groups)) < LEAST_GROUPS:
         raise DataError(f"Half-samples of whole groups need {LEAST_GROUPS} groups or more.")

@@ -17,7 +17,7 @@ from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
 from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.prepare.splitting import split_rows
-from robusta_cli.tables.splits import SPLIT_SEED
+from robusta_cli.tables.splits import SPLIT_SEED, duplicate_groups
 from robusta_cli.threats.region.on_cells import table_threat
 
 AGENTS = ("default", "steady")
@@ -38,8 +38,10 @@ class RobustSelector(Selector):
         by_column = (column.astype(float) for column in columns.T)
         split = split_rows(by_column, labels, SPLIT_SEED, sample.groups, None, len(labels))
         threat = table_threat(resolved, encoder, CPU, sample.frame)
+        groups = duplicate_groups(columns) if sample.groups is None else sample.groups
+        splitting = {"parts": split.parts, "groups": groups}
         problem = self._problem(
-            sample, encoder, columns, threat, parts=split.parts, balanced=self.balanced
+            sample, encoder, columns, threat, **splitting, balanced=self.balanced
         )
         problem.check_size(settings.k)
         return self._search(problem, settings, own)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
+from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
@@ -43,13 +44,11 @@ def pruning_order(
     if factor > 1:
         # A one-step attack writes the label into a feature that it can swamp, which then looks
         # important. The run at the plain budget keeps those, in case they do matter.
-        sturdiness = _spread_over_budget(rows, threat)
+        sturdiness = spread_over_budget(rows, threat)
         count = max(2 * goal, int((sturdiness > 1).sum()))
         alive, dropped = _keep_best(alive, sturdiness, count, dropped)
     if len(alive) > (most := max(MOST_FEATURES, 2 * goal)):
-        relevance = problem.by_feature(f_score(*training_arrays(problem, SCREENING_ROWS)))
-        relevance[list(problem.keep)] = np.inf
-        alive, dropped = _keep_best(alive, relevance, most, dropped)
+        alive, dropped = _keep_best(alive, relevance(problem), most, dropped)
     training = SubsetTraining(rows, alive.tolist(), threat)
     sizes = (len(training.columns), HIDDEN, problem.n_classes)
     adam = ManualAdam(ManualNet.random(*sizes, generator(seed, 3), problem.device))
@@ -74,12 +73,19 @@ def pruning_order(
         importance[list(problem.keep)] = np.inf
         if size < len(alive):
             alive, dropped = _keep_best(alive, importance, size, dropped)
-            adam = _narrowed(adam, torch.as_tensor(np.isin(owners, alive), device=problem.device))
+            adam = adam.narrowed(torch.as_tensor(np.isin(owners, alive), device=problem.device))
             training = SubsetTraining(rows, alive.tolist(), threat)
         if len(alive) == 1:
             break
     context.progress.step("Pruning", len(schedule), len(schedule))
     return [*alive.tolist(), *dropped]
+
+
+def relevance(problem: Problem) -> np.ndarray:
+    """Each feature's F score, by which a wide table is screened. Those to keep come first."""
+    scores = problem.by_feature(f_score(*training_arrays(problem, SCREENING_ROWS)))
+    scores[list(problem.keep)] = np.inf
+    return scores
 
 
 def _keep_best(
@@ -90,10 +96,12 @@ def _keep_best(
     return np.sort(ranked[:count]), [*ranked[count:].tolist(), *dropped]
 
 
-def _spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
+def spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
     problem = rows.problem
     down, up = threat.box.budgets(problem.part("fit", 1000).columns)
-    ratios = problem.by_feature((rows.scale / torch.maximum(down, up).mean(0)).cpu().numpy())
+    varies = rows.standard.amax(1) > rows.standard.amin(1)
+    ratios = (rows.scale / torch.maximum(down, up).mean(0)).where(varies, 0)
+    ratios = problem.by_feature(ratios.cpu().numpy())
     ratios[list(problem.keep)] = np.inf
     return ratios
 
@@ -121,16 +129,3 @@ def _schedule(count: int, goal: int, rounds: int) -> np.ndarray:
     approach = 1 - np.interp(done, [WARM_UP, 0.8], [1, 0]) ** 2
     sizes = count * (goal / count) ** approach / goal ** np.interp(done, [0.8, 1], [0, 1])
     return sizes.round().astype(int).clip(1)
-
-
-def _narrowed(adam: ManualAdam, kept: Tensor) -> ManualAdam:
-    """Remove inputs from a network in training. They are centred, so the bias needs no change."""
-
-    def cut(flat: Tensor) -> ManualNet:
-        whole = adam.net.like(flat)
-        return whole.with_inputs(whole.w1[kept])
-
-    narrow = ManualAdam(cut(adam.net.weights))
-    narrow.mean, narrow.square = cut(adam.mean).weights, cut(adam.square).weights
-    narrow.steps = adam.steps
-    return narrow

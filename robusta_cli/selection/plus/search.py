@@ -1,86 +1,57 @@
-"""Robusta+: pruning and a wrapper propose subsets, and validation rows decide among them."""
+"""Robusta+: several sources propose subsets, and held-out rows decide among them."""
 
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
-from robusta_cli.selection.base import Selection, best_first, first, training_arrays
-from robusta_cli.selection.plus.bound_pruning import bound_order
-from robusta_cli.selection.plus.pruning import pruning_order
+from robusta_cli.selection.base import Selection, best_first, first
+from robusta_cli.selection.plus.proposals import LASSO, Orders, Proposals
 from robusta_cli.selection.plus.tournament import Candidate, Tournament
-from robusta_cli.selection.plus.wrapper import quick_scores, wrapper_subsets
-from robusta_cli.selection.quick_training import TrainingRows
-from robusta_cli.selection.scores import f_score
 from robusta_cli.settings.selection import SelectionSettings
 
 USUAL_CEILING = 100  # without k
 LADDER = 0.7  # each size tried is this much of the one above
-HOPELESS = 5  # points of worth behind the leader
-BATCH = 256
-BOUND_POOL = 3  # pruning for the proof starts from this many times the size it aims at
-POOL = 16  # the wrapper picks from this many of each ranking
-FINALISTS = 3
-CLOSE = 1  # points of worth: one training is too noisy to tell such subsets apart
-EXTRA_TRAININGS = 2
-Orders = dict[str, list[int]]
+HOPELESS = 3  # points of worth behind the leader
+SINGLES = 3
+THINNED = 2  # orders
+FINALISTS = 4
+TIE = 0.25  # points of worth, which rounding alone can move
 
 
 def select(
     problem: Problem, settings: SelectionSettings, context: Context, estimator: Any = None
 ) -> Selection:
     """`estimator`, a scikit-learn classifier, judges the subsets in place of `model=`."""
-    plus, keep = settings.plus, problem.keep
-    top = settings.k or max(len(keep), min(USUAL_CEILING, len(problem.names)))
-    wrapped = 0 if plus.exact and top > plus.wrapper_size else min(top, plus.wrapper_size)
-    if not (plus.pruning or wrapped > len(keep)):
-        raise RobustaError(
-            "Without plus.pruning, raise plus.wrapper_size: nothing proposes subsets."
-        )
+    plus, least = settings.plus, max(1, len(problem.keep))
+    top = settings.k or max(least, min(USUAL_CEILING, len(problem.names)))
     tournament = Tournament(problem, settings, context, estimator)
-    orders = _orders(tournament, top)
-    if orders and estimator is not None:  # which may have no use for what suits a network
-        orders["F score"] = _by_relevance(tournament)
-    sizes = [top] if plus.exact else _sizes(top, max(1, len(keep)))
-    reached = _climb_down(tournament, orders, sizes) if orders else 0
-    if wrapped > len(keep) and reached <= wrapped / LADDER:
-        subsets = tournament.proposal("wrapper", partial(_wrap, tournament, orders, wrapped))
-        for subset in [s for s in subsets if len(s) == top or not plus.exact][:FINALISTS]:
-            tournament.enter(subset, "wrapper")
-    leader, *others = tournament.standings()[:FINALISTS]
-    close = [other for other in others if other.worth > leader.worth - CLOSE]
-    if close and not (tournament.trainer.deterministic or estimator is not None):
-        for finalist in (leader, *close):
-            tournament.enter(finalist.features, finalist.source, 1 + EXTRA_TRAININGS)
-    return _choose(tournament.standings(), 0 if settings.k else plus.tolerance)
-
-
-def _orders(tournament: Tournament, top: int) -> Orders:
-    """Rank the features by pruning at each budget. For a provable model, the last run is on its
-    bound, among the best of those before."""
-    problem, settings, context = tournament.problem, tournament.settings, tournament.context
-    provable = tournament.trainer.provable and not problem.extractor
-    factors = settings.plus.pruning[:1] if provable else settings.plus.pruning
-    goal = min(len(problem.names), 2 * top) if provable else top
-
-    def prune(factor: float) -> list[int]:
-        rows = TrainingRows(problem, BATCH, settings.seed)
-        steps = settings.plus.steps // (1 + provable)
-        return pruning_order(rows, factor, goal, steps, settings.seed, context)
-
-    orders: Orders = {}
-    for factor in factors:
-        if not (orders and context.out_of_time):
-            source = f"pruning at {factor:g}ε"
-            orders[source] = tournament.proposal(source, partial(prune, factor))
-    if provable and orders and not context.out_of_time:
-        pool, source = first(problem, orders[source], BOUND_POOL * top), "pruning on the bound"
-        orders[source] = tournament.proposal(
-            source, lambda: bound_order(problem, pool, top, settings)
-        )
-    return orders
+    proposals = Proposals(tournament, top)
+    orders = proposals.orders()
+    reached = _climb_down(tournament, orders, [top] if plus.exact else _sizes(top, least))
+    if not plus.exact and reached <= plus.wrapper_size / LADDER:
+        _enter_small(tournament, orders, range(least, min(top, plus.wrapper_size) + 1))
+    size = settings.k or len(tournament.standings()[0].features)
+    if tournament.has_twin and least < size < len(problem.names):
+        leading = dict.fromkeys(c.source for c in tournament.standings() if c.source in orders)
+        for source in list(leading)[:THINNED]:
+            if not context.out_of_time:
+                name, thin = f"{source}, thinned", partial(proposals.thinned, orders[source], size)
+                tournament.enter(tournament.proposal(name, thin), name)
+    # A proof is what such a model is for, so no clean accuracy makes up for proving less.
+    if tournament.trainer.provable and plus.clean_weight <= 0.5 and LASSO in orders:
+        tournament.set_bar(first(problem, orders[LASSO], top), LASSO)
+    finalists = tournament.play_off(FINALISTS)
+    if settings.k:
+        sources = [*(f"{source}, thinned" for source in orders), *orders]
+        tied = [each for each in finalists if each.worth >= finalists[0].worth - TIE]
+        chosen = min(tied, key=lambda c: ([*sources, c.source].index(c.source), len(c.features)))
+    else:
+        eligible = [*finalists, *tournament.standings(eligible=True)]
+        near = [each for each in eligible if each.worth >= finalists[0].worth - plus.tolerance]
+        chosen = min(near, key=lambda each: len(each.features))
+    return Selection(chosen.features, {"trade_off": _trade_off([chosen, *tournament.standings()])})
 
 
 def _sizes(top: int, least: int) -> list[int]:
@@ -108,24 +79,18 @@ def _climb_down(tournament: Tournament, orders: Orders, sizes: list[int]) -> int
     return size
 
 
-def _by_relevance(tournament: Tournament) -> list[int]:
-    problem, most = tournament.problem, tournament.settings.plus.rows
-    return best_first(problem.by_feature(f_score(*training_arrays(problem, most)))).tolist()
+def _enter_small(tournament: Tournament, orders: Orders, sizes: range) -> None:
+    """Among few features, one more can undo the rest, so the sizes follow no curve."""
+    problem = tournament.problem
+    for source, order in orders.items():
+        for size in sizes:
+            tournament.enter(first(problem, order, size), source)
+    if (size := len(problem.keep) + 1) in sizes:
+        for feature in best_first(tournament.relevance)[size - 1 :][:SINGLES]:
+            tournament.enter(first(problem, [feature], size), "a single feature")
 
 
-def _wrap(tournament: Tournament, orders: Orders, most: int) -> list[list[int]]:
-    problem, settings = tournament.problem, tournament.settings
-    rankings = [_by_relevance(tournament), *orders.values()]
-    pool = list(dict.fromkeys(feature for ranking in rankings for feature in ranking[:POOL]))
-    scores = quick_scores(
-        problem, tournament.objective, tournament.trainer.reads_threat, settings.seed
-    )
-    return list(map(list, wrapper_subsets(scores, pool, problem.keep, most, tournament.context)))
-
-
-def _choose(standings: list[Candidate], tolerance: float) -> Selection:
-    """Take the smallest subset within `tolerance` of the best, and keep the best of each size."""
-    by_size = {len(candidate.features): candidate for candidate in reversed(standings)}
-    trade_off = [by_size[size] for size in sorted(by_size)]
-    chosen = next(each for each in trade_off if each.worth >= standings[0].worth - tolerance)
-    return Selection(chosen.features, {"trade_off": list(map(asdict, trade_off))})
+def _trade_off(candidates: list[Candidate]) -> list[dict[str, Any]]:
+    """The first of each size."""
+    by_size = {len(candidate.features): candidate for candidate in reversed(candidates)}
+    return [asdict(by_size[size]) for size in sorted(by_size)]

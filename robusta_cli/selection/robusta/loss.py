@@ -57,7 +57,7 @@ def scaled_noise(problem: Problem, settings: SearchSettings, c: float, seed: int
     def corrupt(columns: Tensor) -> Tensor:
         sigma = c * float(threat.movable[columns].sum()) ** 0.5
         noisy = x.index_select(0, columns).add_(unit.index_select(0, columns), alpha=sigma)
-        return noisy.clamp_(low[columns], high[columns]).T
+        return noisy.clamp_min_(low[columns]).clamp_max_(high[columns]).T
 
     return Noise(rows, origin, corrupt)
 

@@ -23,7 +23,7 @@ from robusta_cli.selection.robusta.loss import (
 from robusta_cli.selection.scores import QUEUES, feature_scores, full_model
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.threads import flushing_denormals
+from robusta_cli.threads import flushing_denormals, threads_for
 
 SCALE_WITHOUT_GRADIENTS = 0.5
 FEATURES_PER_SWAP = 3  # with fewer, the attacker removes nearly all and the loss is flat
@@ -129,7 +129,7 @@ class Search:
             return validator.clean(path, model), math.nan
 
         dqn, seed = self.settings.dqn, self.settings.seed
-        with flushing_denormals(self.has_gradients):
+        with threads_for(0), flushing_denormals(self.has_gradients):
             history = train_agent(self.environment(c), dqn, seed, holdout, self.context)
         return Selection(history.best["features"], {"c": c, "trials": trials, **history.state()})
 

@@ -1,0 +1,114 @@
+"""Where candidate subsets come from. Each source ranks the features, and its first k are judged."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+from torch import Tensor
+
+from robusta_cli.problem import Rows
+from robusta_cli.selection.base import best_first, first
+from robusta_cli.selection.baselines import lasso
+from robusta_cli.selection.plus.bound_pruning import bound_order
+from robusta_cli.selection.plus.least_squares import Moments
+from robusta_cli.selection.plus.pruning import pruning_order, spread_over_budget
+from robusta_cli.selection.plus.tournament import ATTACKED_ROWS, Tournament
+from robusta_cli.selection.plus.twin import thinned
+from robusta_cli.selection.quick_training import TrainingRows
+
+LASSO = "multi-task LASSO"
+BATCH = 256
+MOST_SWAMPED = 0.5  # of the sturdiest feature's spread, by pruning's budget
+MOST_COLUMNS = 2048  # in a regression
+BOUND_POOL = 3  # pruning for the proof starts from this many times the size it aims at
+THINNING_POOL = 1.4  # and thinning from this many
+Orders = dict[str, list[int]]
+
+
+class Proposals:
+    def __init__(self, tournament: Tournament, top: int) -> None:
+        self.tournament, self.top = tournament, top
+        self.problem, self.settings = tournament.problem, tournament.settings
+        self.steps = max(1, self.settings.plus.steps // 2)
+
+    def orders(self) -> Orders:
+        """The steadiest sources come first, since a near-tie goes to the earlier."""
+        plus, tournament = self.settings.plus, self.tournament
+        provable = tournament.trainer.provable and not self.problem.extractor
+        goal = min(len(self.problem.names), 2 * self.top) if provable else self.top
+        makers: dict[str, Callable[[], list[int]]] = {
+            f"least squares, ridge {ridge:g}": partial(self._forward, ridge)
+            for ridge in plus.ridges
+        }
+        makers[LASSO] = self._lasso
+        for factor in self._factors[:1] if provable else self._factors:
+            makers[pruned := f"pruning at {factor:.2g}ε"] = partial(self._pruned, factor, goal)
+        if provable and plus.pruning:
+            makers["pruning on the bound"] = lambda: self._on_the_bound(orders[pruned])
+        orders: Orders = {}
+        for source, make in makers.items():
+            if not (orders and tournament.context.out_of_time):
+                orders[source] = tournament.proposal(source, make)
+        return orders
+
+    def thinned(self, order: list[int], size: int) -> list[int]:
+        pool = first(self.problem, order, round(THINNING_POOL * size))
+        rows, attacked = self._sample
+        assert attacked is not None
+        steps, seed = self.steps // 2, self.settings.seed
+        return thinned(self._training_rows, pool, size, rows, attacked, steps, seed)
+
+    @cached_property
+    def _factors(self) -> list[float]:
+        """What a defence can make of a budget that swamps every feature is no guide for a
+        classifier without one."""
+        factors = self.settings.plus.pruning
+        if self.tournament.trainer.reads_threat or not factors:
+            return list(factors)
+        sturdiest = spread_over_budget(self._training_rows, self.problem.column_threat).max()
+        return list(dict.fromkeys(min(each, MOST_SWAMPED * float(sturdiest)) for each in factors))
+
+    @cached_property
+    def _training_rows(self) -> TrainingRows:
+        return TrainingRows(self.problem, BATCH, self.settings.seed)
+
+    @cached_property
+    def _sample(self) -> tuple[Rows, Tensor | None]:
+        """Some fitting rows, and what the twin's attack makes of them, if there is a twin."""
+        numbers = self.problem.numbers("fit", ATTACKED_ROWS)
+        return self.problem.train[numbers], self.tournament.twin_examples(numbers)
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        columns = self.problem.columns_of(self.tournament.screened).cpu().numpy()
+        return np.sort(columns[:MOST_COLUMNS])
+
+    @cached_property
+    def _moments(self) -> Moments:
+        (rows, attacked), columns = self._sample, self._columns
+        moved = None if attacked is None else attacked[:, columns]
+        return Moments(self.problem, rows.only(rows.labels.new_tensor(columns)), moved)
+
+    def _completed(self, ranking: np.ndarray) -> list[int]:
+        rest = best_first(self.tournament.relevance)
+        return first(self.problem, [*ranking, *rest], len(self.problem.names))
+
+    def _forward(self, ridge: float) -> list[int]:
+        owners = self.problem.feature_of_column[self._columns]
+        start = np.flatnonzero(np.isin(owners, self.problem.keep)).tolist()
+        count = len(start) + round(THINNING_POOL * self.top)
+        return self._completed(owners[self._moments.order(ridge, count, start)])
+
+    def _lasso(self) -> list[int]:
+        count, among = max(self.top, lasso.RANKED_AT_LEAST), self._columns
+        make = partial(lasso.ranking, self.problem, "classes", count, among)
+        config = {"count": count, "features": len(self.tournament.screened)}
+        return self._completed(self.tournament.context.remember("lasso", config, make)["ranking"])
+
+    def _pruned(self, factor: float, goal: int) -> list[int]:
+        seed, context = self.settings.seed, self.tournament.context
+        return pruning_order(self._training_rows, factor, goal, self.steps, seed, context)
+
+    def _on_the_bound(self, order: list[int]) -> list[int]:
+        pool = first(self.problem, order, BOUND_POOL * self.top)
+        return bound_order(self.problem, pool, self.top, self.settings)
