@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers import backprop
+from robusta_cli.classifiers import backprop, pixel_head
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.training import (
@@ -43,6 +43,8 @@ def _attacked(network: Network, region: Region, steps: int, rng: torch.Generator
 
 def fit(task: Task, settings: ModelSettings) -> Network:
     """`clean_weight` of the loss is on the rows as they are."""
+    if task.pixels:
+        return pixel_head.fit(task, settings)
     center, scale = standardizer(task.x)
     layers = random_layers(task, task.x.shape[1], task.protocol.hidden)
     mix = task.x.new_tensor([1 - settings.clean_weight, settings.clean_weight])

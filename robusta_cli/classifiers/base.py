@@ -1,7 +1,8 @@
 """What a classifier is, and what a trainer is given to make one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -26,6 +27,14 @@ class Classifier(Protocol):
         """Return the saved form: JSON values and arrays, with the `kind` that can read them."""
 
 
+class Pixels(NamedTuple):
+    """Where the columns are made from images, and the attacker works on those."""
+
+    images: Tensor | None  # of the rows, as bytes
+    front: Callable[[Tensor], Tensor]  # from pixels in [0, 1] to the columns
+    threat: Threat
+
+
 @dataclass(frozen=True)
 class Task:
     """The rows of a subset, and the threat to them."""
@@ -38,3 +47,4 @@ class Task:
     protocol: ProtocolSettings
     rng: torch.Generator
     region: Region | None = None  # on cells: it knows of blanks, and of derived columns' parts
+    pixels: Pixels | None = None

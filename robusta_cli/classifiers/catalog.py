@@ -33,6 +33,7 @@ class Trainer:
     on_cells: bool = False  # it needs no scaling, so `select` trains it in the table's own units
     ranks: bool = False  # its classifier has `gains`, by which `select` chooses the columns
     suits: Callable[[Shape], bool] = lambda _: False  # where `model=auto` tries it beside DEFAULT
+    on_pixels: int = 0  # the version of its training against an attacker of images, if it has one
     baseline: str | None = None  # it is in `select`'s table, with these words after its columns
 
     def fit(self, task: "Task", settings: ModelSettings) -> "Classifier":
@@ -67,6 +68,7 @@ TRAINERS = {
         2,
         (*_DESCENT, "attack_steps"),
         reads_threat=True,
+        on_pixels=1,
         baseline=", adversarial training",
     ),
     "certified": Trainer(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from robusta_cli import plugins
-from robusta_cli.classifiers.base import Classifier, Task
+from robusta_cli.classifiers.base import Classifier, Pixels, Task
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
@@ -30,6 +30,9 @@ def task_of(
         weights = weights * problem.offsets.to(weights).softmax(0)[rows.labels]
     threat = problem.column_threat if with_threat else None
     region = _on_cells(threat, rows, columns) if threat and threat.layout else None
+    pixels = None
+    if problem.extractor and with_threat:
+        pixels = Pixels(rows.images, problem.extractor.front(columns), problem.threat)
     return Task(
         rows.columns[:, columns],
         rows.labels,
@@ -39,6 +42,7 @@ def task_of(
         problem.protocol,
         generator(seed),
         region,
+        pixels,
     )
 
 

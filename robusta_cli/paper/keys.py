@@ -72,6 +72,8 @@ def config_of(workspace: Workspace, experiment: Experiment, parts: Iterable[str]
         name = experiment.model.name
         source = None if name in TRAINERS else plugins.fingerprint("models", name)
         config["model"] |= {"version": trainer_of(name).version, "source": source}
+        if experiment.attacks_pixels and (version := trainer_of(name).on_pixels):
+            config["model"]["on_pixels"] = version
     if "method" in parts and not experiment.method.built_in:
         config["method"]["source"] = plugins.fingerprint("methods", experiment.method.module)
     return config

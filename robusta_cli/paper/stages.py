@@ -82,9 +82,17 @@ def weight_map(workspace: Workspace, experiment: Experiment, features: Features)
     return stage("weight_map", 2, "studies.weight_map", workspace, experiment, (), **inputs)
 
 
-def robust_ranking(workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
+def ranking(role: str, workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
     parts = ("data", "k")
-    return stage("robust_ranking", 1, "studies.robust_ranking", workspace, experiment, parts)
+    return stage("ranking", 1, "image_studies.ranking", workspace, experiment, parts, role=role)
+
+
+def either_loss(workspace: Workspace, experiment: Experiment, features: Features) -> Stage:
+    """Here no features means the robust backbone's own head."""
+    inputs = _trained(workspace, experiment, features) if features else {}
+    return stage(
+        "either_loss", 1, "image_studies.either_loss", workspace, experiment, ATTACK, **inputs
+    )
 
 
 def prepared(role: str, workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
@@ -92,12 +100,12 @@ def prepared(role: str, workspace: Workspace, experiment: Experiment, _: Feature
         "backbone": keys.backbone(workspace, experiment, role),
         "recording": keys.recording(workspace, experiment, role),
     }
-    return stage("prepared", 1, "studies.prepared", workspace, experiment, (), **inputs)
+    return stage("prepared", 1, "image_studies.prepared", workspace, experiment, (), **inputs)
 
 
 def head(role: str, workspace: Workspace, experiment: Experiment, _: Features) -> Stage:
     inputs = {"role": role, "examples": examples(workspace, experiment)}
-    return stage("head", 1, "studies.head", workspace, experiment, ATTACK, **inputs)
+    return stage("head", 1, "image_studies.head", workspace, experiment, ATTACK, **inputs)
 
 
 BY_NAME: dict[str, Callable[[Workspace, Experiment, Features], Stage]] = {
@@ -109,7 +117,8 @@ BY_NAME: dict[str, Callable[[Workspace, Experiment, Features], Stage]] = {
     "rankings": rankings,
     "attributions": attributions,
     "weight_map": weight_map,
-    "robust_ranking": robust_ranking,
+    "either_loss": either_loss,
+    **{f"{role}_ranking": partial(ranking, role) for role in keys.BACKBONES},
     **{f"{role}_prepared": partial(prepared, role) for role in keys.BACKBONES},
     **{f"{role}_head": partial(head, role) for role in keys.BACKBONES},
 }

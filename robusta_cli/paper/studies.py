@@ -8,27 +8,23 @@ from torch import Tensor
 
 from robusta_cli.classifiers import standard
 from robusta_cli.classifiers.base import Classifier
-from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.trainers import task_of
 from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.evaluation.validation import Validator
-from robusta_cli.paper import keys
 from robusta_cli.paper.compute import (
     context_of,
     judged,
-    on_examples,
     restored,
     right,
-    score,
     subset_of,
 )
 from robusta_cli.paper.problems import build_problem
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State
-from robusta_cli.selection.base import best_first, exact_size, training_arrays
+from robusta_cli.selection.base import best_first
 from robusta_cli.selection.robusta.search import remembered_scores
-from robusta_cli.selection.scores import f_score, integrated_gradients
+from robusta_cli.selection.scores import integrated_gradients
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Stage
@@ -36,7 +32,6 @@ from robusta_cli.store.store import Stage
 READ_EVERY = 10  # epochs
 SAMPLE = 1000
 RESTORED_PIXELS = (0, 10, 20, 40, 80, 120, 160, 240, 314, 392, 480, 560, 640, 720, 784)
-LONG_PGD = AttackSettings(steps=50, restarts=3)
 
 
 def _clean(problem: Problem, subset: list[int], classifier: Classifier, rows: Rows) -> float:
@@ -136,49 +131,3 @@ def weight_map(
     """The weights of a linear model for two classes."""
     weight = workspace.get(networks).value["networks"][0]["layers"][0]["weight"]
     return {"weights": (weight[1] - weight[0]).tolist()}
-
-
-def _of_backbone(problem: Problem, role: str) -> list[int]:
-    return [feature for feature, name in enumerate(problem.names) if name.startswith(role)]
-
-
-def robust_ranking(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> State:
-    """The k features of the robust backbone with the best F scores."""
-    problem = build_problem(workspace, experiment)
-    robust, (x, labels) = np.array(_of_backbone(problem, "robust")), training_arrays(problem)
-    best = best_first(f_score(x[:, robust], labels))[: exact_size(experiment)]
-    return {"features": robust[best].tolist()}
-
-
-def prepared(
-    workspace: Workspace, _: Experiment, backbone: Stage, recording: Stage, checkpoint: Checkpoint
-) -> State:
-    """All the slow work on one backbone, as a cell, so that the two run side by side."""
-    workspace.get(recording)
-    return {"training_seconds": workspace.get(backbone).manifest["seconds"]}
-
-
-def head(
-    workspace: Workspace, experiment: Experiment, role: str, examples: Stage, checkpoint: Checkpoint
-) -> State:
-    """A backbone's own last layer, judged like a subset, and then under a long PGD.
-
-    One-step adversarial training can collapse so that only the long attack shows it.
-    """
-    problem, rows = judged(workspace, experiment)
-    weights = workspace.get(keys.backbone(workspace, experiment, role)).value["weights"]
-    layer = {name: weights[f"fc.{name}"] for name in ("weight", "bias")}
-    network, subset = (
-        Network.restore({"layers": [layer]}, problem.device),
-        _of_backbone(problem, role),
-    )
-    made = workspace.get(examples).value
-    judgement, sample = on_examples(problem, rows, subset, [network], made), rows[made["rows"]]
-
-    def stands(rows: Rows, attack: AttackSettings) -> Tensor:
-        return measure_subset(problem, subset, network, rows, attack, twin=network).white_box
-
-    standing = stands(sample, experiment.attack)
-    judgement.scores["white_box"] = score([standing])
-    lasting = int(stands(sample[standing], LONG_PGD).sum()) if standing.any() else 0
-    return judgement.state() | {"long_pgd": 100 * lasting / len(sample)}

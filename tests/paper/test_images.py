@@ -1,6 +1,7 @@
 """The path through two backbones, on drawn images and networks of one layer."""
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,18 +10,23 @@ import torch
 import torchvision
 from torch import nn
 
+from robusta_cli.classifiers import adversarial
+from robusta_cli.classifiers.base import Pixels, Task
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.cli.config import experiment_of
+from robusta_cli.evaluation.measure import measure
 from robusta_cli.paper import images, keys, problems, stages
 from robusta_cli.paper.backbones import resnet
 from robusta_cli.paper.backbones.files import load_weights
 from robusta_cli.paper.backbones.training import train_backbone
 from robusta_cli.paper.data.dataset import Dataset
 from robusta_cli.paper.workspace import Workspace
+from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import Progress
-from robusta_cli.settings.classifier import AttackSettings
+from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 from robusta_cli.store.store import Store, StoredCheckpoint
 from robusta_cli.threats.attacks import run_attack
+from robusta_cli.threats.region import build
 from robusta_cli.threats.victim import Victim
 
 SCALING = ((0.5,) * 3, (0.25,) * 3)
@@ -85,13 +91,33 @@ def test_the_whole_path(experiment, method):
 def test_precomputed_examples_fool_a_subset_and_a_head_is_judged_on_the_same_rows(experiment):
     workspace = Workspace(Store(), "cpu")
     attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
-    subset = workspace.get(stages.robust_ranking(workspace, attacker.updated(k=5), ())).value
+    subset = workspace.get(stages.ranking("robust", workspace, attacker.updated(k=5), ())).value
     assert len(set(subset["features"]) & set(range(WIDTH, 2 * WIDTH))) == 5
     found = workspace.get(stages.precomputed(workspace, attacker, subset["features"])).value
     assert max(found["precomputed"]) < min(found["clean"]) - 30
     head = workspace.get(stages.head("robust", workspace, attacker, ())).value
     assert head["long_pgd"] <= head["white_box"][0] <= head["precomputed"][0]
     assert (head["size"], len(head["counts"]["white_box"])) == (WIDTH, found["attacked_rows"])
+    either = workspace.get(stages.either_loss(workspace, attacker, ())).value
+    assert either["clean"] == head["clean"] and either["white_box"][0] <= head["precomputed"][0]
+
+
+def test_a_head_that_trains_on_attacked_pixels_gives_up_a_fragile_one():
+    """The first pixel is always right, by less than the budget. The second is mostly right."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    pixels = np.c_[120 + 10 * y, 255 * (y ^ (rng.random(400) < 0.1))].astype(np.uint8)
+    rows = Rows.of(pixels.astype(np.float32) / 255, y, images=pixels)
+    threat, model = build.linf(0.1, 2, (0, 1), CPU), ModelSettings(name="adversarial")
+
+    def standing(images):
+        seen = Pixels(images, lambda x: x, threat)
+        task = Task(rows.columns, rows.labels, torch.ones(400), 2, threat, None, generator(0))
+        head = adversarial.fit(replace(task, pixels=seen), model)
+        return measure(head, rows, threat, AttackSettings(), effort="none").score("white_box")
+
+    assert standing(None) < 10
+    assert standing(rows.images) == pytest.approx(100 * np.mean(pixels[:, 1] == 255 * y))
 
 
 def test_the_attack_moves_pixels_through_whichever_backbones_are_used(experiment):
@@ -141,10 +167,16 @@ def test_training_resumes_exactly(experiment, tmp_path, monkeypatch):
     torch.testing.assert_close(train(Progress(), "cut"), train(Progress(), "whole"), rtol=0, atol=0)
 
 
-def test_the_shortcuts_change_nothing_of_torchvisions_network():
+@pytest.mark.parametrize("size", [32, 64])
+def test_the_shortcuts_change_nothing_of_torchvisions_network(size):
     stock = torchvision.models.resnet18(num_classes=10)
     x = torch.rand(8, 3, 32, 32)
     stock(x)  # gives the batch norms statistics to fold
-    ours = resnet.Backbone("imagenet", 32, *SCALING)
+    ours = resnet.Backbone("imagenet", size, *SCALING)
     load_weights(ours, stock.state_dict(), "stock")
-    assert torch.allclose(ours.frozen()(x), stock.eval()((x - 0.5) / 0.25), atol=1e-4)
+    scaled = nn.functional.interpolate((x - 0.5) / 0.25, size, mode="bilinear")
+    for network, inputs in ((ours, x), (stock, scaled)):
+        network.eval()(inputs).square().sum().backward()
+    for own, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
+        assert (own.grad - theirs.grad).norm() <= 1e-2 * theirs.grad.norm()
+    assert torch.allclose(ours.frozen()(x), stock(scaled), atol=1e-4)

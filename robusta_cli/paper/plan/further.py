@@ -16,6 +16,8 @@ ABLATIONS = {
 CURVE_SIZES = (10, 20, 40, 80, 160, 320)  # and all
 SIZE_STEP = 5
 ON_VALIDATION_ROWS = {"protocol.judged_on": "validation", "protocol.attacked_rows": "2000"}
+DEFENDED = {"model": "adversarial", "protocol.trainings": "1"}
+MIXES = (0, 1, 2, 4, 8, 15)  # standard features in a subset, and all
 OTHER_WEIGHTS = {
     "equal weights": {"search.gaussian_weight": "1"},
     "equal weights, plain IG score": {"search.gaussian_weight": "1", "search.ig_quantile": "1"},
@@ -65,16 +67,25 @@ def backbones(comparison: Comparison) -> None:
         "heads", {f"head/{role}": Job(f"{role}_head", rows, ALL, True) for role in BACKBONES}
     )
     plus = {"method": "robusta_plus", "model": "adversarial", **k, **comparison.first_seed}
-    found = runner.run(
-        "robust features",
-        {"select/f_score": Job("robust_ranking", k), "select/defended": Job("selection", plus)},
-    )
-    jobs = {}
-    for name, model in {"f_score": "standard", "defended": "adversarial"}.items():
-        if subset := found.get(f"select/{name}", {}).get("features"):
+    selections = {
+        "select/defended": Job("selection", plus),
+        "select/f_score": Job("robust_ranking", k),
+    }
+    selections["select/f_score, standard"] = Job("standard_ranking", k)
+    found = runner.run("robust features", selections)
+    defended, robust, standard = (found.get(name, {}).get("features") for name in selections)
+    jobs = {"either loss/head": Job("either_loss", rows, ALL, True)}
+    for name, subset, values in (("f_score", robust, {}), ("defended", defended, DEFENDED)):
+        if subset:
             place = f"{name}/pgd/{comparison.plan.eps[0]}"
-            jobs[f"precomputed/{place}"] = paired(comparison.precomputed(subset, model=model))
-            jobs[f"test/{place}"] = paired(comparison.white_box(subset, model=model))
+            jobs[f"precomputed/{place}"] = paired(comparison.precomputed(subset, **values))
+            jobs[f"test/{place}"] = paired(comparison.white_box(subset, **values))
+    if defended:
+        jobs["either loss/defended"] = Job("either_loss", rows | DEFENDED, defended, True)
+    if robust and standard:
+        for count in {min(len(robust), count) for count in (*MIXES, len(robust))}:
+            mixed = [*standard[:count], *robust[: len(robust) - count]]
+            jobs[f"mix/{count}"] = comparison.precomputed(mixed)
     runner.run("testing, robust features", jobs)
     seed = comparison.first_seed
     others = {f"{name}/seed={seed['seed']}": v | seed for name, v in OTHER_WEIGHTS.items()}

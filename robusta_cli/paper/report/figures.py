@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import product
+from itertools import cycle, product
 from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from robusta_cli.paper.published import PAPER_BASELINES, published
 from robusta_cli.paper.report import proof_tables
 from robusta_cli.paper.report.agents import AGENTS, searches
 from robusta_cli.paper.report.claims import FIGURE_2
@@ -166,6 +167,34 @@ def chosen_pixels(results: Results) -> Figure | None:
     return _images("MNIST: the chosen pixels, in black", masks, "")
 
 
+def standard_to_robust(results: Results) -> Figure | None:
+    if not ((record := results.get("cifar10")) and (mixes := record.under("mix/"))):
+        return None
+    figure, (axes,) = panels(1, "CIFAR-10: from standard to robust features", (6.4, 5.4))
+    counts = sorted(mixes, key=int)
+    clean, attacked = (
+        [fmean(mixes[count]["value"][kind]) for count in counts]
+        for kind in ("clean", "precomputed")
+    )
+    for count, *point in zip(counts, attacked, clean, strict=True):
+        axes.annotate(
+            count, (point[0], point[1]), (-11, -11), textcoords="offset points", fontsize=8
+        )
+    for method, style in zip(("robusta", "robusta_plus"), STYLES[1:], strict=False):
+        if pair := record.scores(method, "pgd", record.eps):
+            style = style | {"linestyle": "none", "label": f"{title(method)}, here"}
+            axes.plot(pair.attacked.mean, pair.clean.mean, **style)
+    for method, marker in zip((*PAPER_BASELINES, "robusta"), cycle("vPXp*"), strict=False):
+        x, y = (published(table, f"cifar10 {record.eps}", method) for table in ("pgd", "clean"))
+        if x is not None and y is not None:
+            axes.plot(
+                x, y, marker, color="#cc79a7", markersize=9, label=f"{title(method)}, published"
+            )
+    line = {"Best F scores; numbers count the standard features": (attacked, clean)}
+    draw(axes, line, "Accuracy under precomputed PGD (%)", "Clean accuracy (%)")
+    return figure
+
+
 def deletion_curves(results: Results) -> Figure | None:
     plots = {
         f"{record.title}, {task}": {
@@ -195,6 +224,7 @@ FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "figure4": existing_metrics,
     "figure5": sizes,
     "figure6": heat_maps,
+    "standard_to_robust": standard_to_robust,
     "proofs": proofs_by_size,
     "chosen_pixels": chosen_pixels,
     "deletion_curves": deletion_curves,

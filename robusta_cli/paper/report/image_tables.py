@@ -61,6 +61,22 @@ def _against_the_head(record: Record, methods: list[str], note: str) -> Table:
     return Table("networks", "CIFAR-10's subsets against the robust head", header, rows, note)
 
 
+def _either_loss(record: Record, note: str) -> Table:
+    head, ours = (record.judgement(f"either loss/{name}") for name in ("head", "defended"))
+    rows: list[list[Cell]] = []
+    if head and ours:
+        kinds = ("clean", "white_box")
+        leads = (lead_text(lead_of(ours.scores[kind], head.scores[kind])) for kind in kinds)
+        rows = [
+            ["The robust backbone's own head", *figures(head, *kinds)],
+            [OTHERS["defended"], *figures(ours, *kinds)],
+            ["Its lead", "", *leads],
+        ]
+    header = ["Model", "Features", "Clean", "White-box, either loss"]
+    note = f"A row must stand PGD-20 on its usual loss, and PGD-20 on the margin. {note}"
+    return Table("either_loss", "The defended subset, under an equal attack", header, rows, note)
+
+
 def _weights(record: Record) -> Table:
     runs = {f"seeds/{{}}/{run}": run for run in record.under("seeds/precomputed/")}
     runs = {pattern: run for pattern, run in runs.items() if run.startswith("robusta/")}
@@ -85,5 +101,6 @@ def image_tables(results: Results) -> list[Table]:
     return [
         _backbones(record, note),
         _against_the_head(record, results.methods, note),
+        _either_loss(record, alone.sampling_note("test").strip()),
         _weights(record),
     ]

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
 from robusta_cli.paper.report.paper_tables import average
-from robusta_cli.paper.report.results import Record, Results, figure
+from robusta_cli.paper.report.results import Record, Results, figure, title
 from robusta_cli.paper.scores import Judgement
 from robusta_cli.presentation.table import Cell, Figure, Table
 
@@ -122,19 +122,42 @@ def _headline(results: Results) -> Table:
 
 
 def _plus(results: Results) -> Table:
+    def lead(record: Record, eps: str, kind: str) -> Figure:
+        means = {
+            method: fmean(found.scores[each].mean for each in ("clean", kind))
+            for method in results.methods
+            if (found := record.test(method, "pgd", eps)) and kind in found.scores
+        }
+        if (ours := means.pop("robusta_plus", None)) is None or not means:
+            return Figure("-")
+        rival = max(means, key=lambda method: means[method])
+        gap = ours - means[rival]
+        return Figure(f"{gap:+.1f} on {title(rival)}", value=round(gap, 2))
+
     rows: list[list[Cell]] = []
     for record, eps in results.rows():
         theirs = published("average", f"{record.dataset} {eps}", "robusta")
-        if (pair := record.scores("robusta_plus", "pgd", eps)) and theirs is not None:
-            mean, found = average(pair), record.test("robusta_plus", "pgd", eps)
+        pair, found = (
+            record.scores("robusta_plus", "pgd", eps),
+            record.test("robusta_plus", "pgd", eps),
+        )
+        if pair and found and theirs is not None:
+            mean = average(pair)
             both = Figure(f"{mean.mean:.2f}", False, theirs, mean.mean, mean.interval or None)
-            size = len(record.selection("robusta_plus").get("features", ()))
-            rows.append([record.row(eps), str(size), both, figure(found, "white_box")])
-    header = ["Data set (ε)", "Features", "Mean of clean and precomputed", "White-box"]
-    note = "In italics, the paper's Robusta (Table 3). Robusta+ selects by white-box accuracy."
-    return Table(
-        "plus", "Robusta+ against the paper's Robusta", header, rows, note + results.caveats
-    )
+            white_box = figure(found, "white_box"), lead(record, eps, "white_box")
+            rows.append(
+                [
+                    record.row(eps),
+                    str(found.size),
+                    both,
+                    lead(record, eps, record.measure),
+                    *white_box,
+                ]
+            )
+    header = ["Data set (ε)", "Features", "Mean of clean and precomputed", "Lead", "White-box"]
+    header.append("Lead in the mean of clean and white-box")
+    note = "In italics, the paper's Robusta (Table 3). A lead is over the best other method here."
+    return Table("plus", "Robusta+ against the others", header, rows, note + results.caveats)
 
 
 def summary_tables(results: Results) -> list[Table]:

@@ -7,12 +7,18 @@ from torch import Tensor
 from robusta_cli.problem import Problem, Rows
 
 ATTACKED_SHARE = 0.5  # of the squared error
+LEAST_PENALTY = 1e-3  # of the mean
 
 
 class Moments:
     """The products of columns and one-hot classes that score every candidate at once."""
 
-    def __init__(self, problem: Problem, rows: Rows, attacked: Tensor | None) -> None:
+    def __init__(
+        self, problem: Problem, rows: Rows, attacked: Tensor | None, budgets: Tensor
+    ) -> None:
+        """The ridge weighs on each column by the square of its budget."""
+        squares = budgets.double().cpu().square()
+        self.penalties = (squares / squares.mean()).nan_to_num(1).clamp(min=LEAST_PENALTY)
         weights = problem.row_weights(rows.labels, rows.weights)
         classes = torch.eye(problem.n_classes, device=problem.device)[rows.labels]
         center, y = weights @ rows.columns, classes - weights @ classes
@@ -30,7 +36,7 @@ class Moments:
         """Return `count` columns: `start`, then always the one that lowers the error most."""
         (gram, pulls), (scored_gram, scored_pulls) = self.fitted, self.scored
         unit = float(gram.diagonal().mean()) or 1.0
-        gram, chosen = gram + ridge * unit * torch.eye(len(gram)), list(start)
+        gram, chosen = gram + ridge * unit * self.penalties.diag(), list(start)
         while len(chosen) < min(count, len(gram)):
             # A column joins through its residual: the part that the chosen ones cannot explain.
             explained = torch.linalg.solve(gram[chosen][:, chosen], gram[chosen])

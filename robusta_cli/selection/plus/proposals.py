@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from robusta_cli.problem import Rows
@@ -87,7 +88,9 @@ class Proposals:
     def _moments(self) -> Moments:
         (rows, attacked), columns = self._sample, self._columns
         moved = None if attacked is None else attacked[:, columns]
-        return Moments(self.problem, rows.only(rows.labels.new_tensor(columns)), moved)
+        budgets = torch.maximum(*self.problem.column_threat.box.budgets(rows.columns)).mean(0)
+        own = rows.only(rows.labels.new_tensor(columns))
+        return Moments(self.problem, own, moved, budgets[columns])
 
     def _completed(self, ranking: np.ndarray) -> list[int]:
         rest = best_first(self.tournament.relevance)

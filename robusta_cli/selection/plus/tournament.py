@@ -87,7 +87,8 @@ class Tournament:
         if batch > LARGE_BATCH:
             steps = max(steps, min(math.ceil(len(fold.train) / batch), len(rows) // LARGE_BATCH))
         protocol = fold.protocol.updated(batch=math.ceil(len(rows) / steps))
-        return replace(fold, parts=fold.parts | {"fit": rows}, protocol=protocol)
+        train = replace(fold.train, images=None)  # no trial can afford to attack them
+        return replace(fold, train=train, parts=fold.parts | {"fit": rows}, protocol=protocol)
 
     @cached_property
     def relevance(self) -> np.ndarray:
