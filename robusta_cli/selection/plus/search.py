@@ -15,9 +15,8 @@ USUAL_CEILING = 100  # without k
 LADDER = 0.7  # each size tried is this much of the one above
 HOPELESS = 3  # points of worth behind the leader
 SINGLES = 3
-THINNED = 2  # orders
+THINNED, THINNED_ORDERS = ", thinned", 2
 FINALISTS = 4
-TIE = 0.25  # points of worth, which rounding alone can move
 
 
 def select(
@@ -35,23 +34,27 @@ def select(
     size = settings.k or len(tournament.standings()[0].features)
     if tournament.has_twin and least < size < len(problem.names):
         leading = dict.fromkeys(c.source for c in tournament.standings() if c.source in orders)
-        for source in list(leading)[:THINNED]:
+        for source in list(leading)[:THINNED_ORDERS]:
             if not context.out_of_time:
-                name, thin = f"{source}, thinned", partial(proposals.thinned, orders[source], size)
+                name, thin = source + THINNED, partial(proposals.thinned, orders[source], size)
                 tournament.enter(tournament.proposal(name, thin), name)
     # A proof is what such a model is for, so no clean accuracy makes up for proving less.
     if tournament.trainer.provable and plus.clean_weight <= 0.5 and LASSO in orders:
         tournament.set_bar(first(problem, orders[LASSO], top), LASSO)
     finalists = tournament.play_off(FINALISTS)
-    if settings.k:
-        sources = [*(f"{source}, thinned" for source in orders), *orders]
-        tied = [each for each in finalists if each.worth >= finalists[0].worth - TIE]
-        chosen = min(tied, key=lambda c: ([*sources, c.source].index(c.source), len(c.features)))
-    else:
-        eligible = [*finalists, *tournament.standings(eligible=True)]
-        near = [each for each in eligible if each.worth >= finalists[0].worth - plus.tolerance]
-        chosen = min(near, key=lambda each: len(each.features))
+    rivals = finalists if settings.k else [*finalists, *tournament.standings(eligible=True)]
+    tolerance = 0 if settings.k and tournament.trainer.provable else plus.tolerance
+    tied = [each for each in rivals if each.worth >= finalists[0].worth - tolerance]
+    chosen = min(tied, key=partial(_preference, list(orders), bool(settings.k)))
     return Selection(chosen.features, {"trade_off": _trade_off([chosen, *tournament.standings()])})
+
+
+def _preference(sources: list[str], sized: bool, candidate: Candidate) -> tuple[bool, int, int]:
+    """The order among near-ties, in which no score has a part: a thinned subset if the size was
+    given, then the fewest features, then the earliest source."""
+    source = candidate.source.removesuffix(THINNED)
+    unthinned = sized and source == candidate.source
+    return unthinned, len(candidate.features), [*sources, source].index(source)
 
 
 def _sizes(top: int, least: int) -> list[int]:
