@@ -100,8 +100,8 @@ def spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
     problem = rows.problem
     down, up = threat.box.budgets(problem.part("fit", 1000).columns)
     varies = rows.standard.amax(1) > rows.standard.amin(1)
-    ratios = (rows.scale / torch.maximum(down, up).mean(0)).where(varies, 0)
-    ratios = problem.by_feature(ratios.cpu().numpy())
+    by_column = (rows.scale / torch.maximum(down, up).mean(0)).where(varies, 0)
+    ratios = problem.by_feature(by_column.cpu().numpy())
     ratios[list(problem.keep)] = np.inf
     return ratios
 

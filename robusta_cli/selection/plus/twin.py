@@ -62,10 +62,10 @@ def thinned(
             for each in (rows.columns, attacked)
         )
         gram = clean.T @ clean / len(clean) + RIDGE * torch.eye(clean.shape[1], device=clean.device)
-        harms = torch.lerp(
-            *(weights @ _harms(adam.net, x, rows.labels, gram) for x in (clean, moved)),
-            ATTACKED_SHARE,
+        plain, under_attack = (
+            weights @ _harms(adam.net, x, rows.labels, gram) for x in (clean, moved)
         )
+        harms = torch.lerp(plain, under_attack, ATTACKED_SHARE)
         owners = problem.feature_of_column[training.columns.cpu().numpy()]
         worth = MEMORY * worth + np.bincount(owners, harms.cpu().numpy(), len(worth))
         worth[list(problem.keep)] = np.inf
