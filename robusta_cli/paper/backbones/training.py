@@ -20,7 +20,7 @@ from robusta_cli.settings.backbone import BackboneRecipe
 from robusta_cli.threads import flushing_denormals, threads_for
 
 WARM_UP = 0.15  # share of the steps over which the rate, and the attack's budget, rise
-STEPS_TO_TIME = 3
+STEPS_TO_TIME = 3  # after the first, which also prepares the kernels
 
 
 @flushing_denormals()
@@ -43,7 +43,6 @@ def train_backbone(
         first = saved["step"]
     per_epoch = max(1, len(images) // recipe.batch)
     total = recipe.epochs * per_epoch
-    started = time.monotonic()
     model.train()
     for step in range(first, total):
         epoch, place = divmod(step, per_epoch)
@@ -59,7 +58,9 @@ def train_backbone(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        if step - first + 1 == STEPS_TO_TIME:
+        if step == first:
+            started = time.monotonic()
+        if step == first + STEPS_TO_TIME:
             minutes = (time.monotonic() - started) / STEPS_TO_TIME * (total - step) / 60
             progress.note(f"{task} will take about {minutes:.0f} min on this device.")
         progress.step(task, step + 1, total, loss=loss.item())
