@@ -43,7 +43,7 @@ def tune_process() -> None:
     if "torch" in sys.modules:  # then the process is someone else's
         return
     # The libraries bring many objects, and looking among them for cycles slows start and exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if not os.environ.keys() & _SLEEP_SOON:
         os.environ.update(_SLEEP_SOON)
