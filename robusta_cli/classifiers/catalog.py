@@ -55,6 +55,7 @@ _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
     "robust_trees": Trainer(
         _built_in("robust_trees"),
+        version=2,
         uses=("clean_weight", "evasions"),
         reads_threat=True,
         deterministic=True,

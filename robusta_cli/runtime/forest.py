@@ -1,7 +1,7 @@
 """A sum of decision trees: its saved form and its scores, with NumPy alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from robusta_cli.errors import DataError
 
 KIND = "forest"
 MARGIN = 1e-6  # a lesser lead may be lost where scores become probabilities
-_VISITS = 2**20  # rows × trees walked at once
+_VISITS = 2**17  # rows × trees walked at once, which then stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,15 @@ class Forest:
             and np.isfinite(self.value).all()
             and np.isfinite(self.base).all()
         )
+
+    def on(self, columns: Sequence[int]) -> "Forest | None":
+        """Return the same trees for only these columns, or None if they read another."""
+        places = np.full(self.width + len(self.sets), -1)
+        places[columns] = range(len(columns))
+        column = np.where(self.column < 0, self.column, places[self.column])
+        if (column[self.column >= 0] < 0).any():
+            return None
+        return replace(self, column=column, sets=self.sets[:0, columns])
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Return float64 (rows, classes). The decision is the argmax."""

@@ -2,13 +2,19 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from robusta_cli import load_export
+from robusta_cli.defence.select import choice
+from robusta_cli.defence.select.candidates import Candidate, Candidates
+from robusta_cli.defence.select.judge import Judge
+from robusta_cli.evaluation.measure import Measurement
 
 LINE = "select train.csv test=test.csv target=y threat=t.yaml out=run overwrite=true"
 
@@ -88,13 +94,49 @@ def test_a_baseline_is_audited_on_the_same_rows_and_sets_the_loss(robusta):
     assert "nothing.txt" in robusta.error(f"{LINE} baseline=nothing.txt")
 
 
-def test_a_named_model_gets_the_frozen_columns_where_they_do_better(robusta):
+def test_a_named_model_gets_the_frozen_columns_where_they_do_better(robusta, monkeypatch):
     Path("t.yaml").write_text("frozen: [sturdy, age, town, flag]\neps: 9")
-    short = "plus.pruning=[] plus.wrapper_size=1 evidence=false"
-    assert len(robusta.json(f"{LINE} model=boosting {short}")["names"]) == 4
+    sharp_alone = SimpleNamespace(features=[0], details={})
+    monkeypatch.setattr(choice, "run_method", lambda *_: sharp_alone)
+    assert len(robusta.json(f"{LINE} model=boosting evidence=false")["names"]) == 4
     assert findings()["source"] == "Columns that cannot change" and Path("run/model.txt").exists()
     robusta(f"{LINE} model=svm method=all evidence=false")
     assert not Path("run/model.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "more_right", "wins"),
+    [("robust_trees", 50, True), ("certified", 50, False), ("certified", 80, True)],
+)
+def test_another_kind_of_model_must_gain_half_a_point(model, more_right, wins):
+    """Of 10,000 rows, the interval of a lead of 50 starts near 0.36 points, and of 80 near 0.62."""
+    first, other = Candidate((0,), "robust_trees", 0.1, False), Candidate((0,), model, 0.4, False)
+
+    def validate(candidate):
+        right = torch.arange(10_000) < 9000 + more_right * (candidate == other)
+        return Measurement(torch.zeros(10_000).long(), right, right, right, torch.empty(0))
+
+    data = SimpleNamespace(
+        problem=SimpleNamespace(balanced=False), threat=SimpleNamespace(attackers=np.ones(1, bool))
+    )
+    judge = Judge(SimpleNamespace(validate=validate, data=data), 0.5)
+    assert judge.best([first, other]) == (other if wins else first)
+
+
+def test_dropping_unread_columns_keeps_the_trial_and_its_scores(robusta, monkeypatch):
+    narrow, kept = Candidates.narrow, []
+
+    def checked(candidates, *pair):
+        new = pair[1] not in candidates.trials
+        narrow(candidates, *pair)
+        if new and pair[1] in candidates.trials:
+            kept.append(
+                [candidates.held_out_scores(c, candidates.trial(c).classifier) for c in pair]
+            )
+
+    monkeypatch.setattr(Candidates, "narrow", checked)
+    assert "same" not in robusta.json(f"{LINE} evidence=false")["names"]
+    assert kept and all((before == after).all() for before, after in kept)
 
 
 def test_a_library_is_no_model(robusta):

@@ -25,6 +25,14 @@ def test_blanks_and_sets_of_levels_go_their_way_after_saving(tmp_path):
     assert found.tolist() == [[0.5, 0], [0.5, 1], [0.5, 11], [0.5, 10]]
 
 
+def test_trees_move_to_fewer_columns_only_if_they_read_no_other():
+    stumps = [stump(3, 2.0, False, 1), stump(1, 0.5, True, 10)]
+    forest = Forest.join(stumps, np.zeros(2), np.zeros((0, 4), bool))
+    x = np.array([[9, 0, 9, 3], [9, 1, 9, 0]])
+    assert forest.on([3, 1]).scores(x[:, [3, 1]]).tolist() == [[0, 1], [0, 10]]
+    assert forest.on([0, 1, 2]) is None and FOREST.on([0, 1, 2, 3]) is None
+
+
 @pytest.mark.parametrize("name", ["left", "column", "roots"])
 def test_damaged_trees_are_refused(name):
     damaged = getattr(FOREST, name).copy()

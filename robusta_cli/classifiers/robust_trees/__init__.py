@@ -20,11 +20,11 @@ from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.tables.splits import stratified_split
 from robusta_cli.threats.region.threat import Region
 
-STAGE, MOST_STAGES = 25, 12  # the rounds between two looks at the rows that are set aside
+STAGE, MOST_STAGES = 16, 12  # the rounds between two looks at the rows that are set aside
 MOST_TREES = 1000  # each round grows a tree for each class
 ASIDE, LEAST_ROWS = 0.15, 2000  # fewer rows cannot tell when to stop, and get two stages
-LEAST_GAIN = 0.005  # of the loss on those rows, in a stage
-SEARCHES, ROUNDS_BETWEEN = 6, 9
+LEAST_GAIN = 0.01  # of the loss on those rows, in a stage
+SEARCHES, ROUNDS_BETWEEN = 6, 6
 
 
 @dataclass(frozen=True)

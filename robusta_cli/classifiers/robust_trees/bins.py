@@ -7,9 +7,13 @@ import numpy as np
 from robusta_cli.classifiers.robust_trees.boxes import Boxes
 from robusta_cli.tables.splits import sample_rows
 
-MOST_EDGES = 250
-MOST_ROWS = 20_000
+MOST_EDGES = 100
+MOST_CELLS, LEAST_ROWS = 3_000_000, 2000  # of the sample that places them
 ROUNDING = 1e-6  # values closer than this share of a column's spread differ by rounding only
+
+
+def sample_size(x: np.ndarray) -> int:
+    return max(LEAST_ROWS, MOST_CELLS // x.shape[1])
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,11 @@ class Bins:
     edges: np.ndarray  # (columns, MOST_EDGES) rising, and infinite where a column needs fewer
 
     @staticmethod
-    def of(boxes: Boxes) -> "Bins":
+    def of(x: np.ndarray, boxes: Boxes) -> "Bins":
         """Edges lie in the middle of gaps, so that a row's number type does not decide its side."""
-        rows = sample_rows(len(boxes), MOST_ROWS)
-        ordered = np.sort(np.vstack([boxes.low[rows], boxes.high[rows]]).T.astype(float, order="C"))
+        most = sample_size(x)
+        samples = [each[sample_rows(len(each), most)] for each in (x, boxes.low, boxes.high)]
+        ordered = np.sort(np.vstack(samples).T.astype(float, order="C"))
         edges = np.full((len(ordered), MOST_EDGES), np.inf)
         for column, values in enumerate(each[np.isfinite(each)] for each in ordered):
             quarter = len(values) // 4

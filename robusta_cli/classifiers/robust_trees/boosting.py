@@ -3,7 +3,7 @@
 import lightgbm
 import numpy as np
 
-from robusta_cli.classifiers.robust_trees.bins import Bins
+from robusta_cli.classifiers.robust_trees.bins import Bins, sample_size
 from robusta_cli.classifiers.robust_trees.boxes import Boxes
 from robusta_cli.classifiers.robust_trees.objective import Objective
 from robusta_cli.runtime.forest import Forest, Tree
@@ -14,7 +14,7 @@ CELLS_PER_THREAD = 200_000
 NEVER = -1e6  # the score of a class without training rows
 PARAMETERS = {
     "objective": "none",
-    "learning_rate": 0.2,
+    "learning_rate": 0.3,
     "num_leaves": 31,
     "max_depth": 8,
     "lambda_l2": 5,
@@ -22,7 +22,6 @@ PARAMETERS = {
     "monotone_constraints_method": "intermediate",
     "min_data_in_bin": 1,
     "feature_pre_filter": False,
-    "force_col_wise": True,
     "deterministic": True,
     "verbose": -1,
 }
@@ -39,7 +38,7 @@ class Boosting:
         self.base[present] = np.log(np.bincount(self.labels, weights).clip(1e-30) / weights.sum())
         self.start = self.base[present] if len(present) > 2 else np.diff(self.base[present])
         self.outputs = np.eye(classes)[present if len(present) > 2 else present[1:]]
-        self.bins = Bins.of(Boxes(np.arange(len(x)), x, x) + widest)
+        self.bins = Bins.of(x, widest)
         self.clean, self.width = self.bins.ranks(x), x.shape[1]
         self.doubled = np.flatnonzero((widest.low < widest.high).any(0))
         self.columns = np.r_[np.arange(self.width), self.doubled]
@@ -50,7 +49,11 @@ class Boosting:
         self.objective = Objective(self.clean, boxes, self.labels, self.bins, self.doubled)
         x, rising = self.objective.x, np.isin(range(self.width), self.doubled).astype(int)
         threads = max(1, min(allowed_threads(), x.size // CELLS_PER_THREAD))
+        wide = len(self.columns) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
         parameters = PARAMETERS | {
+            "force_col_wise" if wide else "force_row_wise": True,
+            "is_enable_sparse": not wide,
+            "bin_construct_sample_cnt": sample_size(x),
             "num_class": len(self.outputs),
             "monotone_constraints": [*rising, *[-1] * len(self.doubled)],
             "feature_fraction": min(1, COLUMNS_PER_TREE / len(self.columns)),

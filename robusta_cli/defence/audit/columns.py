@@ -67,12 +67,15 @@ class Columns:
     @classmethod
     def spelt_as(cls, features: list[Feature], frame: pd.DataFrame) -> "Columns":
         """Take an export's features, with each level as `frame` writes it."""
-        levels = []
+        levels: list[list] = []
         for feature, (_, column) in zip(features, frame.items(), strict=True):
-            index = feature.spellings() if feature.levels else {}
+            if not feature.levels:
+                levels.append([])
+                continue
+            index = feature.spellings()
             own = {index.get(level(each)): each for each in column.dropna().unique().tolist()}
             usual = level_values(feature) if column.dtype.kind in "biuf" else None
-            spelt = enumerate(feature.levels and (usual or feature.levels))
+            spelt = enumerate(usual or feature.levels)
             levels.append([own.get(place, value) for place, value in spelt])
         return cls(features, levels, list(frame.dtypes), list(frame.columns))
 

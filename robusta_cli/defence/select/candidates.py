@@ -10,6 +10,7 @@ import torch
 
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.catalog import trainer_of
+from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.defence.audit.auditor import Auditor
@@ -89,6 +90,19 @@ class Candidates:
                 self._aim = self._offsets(aim)
             self.trials[candidate] = self._train(candidate, TRIAL)
         return self.trials[candidate]
+
+    def narrow(self, wide: Candidate, narrow: Candidate) -> None:
+        """Trees need no new trial on fewer columns, if those are all that they read."""
+        trial = self.trials[wide]
+        if narrow in self.trials or narrow[1:] != wide[1:] or trial.gains is None:
+            return
+        before, after = (self.data.problem.columns_of(c.features).tolist() for c in (wide, narrow))
+        kept = list(map(before.index, after))
+        if isinstance(trial.classifier, ForestClassifier) and (
+            forest := trial.classifier.forest.on(kept)
+        ):
+            classifier = ForestClassifier(forest)
+            self.trials[narrow] = Trained(classifier, trial.threshold, trial.gains[kept])
 
     def validate(self, candidate: Candidate) -> Measurement:
         """No verifier here has a time limit, so the machine's speed never changes a choice."""

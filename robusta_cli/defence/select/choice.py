@@ -161,7 +161,9 @@ class Choice:
         while size > max(1, len(keep)) and (lost := lost + gains[order[size - 1]]) <= most:
             size -= 1
         source = FROZEN if self.sources[candidate.features] == FROZEN else RANKED
-        return self._of(source, order[:size], *candidate[1:])
+        smaller = self._of(source, order[:size], *candidate[1:])
+        self.candidates.narrow(candidate, smaller)
+        return smaller
 
     def _of(self, source: str, features: Sequence[int], *model: Any) -> Candidate:
         candidate = self.candidates.of(features, *model)

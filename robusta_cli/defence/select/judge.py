@@ -8,6 +8,8 @@ from robusta_cli.defence.select.candidates import Candidate, Candidates
 from robusta_cli.evaluation.intervals import paired
 from robusta_cli.evaluation.measure import Kind, Measurement
 
+OTHER_MODEL = 0.5  # points that it must clearly gain, since only trees have a model.txt
+
 
 def objective_by_row(
     found: Measurement, clean_weight: float, kind: Kind = "white_box"
@@ -32,20 +34,22 @@ class Judge:
             return max(pool, key=self.scores)
         best = pool[0]
         for other in pool[1:]:
-            if self.clearly_ahead(other, best) and not self._catches_more(best, other):
+            margin = OTHER_MODEL if other.model != pool[0].model else 0
+            if self.clearly_ahead(other, best, margin) and not self._catches_more(best, other):
                 best = other
         return best
 
     def within_loss(self, candidate: Candidate) -> bool:
         return self.least_clean is None or self.scores(candidate)[0] >= self.least_clean - 1e-6
 
-    def clearly_ahead(self, first: Candidate, second: Candidate) -> bool:
+    def clearly_ahead(self, first: Candidate, second: Candidate, margin: float = 0) -> bool:
         validate = self.candidates.validate
         a, b = (
             objective_by_row(validate(each), self.clean_weight, self._robust(each))
             for each in (first, second)
         )
-        return paired(a, b, validate(first).labels, self.candidates.data.problem.balanced).low > 0
+        lead = paired(a, b, validate(first).labels, self.candidates.data.problem.balanced)
+        return lead.low > margin
 
     def _catches_more(self, first: Candidate, second: Candidate) -> bool:
         """Where only some classes attack, only the user may let more of them through."""
