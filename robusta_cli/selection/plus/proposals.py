@@ -22,7 +22,7 @@ BATCH = 256
 MOST_SWAMPED = 0.5  # of the sturdiest feature's spread, by pruning's budget
 MOST_COLUMNS = 2048  # in a regression
 BOUND_POOL = 3  # pruning for the proof starts from this many times the size it aims at
-THINNING_POOL = 1.4  # and thinning from this many
+THINNING_POOL = 2  # and thinning from this many
 Orders = dict[str, list[int]]
 
 
@@ -53,7 +53,7 @@ class Proposals:
         return orders
 
     def thinned(self, order: list[int], size: int) -> list[int]:
-        pool = first(self.problem, order, round(THINNING_POOL * size))
+        pool = first(self.problem, order, THINNING_POOL * size)
         rows, attacked = self._sample
         assert attacked is not None
         steps, seed = self.steps // 2, self.settings.seed
@@ -99,7 +99,7 @@ class Proposals:
     def _forward(self, ridge: float) -> list[int]:
         owners = self.problem.feature_of_column[self._columns]
         start = np.flatnonzero(np.isin(owners, self.problem.keep)).tolist()
-        count = len(start) + round(THINNING_POOL * self.top)
+        count = len(start) + THINNING_POOL * self.top
         return self._completed(owners[self._moments.order(ridge, count, start)])
 
     def _lasso(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from functools import partial
+from itertools import product
 from typing import Any
 
 from robusta_cli.problem import Problem
@@ -31,13 +32,10 @@ def select(
     reached = _climb_down(tournament, orders, [top] if plus.exact else _sizes(top, least))
     if not plus.exact and reached <= plus.wrapper_size / LADDER:
         _enter_small(tournament, orders, range(least, min(top, plus.wrapper_size) + 1))
-    size = settings.k or len(tournament.standings()[0].features)
-    if tournament.has_twin and least < size < len(problem.names):
-        leading = dict.fromkeys(c.source for c in tournament.standings() if c.source in orders)
-        for source in list(leading)[:THINNED_ORDERS]:
-            if not context.out_of_time:
-                name, thin = source + THINNED, partial(proposals.thinned, orders[source], size)
-                tournament.enter(tournament.proposal(name, thin), name)
+    if tournament.has_twin:
+        leading = len(tournament.standings()[0].features)
+        sizes = dict.fromkeys([settings.k or leading, leading])
+        _enter_thinned(proposals, orders, [n for n in sizes if least < n < len(problem.names)])
     # A proof is what such a model is for, so no clean accuracy makes up for proving less.
     if tournament.trainer.provable and plus.clean_weight <= 0.5 and LASSO in orders:
         tournament.set_bar(first(problem, orders[LASSO], top), LASSO)
@@ -91,6 +89,15 @@ def _enter_small(tournament: Tournament, orders: Orders, sizes: range) -> None:
     if (size := len(problem.keep) + 1) in sizes:
         for feature in best_first(tournament.relevance)[size - 1 :][:SINGLES]:
             tournament.enter(first(problem, [feature], size), "a single feature")
+
+
+def _enter_thinned(proposals: Proposals, orders: Orders, sizes: list[int]) -> None:
+    tournament = proposals.tournament
+    leading = dict.fromkeys(c.source for c in tournament.standings() if c.source in orders)
+    for size, source in product(sizes, list(leading)[:THINNED_ORDERS]):
+        if not tournament.context.out_of_time:
+            name, thin = source + THINNED, partial(proposals.thinned, orders[source], size)
+            tournament.enter(tournament.proposal(f"{name} to {size}", thin), name)
 
 
 def _trade_off(candidates: list[Candidate]) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import best_first
 from robusta_cli.selection.evaluators import refit
 from robusta_cli.selection.plus.pruning import MOST_FEATURES, relevance
-from robusta_cli.selection.plus.twin import twin_examples
+from robusta_cli.selection.plus.twin import SEEDS, twin_examples
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.splits import SPLIT_SEED, stratified_split
 
@@ -109,7 +109,7 @@ class Tournament:
 
         recipe = self.problem.protocol.for_twin()
         config = {"features": len(self.screened), "rate": recipe.rate, "batch": recipe.batch}
-        return self.context.remember("own_twin", config, attack)
+        return self.context.remember("own_twin", config | {"seeds": SEEDS}, attack)
 
     def twin_examples(self, rows: np.ndarray) -> Tensor | None:
         if not self.has_twin:

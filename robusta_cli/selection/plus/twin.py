@@ -1,4 +1,4 @@
-"""Attacks that are made on another model, and a subset that they do little harm to."""
+"""Attacks that are made on other models, and a subset that they do little harm to."""
 
 from dataclasses import replace
 
@@ -16,24 +16,29 @@ from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 from robusta_cli.threads import flushing_denormals
 
-SEED = 2**31 + 1  # not that of the protocol's twin, and one for all searches, which share it
+# Not that of the protocol's twin. With one twin, a subset is fitted to that network's quirks.
+SEEDS = (2**31 + 1, 2**31 + 2, 2**31 + 3)
 MOST_ROWS, ROWS_SEEN = 30_000, 150_000
 ATTACK = AttackSettings(steps=3)
 HIDDEN, RATE = 96, 0.01
 ROUNDS, WARM_UP = 10, 5  # rounds of training, with and without dropping
 RIDGE = 0.02
-ATTACKED_SHARE = 0.3
+ATTACKED_SHARE = 0.4
 MEMORY = 0.5
 
 
 def twin_examples(problem: Problem, features: list[int], rows: Rows) -> Tensor:
-    """Train a network on `features` of the fitting rows, and return `rows` as attacked on it."""
+    """Train networks on `features` of the fitting rows. Return `rows`, each as attacked on one."""
     fit, protocol = problem.part("fit", MOST_ROWS), problem.protocol.for_twin()
     epochs = min(protocol.epochs, ROWS_SEEN // len(fit))
     problem = replace(problem, protocol=protocol.updated(epochs=max(1, epochs)))
-    twin = fit_classifier(problem, fit, features, ModelSettings(), SEED)
-    examples = measure_subset(problem, features, twin, rows, ATTACK).examples
-    return rows.columns.index_copy(1, problem.columns_of(features), examples)
+    columns = problem.columns_of(features)
+    examples = rows.columns[:, columns]
+    for turn, seed in enumerate(SEEDS[: len(rows)]):
+        own = torch.arange(turn, len(rows), len(SEEDS), device=problem.device)
+        twin = fit_classifier(problem, fit, features, ModelSettings(), seed)
+        examples[own] = measure_subset(problem, features, twin, rows[own], ATTACK).examples
+    return rows.columns.index_copy(1, columns, examples)
 
 
 @flushing_denormals()
