@@ -119,7 +119,7 @@ def backbone(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
         config["file"] = workspace.file_digest(source)
     else:
         raise RobustaError("backbone=files needs backbone.standard=FILE and backbone.robust=FILE.")
-    return _of_images("backbone", config, workspace, experiment, role, "dataset.name")
+    return _of_images("backbone", 2, config, workspace, experiment, role, "dataset.name")
 
 
 def activations(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
@@ -129,17 +129,25 @@ def activations(workspace: Workspace, experiment: Experiment, role: str) -> Stag
         **experiment.dataset.model_dump(mode="json", include=set(_ROWS)),
     }
     names = (f"dataset.{field}" for field in _ROWS)
-    return _of_images("activations", config, workspace, experiment, role, *names)
+    return _of_images("activations", 1, config, workspace, experiment, role, *names)
 
 
 def recording(workspace: Workspace, experiment: Experiment, role: str) -> Stage:
     config = {"activations": activations(workspace, experiment, role).key, "eps": experiment.eps}
     names = (f"dataset.{field}" for field in _ROWS)
-    return _of_images("recording", config, workspace, experiment, role, "eps", *names)
+    return _of_images("recording", 1, config, workspace, experiment, role, "eps", *names)
 
 
 def _of_images(
-    name: str, config: State, workspace: Workspace, experiment: Experiment, role: str, *names: str
+    name: str,
+    version: int,
+    config: State,
+    workspace: Workspace,
+    experiment: Experiment,
+    role: str,
+    *names: str,
 ) -> Stage:
     visible = experiment.keeping(["backbone", *names])
-    return Stage(name, 1, config, partial(_run, f"images.{name}", workspace, visible, role=role))
+    return Stage(
+        name, version, config, partial(_run, f"images.{name}", workspace, visible, role=role)
+    )

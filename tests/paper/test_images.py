@@ -145,6 +145,21 @@ def test_backbones_train_on_the_fitting_rows_only(experiment, monkeypatch):
     assert torch.equal(seen[-1], problem.part("fit").images) and len(seen[-1]) < len(problem.train)
 
 
+def test_a_run_trains_the_same_network_in_bfloat16_as_a_bare_call(experiment, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, False)
+    x, y = map(torch.from_numpy, tinted(80, 0))
+
+    def train():
+        with seeded(0):
+            model = nn.Sequential(nn.Flatten(), nn.Linear(3072, 10))
+        train_backbone(model, x, y, experiment.backbone.robust, "")
+        return model.state_dict()
+
+    bare = train()
+    with torch.autocast("cpu", enabled=False):  # as every run is
+        torch.testing.assert_close(train(), bare, rtol=0, atol=0)
+
+
 def test_training_resumes_exactly(experiment, tmp_path, monkeypatch):
     monkeypatch.setattr("robusta_cli.store.store.CHECKPOINT_SECONDS", 0)
     x, y = map(torch.from_numpy, tinted(80, 0))

@@ -78,7 +78,8 @@ def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     """In bfloat16 on a CPU that has instructions for it. Without them it is far slower."""
     capabilities: dict = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks this
     native = x.is_cpu and capabilities.get("avx512_bf16", False)
-    with torch.autocast("cpu", torch.bfloat16, enabled=native):
+    # Cached weights last as long as the outermost autocast block, and a whole run is inside one.
+    with torch.autocast("cpu", torch.bfloat16, enabled=native, cache_enabled=False):
         return functional.cross_entropy(model(x), y)
 
 
