@@ -18,7 +18,7 @@ from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import best_first
 from robusta_cli.selection.evaluators import refit
 from robusta_cli.selection.plus.pruning import MOST_FEATURES, relevance
-from robusta_cli.selection.plus.twin import SEEDS, twin_examples
+from robusta_cli.selection.plus.twin import RECIPE, SEEDS, twin_examples
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.splits import SPLIT_SEED, stratified_split
 
@@ -107,9 +107,8 @@ class Tournament:
             found = twin_examples(self.problem, sorted(self.screened), self.problem.train[rows])
             return {"rows": rows, "columns": found.cpu().numpy()}
 
-        recipe = self.problem.protocol.for_twin()
-        config = {"features": len(self.screened), "rate": recipe.rate, "batch": recipe.batch}
-        return self.context.remember("own_twin", config | {"seeds": SEEDS}, attack)
+        config = {"features": len(self.screened), "seeds": SEEDS, **RECIPE}
+        return self.context.remember("own_twin", config, attack)
 
     def twin_examples(self, rows: np.ndarray) -> Tensor | None:
         if not self.has_twin:

@@ -18,6 +18,7 @@ from robusta_cli.threads import flushing_denormals
 
 # Not that of the protocol's twin. With one twin, a subset is fitted to that network's quirks.
 SEEDS = (2**31 + 1, 2**31 + 2, 2**31 + 3)
+RECIPE = {"rate": 0.001, "batch": 256}
 MOST_ROWS, ROWS_SEEN = 30_000, 150_000
 ATTACK = AttackSettings(steps=3)
 HIDDEN, RATE = 96, 0.01
@@ -29,7 +30,7 @@ MEMORY = 0.5
 
 def twin_examples(problem: Problem, features: list[int], rows: Rows) -> Tensor:
     """Train networks on `features` of the fitting rows. Return `rows`, each as attacked on one."""
-    fit, protocol = problem.part("fit", MOST_ROWS), problem.protocol.for_twin()
+    fit, protocol = problem.part("fit", MOST_ROWS), problem.protocol.updated(**RECIPE)
     epochs = min(protocol.epochs, ROWS_SEEN // len(fit))
     problem = replace(problem, protocol=protocol.updated(epochs=max(1, epochs)))
     columns = problem.columns_of(features)
