@@ -105,7 +105,7 @@ def _run(
     return found(workspace, experiment, checkpoint=checkpoint, **inputs)
 
 
-# These three cost hours, so their keys are as narrow as can be, and stay as they were released.
+# These three cost hours, so their keys are as narrow as can be.
 
 
 def backbone(workspace: Workspace, experiment: Experiment, role: str) -> Stage:

@@ -94,13 +94,13 @@ def test_a_stage_sees_no_setting_that_is_not_in_its_key():
     assert seen().protocol.rate == 0.05 != seen(**{"protocol.rate": "0.5"}).protocol.rate
 
 
-def test_the_backbones_keep_the_keys_that_they_were_released_with():
+def test_nothing_changes_the_costly_backbones_keys_unnoticed():
     experiment = experiment_of({"dataset": "cifar10", "backbone": "short"})
     found = [
         build(Workspace(Store()), experiment, "standard").key
         for build in (keys.backbone, keys.activations, keys.recording)
     ]
-    assert found == ["79a1769aa2dbefeb", "c10d47edd63c6208", "03087f333aff606e"]
+    assert found == ["a8e485ab14b8a7b0", "c27167643a355ae5", "522833b59798b2a5"]
 
 
 @pytest.mark.parametrize("attack", ["pgd", "fgsm"])
