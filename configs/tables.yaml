@@ -30,7 +30,7 @@ readings:
 # proofs: models that are trained for their proof, on Robusta+'s subset of at most k features, or
 #   with `k: null` on all. With `curve`, also on the first half, quarter and eighth of them.
 # deletion: each task's `eps` is the budget at which K and C are chosen.
-# minutes: a rough time on two cores, from an empty store, for `make tables` and then for `make studies`.
+# minutes: on two cores of an AMD EPYC, from an empty store, for `make tables` and then for `make studies`.
 plans:
   spambase:
     eps: [8/255]
@@ -38,7 +38,7 @@ plans:
     sizes: {stability: 22}
     without: [backbones, pictures]
     defended_k: 20
-    minutes: {tables: 1, studies: 4}
+    minutes: {tables: 1, studies: 3}
     proofs:
       additive: {settings: {model: additive}, k: 20, curve: true}
       certified: {settings: {model: certified}, k: 20}
@@ -55,7 +55,7 @@ plans:
     sizes: {stability: 61, lasso: 45, lasso_classes: 45, concrete: 50}
     without: [backbones, pictures, deletion]
     defended_k: 40
-    minutes: {tables: 3, studies: 15}
+    minutes: {tables: 3, studies: 6}
     proofs:
       certified: {settings: {model: certified}, k: 40, curve: true}
   mnist:
@@ -66,7 +66,7 @@ plans:
     strong_rows: 200
     without: [backbones, ablation]
     defended_k: 71
-    minutes: {tables: 10, studies: 35}
+    minutes: {tables: 8, studies: 16}
     proofs:
       certified, ε 0.1: {settings: {model: certified, eps: "0.1"}, k: 71, curve: true}
       certified, ε 0.2: {settings: {model: certified, eps: "0.2"}, k: 71}
@@ -108,7 +108,7 @@ plans:
     white_box_rows: 500
     white_box_trainings: 1
     without: [readings, pictures, proofs, defences, deletion, ablation]
-    minutes: {tables: 120, studies: 25}
+    minutes: {tables: 35, studies: 6}
 
 # For datasets=FILE. The command line's k= and eps= replace these.
 own:

@@ -1,4 +1,4 @@
-# Fine-tuned from ImageNet weights, in about an hour on two cores.
+# Fine-tuned from ImageNet weights, in about 40 minutes of one core that has bfloat16 instructions.
 name: cpu
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]

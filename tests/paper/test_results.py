@@ -17,7 +17,6 @@ from robusta_cli.store.store import Store
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
-OVERRIDES = {"spambase": {}, "isolet": {}, "mnist": {}, "cifar10": {"backbone": "short"}}
 
 
 def numbers(name):
@@ -45,11 +44,11 @@ def test_the_manual_quotes_the_committed_tables():
     assert list(map(script["up_to_date"], pages)) == pages, "Run scripts/copy_results.py."
 
 
-@pytest.mark.parametrize("dataset", OVERRIDES)
+@pytest.mark.parametrize("dataset", ["spambase", "isolet", "mnist", "cifar10"])
 def test_no_record_is_stale_or_failed(dataset):
     record = read_records(RESULTS)[dataset]
     runner = Runner(Workspace(Store()), experiment_of, map, {})
-    assert record["overrides"] == OVERRIDES[dataset]
+    assert record["overrides"] == {}
     assert [name for name, cell in record["cells"].items() if "failed" in cell] == []
     assert [name for name, cell in finished(record).items() if not runner.is_fresh(cell)] == []
     assert (RESULTS / "records" / f"{dataset}.json").stat().st_size < 1_000_000
