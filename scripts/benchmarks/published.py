@@ -18,6 +18,7 @@ from robusta_cli.cli.main import main
 
 RESULTS = CHECKOUT / "results" / "benchmarks"
 BEFORE, NOW, SEEDS = "82070c8", "now", (0, 1, 2)
+UNREAD_BEFORE = {"census"}  # that release refuses its threat file
 LINE = "select metric=accuracy out=run"
 FROZEN = "Columns that cannot change"
 MARK = "<!-- scripts/benchmarks/published.py writes what follows. -->\n"
@@ -116,11 +117,12 @@ if __name__ == "__main__":
         for case in options.cases or CASES:
             if seed and case.startswith("folds/"):
                 continue
+            against = options.against and case not in UNREAD_BEFORE
             for split, words in enumerate(
                 splits(CASES[case], options.data.resolve(), new_folder())
             ):
                 timed = seed == split == 0
-                for source in [NOW, BEFORE] if timed and options.against else [NOW]:
+                for source in [NOW, BEFORE] if timed and against else [NOW]:
                     if (key := f"{source} {case} {split} {seed}") not in runs:
                         runs[key] = run(words, source, seed, timed)
                         kept.write_text(json.dumps(runs, indent=1) + "\n")
