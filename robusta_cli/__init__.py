@@ -3,10 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from robusta_cli import moved
-
-moved.install()
-
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "RobustaSelector": "selection.estimators.robust",

@@ -90,9 +90,6 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     >>> detector.save("run")  # doctest: +SKIP
     """
 
-    _origin = Origin(date="not recorded")  # for a pickle of the second release
-    max_clean_loss: float | None = None  # for those that were pickled without it
-
     def __init__(
         self,
         k: int | None = None,

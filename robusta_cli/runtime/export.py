@@ -106,9 +106,6 @@ class Export:
         }
         write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value, FORMAT)
 
-    def __setstate__(self, state: State) -> None:
-        vars(self).update(_migrated(state) if "layers" in state else state)
-
 
 def _migrated(fields: State) -> State:
     """Format 1 held a network of encoded columns, with neither threshold nor calibration."""

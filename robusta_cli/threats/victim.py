@@ -24,9 +24,6 @@ def without_label(margins: Tensor, labels: Tensor) -> Tensor:
     return margins.scatter(1, labels[:, None], -torch.inf)
 
 
-among_rivals = without_label  # its name in released plug-ins
-
-
 def _margins(logits: Tensor, labels: Tensor) -> Tensor:
     return without_label(logits - logits.gather(1, labels[:, None]), labels)
 

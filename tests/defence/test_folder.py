@@ -107,7 +107,7 @@ def test_the_gate_outlives_its_reader():
     line = "select noise.csv target=label method=all model=svm evidence=false fail_under=99 out=o"
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "robusta_cli.cli", *line.split()]
+    command = [sys.executable, "-m", "robusta_cli", *line.split()]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert done.returncode == 1 and "under 99" in done.stderr and "Traceback" not in done.stderr

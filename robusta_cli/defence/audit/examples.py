@@ -23,10 +23,10 @@ class Example:
     label: int
     becomes: int
     changes: list[Change]
-    row: Any = None  # as the user calls it; the second release's pickles lack these four
-    cost: float | None = None
-    score_before: float | None = None
-    score_after: float | None = None
+    row: Any  # as the user calls it
+    cost: float
+    score_before: float
+    score_after: float
 
 
 def examples(evasions: Evasions, details: pd.DataFrame) -> list[Example]:

@@ -1,10 +1,9 @@
 """What a run of `select` found: all that its report shows, and its JSON."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 
-from robusta_cli.defence.audit.detection import Detection as Detection  # where pickles seek it
-from robusta_cli.defence.audit.findings import AuditFindings, Evidence
+from robusta_cli.defence.audit.findings import AuditFindings
 from robusta_cli.defence.audit.scores import KINDS, Estimate, Scores
 from robusta_cli.defence.select.explain import Effect, Substitute
 from robusta_cli.defence.select.scorecard import Scorecard
@@ -121,20 +120,3 @@ class Findings:
                 for factor, scores in audit.evidence.curve.items()
             ],
         }
-
-    def __setstate__(self, state: State) -> None:
-        """A pickle of the second release holds the audit's findings among these."""
-        if "audit" not in state:
-            curve = {factor: each.scores for factor, each in state["budgets"].items()}
-            state["audit"] = AuditFindings(
-                model="Robusta's export",
-                moves={column.name: column.budget for column in state["columns"]},
-                scores=state["chosen"].scores,
-                examples=state["evasions"],
-                evaded=state["evasion_count"],
-                evidence=Evidence(curve[0].overall.rows if curve else 0, curve),
-                **{k: state[k] for k in ("labels", "threat", "detection", "undecided", "notes")},
-            )
-        vars(self).update(
-            {each.name: state[each.name] for each in fields(self) if each.name in state}
-        )

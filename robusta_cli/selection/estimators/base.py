@@ -31,7 +31,7 @@ class Selector(SelectorMixin, BaseEstimator):
     """
 
     k: int | None
-    keep: Any = None  # an option's default stands on its class for pickles that lack it
+    keep: Any
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Select features of `X`, for the class labels `y`.

@@ -76,8 +76,6 @@ class StabilitySelector(Baseline):
         Without `k`, Meinshausen and Bühlmann's bound on the expected number of noise features kept.
     """
 
-    false_selections: float = _STABILITY.false_selections
-
     def __init__(
         self,
         k: int | None = None,

@@ -29,7 +29,7 @@ class RobustSelector(Selector):
     threat: Any
     bounds: Any
     balanced: bool
-    estimator: Any = None
+    estimator: Any
 
     def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
         resolved = attacker(sample, encoder, self.threat, self.eps, self.bounds)
@@ -98,8 +98,6 @@ class RobustaSelector(RobustSelector):
     >>> selector.transform(X).shape[1] <= 10
     True
     """
-
-    dqn: str = "default"
 
     def __init__(
         self,

@@ -300,8 +300,6 @@ class Region:
             rise = rise + kind.max_rise(self.x[:, None], directions) * self.active[:, None]
         return rise
 
-    reach, farthest = max_rise, worst_point  # their names in released plug-ins
-
 
 def along(directions: Tensor, x: Tensor) -> Tensor:
     """Return the products (n, d) of `directions` (n or 1, d, m) with the rows `x`."""

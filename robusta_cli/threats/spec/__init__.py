@@ -83,11 +83,6 @@ class _Strict(BaseModel):
                 raise ValueError(f"unknown key {quoted(str(key))}. {hint}")
         return data
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A pickle from an earlier release lacks the newer keys."""
-        defaults = {name: field.default for name, field in type(self).model_fields.items()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
-
 
 class Cost(_Strict):
     """The length of one unit up, and of one unit down. A barred direction needs none."""

@@ -1,4 +1,0 @@
-from robusta_cli.cli.main import main
-
-if __name__ == "__main__":
-    raise SystemExit(main())
