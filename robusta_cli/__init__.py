@@ -10,13 +10,13 @@ _HOMES = {
     "LassoSelector": "selection.estimators.baselines",
     "StabilitySelector": "selection.estimators.baselines",
     "ConcreteSelector": "selection.estimators.baselines",
-    "RobustaClassifier": "defence.estimator",
-    "audit": "defence.auditing",
-    "prove": "defence.proving",
+    "RobustaClassifier": "select.estimator",
+    "audit": "auditing.audit",
+    "prove": "auditing.proving",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",
-    "load_threat": "threats.spec.file",
-    "load_export": "runtime.export",
+    "load_threat": "threats.file",
+    "load_export": "export.export",
     "RobustaError": "errors",
 }
 __all__ = list(_HOMES)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Threat
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.tables.splits import duplicate_groups, sample_by_class, search_parts
-from robusta_cli.threats.region.threat import Threat
 
 Subset = Sequence[int]
 PARTS = ("fit", "validation", "holdout")  # the paper's RL training, validation and test sets

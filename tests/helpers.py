@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from robusta_cli.attacks import build
 from robusta_cli.classifiers.network import Network
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.threats.region import build
 
 CPU = torch.device("cpu")
 EPS = 0.25

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region
 from robusta_cli.classifiers import backprop, pixel_head
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, standardizer
@@ -14,7 +15,6 @@ from robusta_cli.classifiers.training import (
     unstandardized,
 )
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.threats.region.threat import Region
 
 
 def _loss_gradient(network: Network, x: Tensor, own: Tensor) -> Tensor:

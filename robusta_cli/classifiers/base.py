@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region, Threat
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.threats.region.threat import Region, Threat
 
 
 class Classifier(Protocol):

@@ -54,7 +54,7 @@ _DESCENT = ("steps", "rate", "weight_decay", "clean_weight")
 _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
     "robust_trees": Trainer(
-        _built_in("robust_trees"),
+        "robusta_cli.trees.training",
         version=2,
         uses=("clean_weight", "evasions"),
         reads_threat=True,
@@ -78,7 +78,7 @@ TRAINERS = {
     "additive": Trainer(
         _built_in("additive"), 1, _ON_BITS, reads_threat=True, provable=True, linear=True
     ),
-    "boosting": Trainer(_built_in("boosting"), deterministic=True, baseline=", boosting"),
+    "boosting": Trainer("robusta_cli.trees.plain", deterministic=True, baseline=", boosting"),
     "svm": Trainer(_built_in("svm"), 1, ("C", "rows"), deterministic=True, linear=True),
     "fdrop": Trainer(
         _built_in("fdrop.trainer"),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robusta_cli.classifiers.scaled import Scaling
 from robusta_cli.progress import State
-from robusta_cli.runtime.forest import MARGIN, Forest, through_float32
+from robusta_cli.trees.forest import MARGIN, Forest, through_float32
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ForestClassifier:
         return self.forest.tolerance(self.dtype, self.margin)
 
     def __call__(self, x: Tensor) -> Tensor:
-        from robusta_cli.branching import scores  # Numba is slow to load
+        from robusta_cli.trees.search import scores  # Numba is slow to load
 
         return torch.from_numpy(scores(self.forest, x.detach().cpu().numpy())).to(x)
 

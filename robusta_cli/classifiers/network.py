@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.thermometer import Thermometer
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.progress import State
-from robusta_cli.threats.region.thermometer import Thermometer
 
 Layer = tuple[Tensor, Tensor]  # (weight, bias), as in `torch.nn.Linear`
 SCALING_STEPS = 8  # roundings besides a sum's own: casts, a scaler's steps, the product and bias

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import torch
 
+from robusta_cli.attacks import run_attack
+from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.training import (
@@ -19,8 +21,6 @@ from robusta_cli.classifiers.training import (
     random_layers,
 )
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
-from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.victim import Victim
 
 ROUNDS = 4
 IMAGES_PER_STEP = 2  # of `model.steps`, attacked over all rounds

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.on_cells import scaling_of
+from robusta_cli.attacks.thermometer import Thermometer
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.problem import CPU
 from robusta_cli.progress import State
-from robusta_cli.tables.encoder import Encoder
-from robusta_cli.threats.region.on_cells import scaling_of
-from robusta_cli.threats.region.thermometer import Thermometer
+from robusta_cli.tables.schema import Encoder
 
 
 class Scaling(NamedTuple):

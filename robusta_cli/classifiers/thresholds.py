@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from robusta_cli.attacks.thermometer import Thermometer
 from robusta_cli.classifiers.base import Task
 from robusta_cli.tables.splits import sample_rows
-from robusta_cli.threats.region.thermometer import Thermometer
 
 MOST_ROWS = 10000
 CANDIDATES = 48  # spread over the rows, and as many over the different values

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from robusta_cli import plugins
+from robusta_cli.attacks.region import Region, Threat
 from robusta_cli.classifiers.base import Classifier, Pixels, Task
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.forest import ForestClassifier
@@ -14,9 +15,8 @@ from robusta_cli.classifiers.tensors import generator, to_tensors
 from robusta_cli.errors import StoreError
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.progress import SILENT, Progress, State
-from robusta_cli.runtime.forest import Forest
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.threats.region.threat import Region, Threat
+from robusta_cli.trees.forest import Forest
 
 
 def task_of(

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from robusta_cli.attacks.thermometer import Thermometer
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.scaled import Scaled, Scaling
 from robusta_cli.progress import State
-from robusta_cli.threats.region.thermometer import Thermometer
 
 
 @dataclass(frozen=True)

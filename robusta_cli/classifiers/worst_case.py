@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.thermometer import Thermometer, ThermometerRegion
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Layer, Network, standardizer
 from robusta_cli.classifiers.training import cross_entropy, frozen, random_layers, unstandardized
-from robusta_cli.threats.region.thermometer import Thermometer, ThermometerRegion
-from robusta_cli.threats.region.threat import Region
 
 RAMP = 0.3  # the share of the steps over which the intervals grow to their full width
 

@@ -8,7 +8,7 @@ from robusta_cli.cli.console import note
 from robusta_cli.settings.base import Settings
 
 if TYPE_CHECKING:
-    from robusta_cli.defence.audit.gate import Gate
+    from robusta_cli.auditing.gate import Gate
 
 Percentage = Annotated[float, Field(ge=0, le=100)]
 

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks import run_attack
+from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.victim import Model, OutOfTime, Victim
+from robusta_cli.black_box.cheapest import cheapened
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.tensors import generator
-from robusta_cli.evaluation.cheapest import cheapened
 from robusta_cli.problem import Problem, Rows, Subset, percentage, row_weights
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threads import threads_for
-from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.region.threat import Region, Threat
-from robusta_cli.threats.victim import Model, OutOfTime, Victim
 from robusta_cli.verify.chain import verifiers_for, verify
 
 ROWS_AT_ONCE = 2048

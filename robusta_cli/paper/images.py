@@ -7,6 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks import build, run_attack
+from robusta_cli.attacks.box import Box
+from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.tensors import generator, seeded, to_arrays
 from robusta_cli.paper import keys
 from robusta_cli.paper.backbones.files import (
@@ -26,11 +30,6 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.tables.splits import sample_rows
 from robusta_cli.threads import threads_for
-from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.region import build
-from robusta_cli.threats.region.box import Box
-from robusta_cli.threats.region.threat import Threat
-from robusta_cli.threats.victim import Victim
 
 BATCH = 50
 NOISE_FACTOR = 4  # pixel noise has σ = 4·c·ε, so c = 0.5 gives 16/255

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robusta_cli.attacks import build
+from robusta_cli.attacks.region import Threat
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.data.dataset import Dataset
@@ -13,8 +15,6 @@ from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Progress
 from robusta_cli.settings.experiment import DatasetSettings, Experiment
-from robusta_cli.threats.region import build
-from robusta_cli.threats.region.threat import Threat
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
@@ -53,8 +53,8 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
 def _threat(experiment: Experiment, data: Dataset, train: Rows, names: tuple[str, ...]) -> Threat:
     threat, eps, device = experiment.threat, experiment.eps, train.columns.device
     if threat.file:
-        from robusta_cli.threats.region.on_cells import numeric_threat
-        from robusta_cli.threats.spec.file import load_threat  # these bring pandas
+        from robusta_cli.attacks.on_cells import numeric_threat
+        from robusta_cli.threats.file import load_threat  # these bring pandas
 
         spec = load_threat(Path(threat.file).expanduser())
         labels = [str(label) for label in range(int(train.labels.max()) + 1)]
@@ -78,8 +78,8 @@ def _table(settings: DatasetSettings, content: str, progress: Progress) -> "Prep
 
 def _table_problem(workspace: Workspace, experiment: Experiment) -> Problem:
     """Threats mean here what they do in `select`: they act on the table's own cells."""
-    from robusta_cli.threats.region.on_cells import table_threat
-    from robusta_cli.threats.spec.of_table import threat_of
+    from robusta_cli.attacks.on_cells import table_threat
+    from robusta_cli.threats.of_table import threat_of
 
     settings, device = experiment.dataset, workspace.device
     table = _table(settings, workspace.content_of(settings), workspace.progress)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from robusta_cli.evaluation.intervals import interval
+from robusta_cli.presentation.intervals import interval
 from robusta_cli.progress import State
 
 KINDS = ("clean", "precomputed", "transfer", "white_box", "certified")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.victim import Model
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import generator
@@ -18,7 +19,6 @@ from robusta_cli.problem import Problem
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.selection import SearchSettings
-from robusta_cli.threats.victim import Model
 
 OrderedSubset = tuple[int, ...]
 Evaluator = Callable[[OrderedSubset], Model]

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Threat
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.tensors import derived_seed
 from robusta_cli.problem import Problem, Subset
-from robusta_cli.threats.region.threat import Threat
 
 MOST_ROWS = 20000
 BATCHES_KEPT = 2048

@@ -8,6 +8,7 @@ import torch
 from scipy.special import digamma
 from torch import Tensor
 
+from robusta_cli.attacks.victim import Model
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.validation import Validator
@@ -15,7 +16,6 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threads import allowed_threads
-from robusta_cli.threats.victim import Model
 
 QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
 NEIGHBOURS = 3

@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import Encoder, Positions, locate
 from robusta_cli.tables.read.formats import blaming, load, read_chunks
 from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.tables.read.names import Names, quoted, tidy
@@ -20,6 +19,7 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import RawTable, Request, unique_names
 from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
 from robusta_cli.tables.read.typed import from_frame
+from robusta_cli.tables.schema import Encoder, Positions, locate
 
 Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
 

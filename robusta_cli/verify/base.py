@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robusta_cli.threats.region.threat import Region, Threat
+from robusta_cli.attacks.region import Region, Threat
 
 MARGIN = 1e-6
 """Proofs run in float64, and need the right class to lead by this much, which is far more than

@@ -10,11 +10,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region, along
+from robusta_cli.attacks.thermometer import ThermometerRegion
+from robusta_cli.attacks.victim import without_label
 from robusta_cli.classifiers.network import Layer, Network
 from robusta_cli.classifiers.worst_case import first_limits, interval_margins
-from robusta_cli.threats.region.thermometer import ThermometerRegion
-from robusta_cli.threats.region.threat import Region, along
-from robusta_cli.threats.victim import without_label
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 
 CELLS_AT_ONCE = 2**20

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 
+from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.black_box.enumeration import ENUMERATION
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.scaled import Scaled
 from robusta_cli.progress import SILENT, Progress
-from robusta_cli.threats.region.threat import Region, Threat
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
-from robusta_cli.verify.enumeration import ENUMERATION
 from robusta_cli.verify.milp import MILP
 from robusta_cli.verify.splitting import SPLITTING
 from robusta_cli.verify.trees import EXACT_WORK, QUICK_WORK, branch_and_bound

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.models import ForestWriter, Written, write_network
 from robusta_cli.verify.solver import solve

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robusta_cli.attacks.region import Region
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.region.program import Program, Sums
-from robusta_cli.threats.region.row_program import RowProgram, array
-from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.bounds import inputs_of, margin_bounds, rounding_lead, unit_limits
+from robusta_cli.verify.program import Program, Sums
+from robusta_cli.verify.row_program import RowProgram, array
 
 LEAD = 1e-5  # that a network's right class needs, beyond what rounding can take
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from robusta_cli.threats.region.program import Program, Sums
+from robusta_cli.verify.program import Program, Sums
 
 SMALLEST = 1e-8  # of a constraint's greatest coefficient. HiGHS silently drops those under 1e-9
 GOAL_SLACK = 1e-5  # as such a share: well above the solver's tolerances

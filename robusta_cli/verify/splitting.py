@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Region
 from robusta_cli.classifiers.network import Layer, Network
-from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 from robusta_cli.verify.bounds import margin_bounds, rounding_lead, unit_limits
 

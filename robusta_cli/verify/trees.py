@@ -2,9 +2,9 @@
 
 import torch
 
+from robusta_cli.attacks.region import Region
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.progress import Progress
-from robusta_cli.threats.region.threat import Region
 from robusta_cli.verify.base import Verdicts, Verifier
 
 # Visits to tree nodes for one row and class. A second is some tens of millions.
@@ -13,7 +13,7 @@ QUICK_WORK, CHEAPEST_WORK, EXACT_WORK = 2**20, 2**26, 2**29
 
 def branch_and_bound(work: int, progress: Progress, cheapest: bool = False) -> Verifier:
     def verify(classifier: ForestClassifier, region: Region, deadline: float) -> Verdicts:
-        from robusta_cli.threats.region.search import search_region  # Numba is slow to load
+        from robusta_cli.trees.search.region import search_region  # Numba is slow to load
 
         found = search_region(
             classifier.forest,

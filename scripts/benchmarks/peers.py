@@ -16,13 +16,13 @@ from measuring import judged, problem_of, run_named, timed
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.linear_model import LogisticRegression
 
+from robusta_cli.attacks import build
 from robusta_cli.cli.config import composed, experiment_of
 from robusta_cli.paper.data.sets import mnist
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays
 from robusta_cli.threads import computing
-from robusta_cli.threats.region import build
 
 PEER_ROWS = 20000  # as many as Robusta+ trains on
 SEQUENTIAL_COLUMNS = 30

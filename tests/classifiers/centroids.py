@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from robusta_cli.attacks.victim import without_label
 from robusta_cli.classifiers.catalog import Trainer
-from robusta_cli.threats.victim import without_label
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 
 TRAINER = Trainer(__name__, version=1, deterministic=True, provable=True)
 
 
 def prove(classifier, region, deadline):
-    """The scores are linear, so the region's greatest rise along each rival's direction is exact."""
+    """The scores are linear, so the greatest rise along each rival's direction is exact."""
     centres, found = classifier.centres.to(region.x), classifier(region.x)
     leads = found - found.gather(1, region.labels[:, None])
     leads += region.max_rise(centres - centres[region.labels, None])

@@ -5,8 +5,8 @@ import torch
 from helpers import random_network
 from torch.nn import functional
 
+from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers import adversarial, backprop
-from robusta_cli.threats.victim import Victim
 
 
 @pytest.mark.parametrize("classes", [2, 5])

@@ -10,8 +10,8 @@ from helpers import CPU, EPS, ROBUST, planted, problem_of, settings_of
 from robusta_cli.classifiers.thresholds import choose_steps
 from robusta_cli.classifiers.trainers import fit_classifier, restore, task_of
 from robusta_cli.evaluation.measure import measure_subset
+from robusta_cli.export.forms import scorer
 from robusta_cli.progress import Context
-from robusta_cli.runtime.forms import scorer
 from robusta_cli.selection.base import run_method
 from robusta_cli.selection.plus.bound_pruning import bound_order
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings

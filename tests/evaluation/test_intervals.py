@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from robusta_cli.evaluation.intervals import interval, paired
+from robusta_cli.presentation.intervals import interval, paired
 
 
 @pytest.mark.parametrize("hits", [0, 7, 40])

@@ -10,6 +10,8 @@ import torch
 import torchvision
 from torch import nn
 
+from robusta_cli.attacks import build, run_attack
+from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers import adversarial
 from robusta_cli.classifiers.base import Pixels, Task
 from robusta_cli.classifiers.tensors import generator, seeded
@@ -25,9 +27,6 @@ from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import Progress
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 from robusta_cli.store.store import Store, StoredCheckpoint
-from robusta_cli.threats.attacks import run_attack
-from robusta_cli.threats.region import build
-from robusta_cli.threats.victim import Victim
 
 SCALING = ((0.5,) * 3, (0.25,) * 3)
 WIDTH = 6

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import MAX_LEVELS, Encoder, numeric_features
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.schema import MAX_LEVELS, Encoder, numeric_features
 
 ROWS = 200
 DAYS = pd.date_range("2024-01-01", periods=ROWS)

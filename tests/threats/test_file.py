@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.encoder import Encoder, Feature
-from robusta_cli.threats.spec.file import (
+from robusta_cli.tables.schema import Encoder, Feature
+from robusta_cli.threats.file import (
     ThreatSpec,
     load_threat,
     resolve_threat,
     starting_file,
 )
-from robusta_cli.threats.spec.formulas import parse_formula
-from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope
+from robusta_cli.threats.formulas import parse_formula
+from robusta_cli.threats.threat import ResolvedThreat, Scope
 
 FEATURES = [
     Feature("amount", "number", scale=40, minimum=-5, maximum=500),

@@ -9,14 +9,14 @@ import torch
 from helpers import random_network
 from scipy.optimize import milp
 
+from robusta_cli.attacks.box import Box
+from robusta_cli.attacks.region import Threat
 from robusta_cli.classifiers.network import Network
-from robusta_cli.threats.region.box import Box
-from robusta_cli.threats.region.program import Program
-from robusta_cli.threats.region.threat import Threat
 from robusta_cli.verify import solver
 from robusta_cli.verify.bounds import LINEAR, TUNED
 from robusta_cli.verify.chain import verify
 from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.program import Program
 from robusta_cli.verify.splitting import SPLITTING
 
 

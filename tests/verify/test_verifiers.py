@@ -11,17 +11,17 @@ import torch
 from helpers import CPU, random_network
 
 from robusta_cli import ThreatSpec
+from robusta_cli.attacks.on_cells import cell_threat
+from robusta_cli.attacks.thermometer import Thermometer
+from robusta_cli.black_box.enumeration import ENUMERATION
 from robusta_cli.classifiers.scaled import Scaled, on_cells
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import Rows
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.encoder import Encoder
-from robusta_cli.threats.region.on_cells import cell_threat
-from robusta_cli.threats.region.thermometer import Thermometer
-from robusta_cli.threats.spec.resolved import Scope, resolve_threat
+from robusta_cli.tables.schema import Encoder
+from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.chain import verify
-from robusta_cli.verify.enumeration import ENUMERATION
 from robusta_cli.verify.milp import MILP
 
 COLOURS, SHAPES = ["blue", "green", "red"], ["flat", "round"]

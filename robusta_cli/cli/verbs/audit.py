@@ -45,11 +45,11 @@ from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
 from robusta_cli.cli.gating import GateOptions, Percentage, exit_code
 from robusta_cli.cli.table_input import table_keys
-from robusta_cli.defence.timetable import TIME_LIMIT, Timetable
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import Amount, Count, Names, Positive, Seed
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
+from robusta_cli.timetable import TIME_LIMIT, Timetable
 
 FOR_SPLITTING = ("keep", "group", "time", "test", "dates")
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]
@@ -88,22 +88,22 @@ def run(arguments: Arguments) -> int:
     options, reading = arguments.take(Options), arguments.take(TableOptions)
     arguments.only()
 
-    from robusta_cli.defence.audit.readers.files import open_model
-    from robusta_cli.defence.folder import replacing
-    from robusta_cli.threats.spec.of_table import spec_of
+    from robusta_cli.readers.files import open_model
+    from robusta_cli.store.folder import replacing
+    from robusta_cli.threats.of_table import spec_of
 
     with replacing(options.out, options.overwrite) if options.out else nullcontext() as folder:
         spec, eps = spec_of(options.threat, options.eps)
         model = open_model(model_path)
 
-        from robusta_cli.defence.audit.auditor import Auditor
-        from robusta_cli.defence.audit.data import Data
-        from robusta_cli.defence.audit.evidence import advised, findings_of
-        from robusta_cli.defence.audit.operating_point import Asked
-        from robusta_cli.defence.audit.result import AuditResult
-        from robusta_cli.defence.report import audit_words
-        from robusta_cli.defence.report.files import write_audit
-        from robusta_cli.defence.report.origin import Origin, file_or, hashes
+        from robusta_cli.auditing.auditor import Auditor
+        from robusta_cli.auditing.evidence import advised, findings_of
+        from robusta_cli.auditing.result import AuditResult
+        from robusta_cli.readers.data import Data
+        from robusta_cli.readers.operating_point import Asked
+        from robusta_cli.report import audit_words
+        from robusta_cli.report.files import write_audit
+        from robusta_cli.report.origin import Origin, file_or, hashes
 
         asked = Asked(options.positive, options.threshold, options.fpr)
         data = Data.in_file(path, reading, options.train, model, options.first_index)

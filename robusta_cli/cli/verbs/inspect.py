@@ -44,8 +44,8 @@ def run(arguments: Arguments) -> None:
     arguments.only()
 
     from robusta_cli.tables.prepare.table import prepare
-    from robusta_cli.threats.spec.file import starting_file
-    from robusta_cli.threats.spec.of_table import threat_of
+    from robusta_cli.threats.file import starting_file
+    from robusta_cli.threats.of_table import threat_of
 
     table = prepare(path, reading, options.seed)
     threat = threat_of(table, options.threat, options.eps)

@@ -35,8 +35,8 @@ from robusta_cli.store.atomic import remove_partials, writing_atomically
 from robusta_cli.tables.read.options import TableOptions
 
 if TYPE_CHECKING:
-    from robusta_cli.defence.proving import Prover
-    from robusta_cli.runtime.export import Export
+    from robusta_cli.auditing.proving import Prover
+    from robusta_cli.export.export import Export
     from robusta_cli.tables.later_files import Batch
 
 READING = (
@@ -72,12 +72,12 @@ def run(arguments: Arguments) -> None:
         refuse_to_overwrite(out, options.overwrite)
         remove_partials(out)
 
-    from robusta_cli.runtime.export import load_export
+    from robusta_cli.export.export import load_export
     from robusta_cli.tables.later_files import read_batches
 
     export, prover = load_export(folder), None
     if options.prove:  # it needs torch and the compiled search, which plain `predict` is spared
-        from robusta_cli.defence.proving import Prover
+        from robusta_cli.auditing.proving import Prover
 
         prover = Prover(export)
     batches = read_batches((prover or export).encoder, path, export.reading, reading, options.id)
@@ -93,7 +93,7 @@ def run(arguments: Arguments) -> None:
 def _answers(
     export: "Export", batches: Iterable["Batch"], prover: "Prover | None"
 ) -> Iterator[Answers]:
-    from robusta_cli.runtime.drift import Drift
+    from robusta_cli.export.drift import Drift
 
     drift = Drift(export.encoder, export.histograms)
     for batch in batches:

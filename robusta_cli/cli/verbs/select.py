@@ -47,7 +47,7 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
 
 if TYPE_CHECKING:
-    from robusta_cli.defence.select.findings import Findings
+    from robusta_cli.select.findings import Findings
 
 __doc__ = __doc__.format(table_keys=table_keys())
 NOT_FOR_TABLES = ("dataset", "backbone", "protocol", "threat.", "experiment", "model.eps")
@@ -62,8 +62,8 @@ class Options(Common, GateOptions):
 
 def run(arguments: Arguments) -> int:
     started, command = time.monotonic(), arguments.command()
-    from robusta_cli.defence.folder import replacing
-    from robusta_cli.defence.select.goal import AUTO, SEARCH, STALE, Goal
+    from robusta_cli.select.goal import AUTO, SEARCH, STALE, Goal
+    from robusta_cli.store.folder import replacing
 
     (path,) = arguments.files("FILE")
     if "model.clean_weight" in arguments.values:
@@ -84,20 +84,20 @@ def run(arguments: Arguments) -> int:
 
     with replacing(options.out, options.overwrite, STALE) as folder:
         from robusta_cli.tables.prepare.table import prepare
-        from robusta_cli.threats.spec.of_table import threat_of
+        from robusta_cli.threats.of_table import threat_of
 
         table = prepare(path, reading, settings.seed)
         threat = threat_of(table, settings.threat.file or settings.threat.name, settings.eps)
         goal.positive_class(table.labels, threat.attackers)  # a mistake need not wait for torch
 
-        from robusta_cli.defence.audit.gate import gate
-        from robusta_cli.defence.audit.readers.files import open_model
-        from robusta_cli.defence.report.files import write_selected
-        from robusta_cli.defence.report.origin import Origin, hashes
-        from robusta_cli.defence.report.selection_words import summary
-        from robusta_cli.defence.select.baseline import Baseline
-        from robusta_cli.defence.select.run import select
-        from robusta_cli.defence.timetable import Timetable
+        from robusta_cli.auditing.gate import gate
+        from robusta_cli.readers.files import open_model
+        from robusta_cli.report.files import write_selected
+        from robusta_cli.report.origin import Origin, hashes
+        from robusta_cli.report.selection_words import summary
+        from robusta_cli.select.baseline import Baseline
+        from robusta_cli.select.run import select
+        from robusta_cli.timetable import Timetable
 
         timetable = Timetable(Bars(), started + (goal.time_limit or math.inf))
         baseline = None
@@ -131,8 +131,8 @@ def run(arguments: Arguments) -> int:
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
-    from robusta_cli.defence.report.audit_words import figures
-    from robusta_cli.defence.report.selection_words import comparison
+    from robusta_cli.report.audit_words import figures
+    from robusta_cli.report.selection_words import comparison
 
     names = [column.name for column in findings.columns]
     listed = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")

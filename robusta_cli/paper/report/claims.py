@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import correlation, fmean
 from typing import Literal, NamedTuple
 
-from robusta_cli.evaluation.intervals import Interval, paired
 from robusta_cli.paper.published import PAPER_BASELINES
 from robusta_cli.paper.report.agents import Search, searches
 from robusta_cli.paper.report.results import QUEUES, Pair, Results
 from robusta_cli.paper.scores import Score
+from robusta_cli.presentation.intervals import Interval, paired
 from robusta_cli.presentation.table import Table
 from robusta_cli.progress import State
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
-from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
+from robusta_cli.tables.schema import Encoder
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
-from robusta_cli.threats.spec.resolved import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.threats.threat import ResolvedThreat, Scope, resolve_threat
 
 NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
 

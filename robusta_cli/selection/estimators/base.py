@@ -7,15 +7,15 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from robusta_cli.attacks.region import Threat
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import State
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.read.inputs import as_frame, is_file
+from robusta_cli.tables.schema import Encoder
 from robusta_cli.threads import computing
-from robusta_cli.threats.region.threat import Threat
 
 
 class Selector(SelectorMixin, BaseEstimator):

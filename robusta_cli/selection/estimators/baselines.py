@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from robusta_cli.attacks.region import Threat
 from robusta_cli.problem import PARTS, Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection, run_method
@@ -13,8 +14,7 @@ from robusta_cli.selection.baselines import stability
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
-from robusta_cli.tables.encoder import Encoder
-from robusta_cli.threats.region.threat import Threat
+from robusta_cli.tables.schema import Encoder
 
 _STABILITY, _CONCRETE = StabilitySettings(), ConcreteSettings()
 
@@ -84,7 +84,7 @@ class StabilitySelector(Baseline):
         n_samples: int = _STABILITY.samples,
         random_state: Seed = 0,
         keep: Any = None,
-        false_selections: float = false_selections,
+        false_selections: float = _STABILITY.false_selections,
     ) -> None:
         self.k = k
         self.threshold = threshold

@@ -12,10 +12,10 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.read.inputs import as_frame, has_names, usable
 from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells
 from robusta_cli.tables.read.names import quoted, suggest
+from robusta_cli.tables.schema import Encoder
 
 Seed = int | np.random.RandomState | None
 MOST_COPIES = 4  # of a row, on average. With more, a table's few different rows are not merged

@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
-from robusta_cli.tables.encoder import Encoder, Feature
+from robusta_cli.tables.schema import Encoder, Feature
 
 FLOAT32_ERROR = 1e-5
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from robusta_cli.attacks.on_cells import table_threat
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import CPU, Problem
 from robusta_cli.progress import Context, State
@@ -15,10 +16,9 @@ from robusta_cli.selection.robusta.search import Search
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
-from robusta_cli.tables.encoder import Encoder
 from robusta_cli.tables.prepare.splitting import split_rows
+from robusta_cli.tables.schema import Encoder
 from robusta_cli.tables.splits import SPLIT_SEED, duplicate_groups
-from robusta_cli.threats.region.on_cells import table_threat
 
 AGENTS = ("default", "steady")
 _DQN, _PLUS = DQNSettings(), PlusSettings()
@@ -112,7 +112,7 @@ class RobustaSelector(RobustSelector):
         search: State | None = None,
         random_state: Seed = 0,
         keep: Any = None,
-        dqn: str = dqn,
+        dqn: str = "default",
     ) -> None:
         self.estimator = estimator
         self.k = k

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import Threat
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.problem import Problem
@@ -12,7 +13,6 @@ from robusta_cli.selection.base import best_first, training_arrays
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
 from robusta_cli.selection.scores import f_score
 from robusta_cli.threads import flushing_denormals
-from robusta_cli.threats.region.threat import Threat
 
 HIDDEN = 256
 RATE = 0.003

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.victim import Model, Victim
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Extractor, Problem, Rows, Subset
 from robusta_cli.settings.selection import SearchSettings
-from robusta_cli.threats.victim import Model, Victim
 
 NOISE_SCALES = (0.25, 0.5, 1.0, 2.0)
 MOST_DRAWS = 8

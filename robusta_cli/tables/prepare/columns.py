@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import Encoder, is_numeric
 from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
 from robusta_cli.tables.read.names import is_id_name, listing, quoted
+from robusta_cli.tables.schema import Encoder, is_numeric
 
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import as_numbers, is_numeric
 from robusta_cli.tables.prepare.columns import set_aside
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.reading import Table
+from robusta_cli.tables.schema import as_numbers, is_numeric
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import is_numeric
 from robusta_cli.tables.read.names import quoted
+from robusta_cli.tables.schema import is_numeric
 from robusta_cli.tables.splits import FIT_VALIDATION_HOLDOUT, TRAIN_TEST, stratified_split
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)

@@ -8,12 +8,6 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.encoder import (
-    MAX_LEVELS,
-    Encoder,
-    Positions,
-    is_numeric,
-)
 from robusta_cli.tables.later_files import LaterReader, Source, rows_as_typed, source_of
 from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
@@ -24,6 +18,12 @@ from robusta_cli.tables.read.inputs import as_table
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.schema import (
+    MAX_LEVELS,
+    Encoder,
+    Positions,
+    is_numeric,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Searches that need only a model's answers. No torch."""

@@ -1,1 +1,0 @@
-"""Your own table: `select` and `audit`, their evidence and their reports."""

@@ -1,0 +1,124 @@
+"""One model's measurement as figures with intervals: for a report and for JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from robusta_cli.evaluation.measure import Measurement
+from robusta_cli.presentation.intervals import interval
+from robusta_cli.progress import State
+
+KINDS = ("clean", "white_box", "certified")
+MOST_WATCHED = 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A percentage, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, hits: np.ndarray, labels: np.ndarray | None = None, balanced: bool = False) -> Self:
+        return cls(*(round(float(figure), 4) for figure in interval(hits, labels, balanced)))
+
+    @property
+    def range(self) -> str:
+        return f"({self.low:.1f} to {self.high:.1f})"
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f} {self.range}"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Each is None where there are no rows, and `certified` also where nothing can be proved."""
+
+    rows: int
+    clean: Estimate | None
+    white_box: Estimate | None
+    certified: Estimate | None
+
+    def values(self) -> dict[str, float | None]:
+        return {kind: (found := getattr(self, kind)) and found.value for kind in KINDS}
+
+
+@dataclass(frozen=True)
+class Scores:
+    metric: str
+    overall: Figures
+    recall: dict[str, Figures]
+    attackers: list[str]  # empty if every class attacks
+    positive: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        found: Measurement,
+        labels: Sequence[str],
+        balanced: bool,
+        attacks: np.ndarray,
+        positive: str | None = None,
+    ) -> Self:
+        """`attacks` says of each class whether it does, as `ResolvedThreat.attackers`."""
+        truth = found.labels.cpu().numpy()
+
+        def figures(rows: np.ndarray) -> Figures:
+            estimates = (
+                Estimate.of(marks.cpu().numpy()[rows], truth[rows], balanced)
+                if (marks := getattr(found, kind)) is not None and rows.any()
+                else None
+                for kind in KINDS
+            )
+            return Figures(int(rows.sum()), *estimates)
+
+        return cls(
+            "balanced accuracy" if balanced else "accuracy",
+            figures(truth >= 0),
+            {label: figures(truth == number) for number, label in enumerate(labels)},
+            []
+            if attacks.all()
+            else [labels[number] for number in np.flatnonzero(attacks).tolist()],
+            positive,
+        )
+
+    def attacked_recalls(self, labels: Sequence[str]) -> dict[str, float]:
+        """Of those of `labels` that have rows, from the weakest."""
+        found = {label: self.recall[label].white_box for label in labels}
+        pairs = [(label, figure.value) for label, figure in found.items() if figure]
+        return dict(sorted(pairs, key=lambda pair: pair[1]))
+
+    @property
+    def watched(self) -> list[str]:
+        """The classes that a headline shows: the positive one, and the weakest attackers."""
+        positive = self.attacked_recalls([] if self.positive is None else [self.positive])
+        weakest = list(self.attacked_recalls(self.attackers))[:MOST_WATCHED]
+        return list(dict.fromkeys([*positive, *weakest]))
+
+    def summary(self) -> State:
+        """The JSON that `select` and `audit` share. One model has no spread between trainings."""
+        estimates = {kind: getattr(self.overall, kind) for kind in KINDS}
+        return {
+            **{
+                kind: each and {"mean": each.value, "std": 0.0, "interval": [each.low, each.high]}
+                for kind, each in estimates.items()
+            },
+            "metric": self.metric,
+            "recall": {label: figures.values() for label, figures in self.recall.items()},
+        }
+
+    def headline(self) -> list[str]:
+        """The lines for a terminal."""
+        labels = self.watched or list(self.attacked_recalls(list(self.recall)))[:1]
+        weakest = "" if self.watched else ", the weakest class"
+        rows = {f"Recall of {label}{weakest}": self.recall[label] for label in labels}
+        rows[self.metric.capitalize()] = self.overall
+        return [
+            f"{name}: {each.clean} clean, {each.white_box} attacked, "
+            + (f"{each.certified} proved safe." if each.certified else "nothing proved.")
+            for name, each in rows.items()
+        ]

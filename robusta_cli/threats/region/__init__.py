@@ -1,1 +1,0 @@
-"""The set of rows that an attacker can reach."""

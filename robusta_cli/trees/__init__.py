@@ -1,0 +1,1 @@
+"""Sums of decision trees: their form, their robust training and their exact search. No torch."""
