@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.tables.splits import duplicate_groups, sample_by_class, search_parts
@@ -83,7 +83,7 @@ class Extractor(typing.Protocol):
         """Return some rows of a part, and their columns under a recorded attack."""
 
     @property
-    def stand_in(self) -> Threat:
+    def stand_in(self) -> TensorThreat:
         """A budget per column: how far the recorded attack moves it."""
 
 
@@ -95,7 +95,7 @@ class Problem:
     feature_of_column: np.ndarray
     train: Rows
     parts: dict[str, np.ndarray]  # the training rows in each of `PARTS`
-    threat: Threat  # on the raw inputs
+    threat: TensorThreat  # on the raw inputs
     protocol: ProtocolSettings
     test: Rows | None = None
     balanced: bool = False  # score by the mean recall of the classes, not by accuracy
@@ -107,7 +107,7 @@ class Problem:
     @staticmethod
     def build(
         train: Rows,
-        threat: Threat,
+        threat: TensorThreat,
         *,
         names: Sequence[str] | None = None,
         feature_of_column: np.ndarray | None = None,
@@ -151,7 +151,7 @@ class Problem:
         return self.train.columns.device
 
     @property
-    def column_threat(self) -> Threat:
+    def column_threat(self) -> TensorThreat:
         """The threat as searches see it: on columns."""
         return self.extractor.stand_in if self.extractor else self.threat
 

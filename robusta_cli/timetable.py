@@ -13,7 +13,7 @@ TIME_LIMIT = 600.0  # of an audit, unless the user gives one
 
 
 @dataclass
-class Timetable:
+class Deadline:
     progress: Progress = SILENT
     deadline: float = math.inf  # on the clock of `time.monotonic`
     skipped: list[str] = field(default_factory=list)

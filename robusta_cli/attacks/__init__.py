@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robusta_cli.attacks import bins, black_box, fgsm, pgd, random, strong, worst
 from robusta_cli.attacks.moves import retry
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.settings.classifier import AttackSettings
 
@@ -16,7 +16,7 @@ ATTACKS = {"fgsm": fgsm, "pgd": pgd, "random": random, "strong": strong, "worst"
 
 
 def run_attack(
-    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+    victim: Victim, region: TensorRegion, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     """Return one allowed row for each row of `region`, chosen to fool `victim`.
 

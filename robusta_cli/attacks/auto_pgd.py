@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robusta_cli.attacks.climb import climb
 from robusta_cli.attacks.moves import greedy_swaps
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import LossGradient, Victim, ranked_targets
 
 MOMENTUM = 0.25
@@ -19,7 +19,7 @@ class AdaptiveMove:
     """At each review a row halves its step, and returns to its best point, if too few steps have
     raised its loss, or if neither its step nor its best loss has changed since the last one."""
 
-    def __init__(self, region: Region, start: Tensor, steps: int) -> None:
+    def __init__(self, region: TensorRegion, start: Tensor, steps: int) -> None:
         self.region, self.reviews = region, {math.ceil(share * steps) for share in REVIEWS}
         self.step = self.reviewed = 0
         self.previous = self.best = self.best_sign = start
@@ -56,7 +56,7 @@ class AdaptiveMove:
 
 
 def auto_pgd(
-    victim: Victim, region: Region, steps: int, rng: torch.Generator, rank: int | None = None
+    victim: Victim, region: TensorRegion, steps: int, rng: torch.Generator, rank: int | None = None
 ) -> Tensor:
     """Climb the log odds, or the margin of each row's `rank`-th target class."""
     targets = None if rank is None else ranked_targets(victim(region.x), region.labels)[rank]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks.moves import worst_of
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.thermometer import ThermometerRegion
 from robusta_cli.attacks.victim import Victim, margin, ranked_targets
 from robusta_cli.settings.classifier import AttackSettings
@@ -16,7 +16,7 @@ STEPS_PER_MOVE = 3  # a move here crosses the whole region, so it stands for sev
 
 
 def attack(
-    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+    victim: Victim, region: TensorRegion, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     """One search for any wrong class, then one for each in turn: exact for an additive model."""
     targets = victim(region.x[:1]).shape[1] - 1
@@ -29,7 +29,7 @@ def attack(
 
 
 def _search(
-    victim: Victim, region: Region, moves: int, rng: torch.Generator, rank: int | None = None
+    victim: Victim, region: TensorRegion, moves: int, rng: torch.Generator, rank: int | None = None
 ) -> Tensor:
     """Frank-Wolfe on the bits: the gradient at a blend of rows picks the next row, and the worst
     row so far is kept."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import OutOfTime, Victim, margin, ranked_targets, targeted_margin
 from robusta_cli.settings.classifier import AttackSettings
 
@@ -19,7 +19,7 @@ STRAY = 0.1  # how often a variant changes many columns at once, to leave a plat
 
 
 def attack(
-    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+    victim: Victim, region: TensorRegion, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     queries, found = settings.queries or QUERIES_PER_STEP * settings.steps, region.x.clone()
     rows = (region.active & ~victim.fooled(region.x, region.labels)).nonzero()[:, 0]
@@ -32,7 +32,9 @@ def attack(
     return found
 
 
-def _evolve(victim: Victim, region: Region, rounds: int, rng: torch.Generator) -> Iterator[Tensor]:
+def _evolve(
+    victim: Victim, region: TensorRegion, rounds: int, rng: torch.Generator
+) -> Iterator[Tensor]:
     """Each round tries a brood of small changes to each row, then all that helped at once, and
     yields the best. A row's genes are its place in the box, then a move (or -1) for each swap."""
     rows, found = torch.arange(len(region.x), device=region.x.device), region.x.clone()
@@ -85,7 +87,7 @@ def _uniform(like: Tensor, rng: torch.Generator) -> Tensor:
     return torch.rand(like.shape, generator=rng).to(like)
 
 
-def _mutated(region: Region, genes: Tensor, start: Tensor, rng: torch.Generator) -> Tensor:
+def _mutated(region: TensorRegion, genes: Tensor, start: Tensor, rng: torch.Generator) -> Tensor:
     """Change one gene of each row, or now and then several."""
     width, column = region.x.shape[1], genes[:, :1]
     slots = [kind for kind in region.threat.swaps for _ in range(kind.count)]
@@ -111,7 +113,7 @@ def _mutated(region: Region, genes: Tensor, start: Tensor, rng: torch.Generator)
     return torch.where(changed & (odds > 0), torch.cat(fresh, 1), genes)
 
 
-def _expressed(region: Region, genes: Tensor) -> tuple[Tensor, Tensor]:
+def _expressed(region: TensorRegion, genes: Tensor) -> tuple[Tensor, Tensor]:
     """Return the genes as repaired, and the allowed rows that they stand for."""
     moved, moves = genes.split([region.x.shape[1], region.threat.swap_count], 1)
     slots = [kind for kind in region.threat.swaps for _ in range(kind.count)]
@@ -122,7 +124,9 @@ def _expressed(region: Region, genes: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([torch.where(point == moved, repaired, moved), moves], 1), repaired
 
 
-def random_search(victim: Victim, region: Region, queries: int, rng: torch.Generator) -> Tensor:
+def random_search(
+    victim: Victim, region: TensorRegion, queries: int, rng: torch.Generator
+) -> Tensor:
     """Search the corners of the box, changing ever fewer columns at a time; then swap greedily."""
     point, loss = region.x, margin(victim(region.x), region.labels)
 

@@ -4,19 +4,21 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks.box import Box
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.swaps import Swaps
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.threats.threat import check_eps
 
 
-def linf(eps: float, width: int, bounds: tuple[float, float], device: torch.device) -> Threat:
+def linf(eps: float, width: int, bounds: tuple[float, float], device: torch.device) -> TensorThreat:
     check_eps(eps)
-    return Threat(Box.ball(torch.full((width,), float(eps), device=device), *bounds))
+    return TensorThreat(Box.ball(torch.full((width,), float(eps), device=device), *bounds))
 
 
-def deletion(count: float, settings: ThreatSettings, width: int, device: torch.device) -> Threat:
+def deletion(
+    count: float, settings: ThreatSettings, width: int, device: torch.device
+) -> TensorThreat:
     if count != int(count) or not 0 <= count <= width:
         raise RobustaError(
             f"eps={count:g}: under deletion, eps is the number of features deleted, "
@@ -28,4 +30,4 @@ def deletion(count: float, settings: ThreatSettings, width: int, device: torch.d
     allowed[list(settings.protect)] = False
     blank = torch.full((width,), settings.deleted_value, device=device)
     swaps = Swaps(int(count), torch.arange(width, device=device), allowed, blank)
-    return Threat(Box.ball(torch.zeros_like(blank)), (swaps,))
+    return TensorThreat(Box.ball(torch.zeros_like(blank)), (swaps,))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import LossGradient, Victim
 
 Move = Callable[[Tensor, LossGradient], Tensor]
@@ -13,7 +13,7 @@ Move = Callable[[Tensor, LossGradient], Tensor]
 
 def climb(
     victim: Victim,
-    region: Region,
+    region: TensorRegion,
     point: Tensor,
     move: Move,
     steps: int,

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.settings.classifier import AttackSettings
 
 
-def attack(victim: Victim, region: Region, _: AttackSettings, rng: torch.Generator) -> Tensor:
+def attack(victim: Victim, region: TensorRegion, _: AttackSettings, rng: torch.Generator) -> Tensor:
     return region.worst_point(victim.loss_gradient(region.x, region.labels).gradient)

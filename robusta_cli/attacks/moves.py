@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import OutOfTime, Victim, margin, ranked_targets
 
-Search = Callable[[Region], Tensor]
+Search = Callable[[TensorRegion], Tensor]
 SHORTLIST = 4
 
 
-def worst_of(victim: Victim, region: Region, searches: Iterable[Search]) -> Tensor:
+def worst_of(victim: Victim, region: TensorRegion, searches: Iterable[Search]) -> Tensor:
     """Run the first search, then each later one on the rows that still stand."""
     first, *others = searches
     result = region.repair(first(region))
@@ -23,7 +23,7 @@ def worst_of(victim: Victim, region: Region, searches: Iterable[Search]) -> Tens
     return result
 
 
-def retry(victim: Victim, region: Region, result: Tensor, search: Search) -> Tensor:
+def retry(victim: Victim, region: TensorRegion, result: Tensor, search: Search) -> Tensor:
     """Search again on the rows where `result` fails, and keep whatever fools the model."""
     with suppress(OutOfTime):
         rows = (region.active & ~victim.fooled(result, region.labels)).nonzero()[:, 0]
@@ -35,7 +35,7 @@ def retry(victim: Victim, region: Region, result: Tensor, search: Search) -> Ten
     return result
 
 
-def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
+def greedy_swaps(victim: Victim, region: TensorRegion, point: Tensor) -> Tensor:
     """Make one swap at a time: the gradient shortlists moves, and the model picks among them."""
     for kind in region.threat.swaps:
         for _ in range(kind.count):
@@ -49,14 +49,14 @@ def greedy_swaps(victim: Victim, region: Region, point: Tensor) -> Tensor:
     return point
 
 
-def towards_rival(victim: Victim, region: Region, rank: int) -> Tensor:
+def towards_rival(victim: Victim, region: TensorRegion, rank: int) -> Tensor:
     """Go as far as allowed towards each row's `rank`-th target class, were the model linear."""
     targets = ranked_targets(victim(region.x), region.labels)[rank]
     slope = victim.loss_gradient(region.x, region.labels, targets)
     return region.worst_point(slope.gradient)
 
 
-def linear_searches(victim: Victim, region: Region) -> list[Search]:
+def linear_searches(victim: Victim, region: TensorRegion) -> list[Search]:
     """One search per wrong class. Together they are exact for a linear model."""
     classes = victim(region.x[:1]).shape[1]
     return [partial(towards_rival, victim, rank=rank) for rank in range(classes - 1)]

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.tables.read.names import quoted
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 MOST_NAMED = 10
 NEAR = 0.01  # of a derived column's value or spread: files hold rounded numbers
 
 
-def rule_notes(threat: ResolvedThreat, region: Region, row_names: np.ndarray) -> list[str]:
+def rule_notes(threat: Threat, region: TensorRegion, row_names: np.ndarray) -> list[str]:
     """`region` has every column."""
     notes = []
     for what, marks, outcome in _misfits(threat, region):
@@ -23,7 +23,7 @@ def rule_notes(threat: ResolvedThreat, region: Region, row_names: np.ndarray) ->
     return notes
 
 
-def _misfits(threat: ResolvedThreat, region: Region) -> Iterator[tuple[str, Tensor, str]]:
+def _misfits(threat: Threat, region: TensorRegion) -> Iterator[tuple[str, Tensor, str]]:
     if relations := region.threat.relations:
         texts = np.array([threat.relations[at].text for at in relations.clause.tolist()])
         broken = relations.broken(region)

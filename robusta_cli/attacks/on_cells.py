@@ -16,22 +16,22 @@ from robusta_cli.attacks.changes import Changes
 from robusta_cli.attacks.derived import Derived, Rule
 from robusta_cli.attacks.edit import Layout
 from robusta_cli.attacks.limit import Limit
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.relations import Relations
 from robusta_cli.attacks.swaps import Swaps
-from robusta_cli.tables.schema import Encoder, numeric_features
+from robusta_cli.tables.schema import Schema, numeric_features
 from robusta_cli.threats.budgets import flip_costs
 from robusta_cli.threats.naming import level_values
 from robusta_cli.threats.spec import MOST_BUDGET, ThreatSpec
-from robusta_cli.threats.threat import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.threats.threat import Scope, Threat, resolve_threat
 
 
 def cell_threat(
-    resolved: ResolvedThreat,
-    encoder: Encoder,
+    resolved: Threat,
+    encoder: Schema,
     device: torch.device,
     blanks: ArrayLike | None = None,
-) -> Threat:
+) -> TensorThreat:
     """The threat on what `predict` reads: numbers in their own units, and one-hot categories.
 
     A deleted number is a blank, unless the user says what it becomes. `blanks` says what each
@@ -53,11 +53,11 @@ def cell_threat(
 
 
 def table_threat(
-    resolved: ResolvedThreat,
-    encoder: Encoder,
+    resolved: Threat,
+    encoder: Schema,
     device: torch.device,
     frame: pd.DataFrame | None = None,
-) -> Threat:
+) -> TensorThreat:
     """The same threat on the encoder's columns, for training and selection, which take the box
     and the swaps around its limits.
 
@@ -69,7 +69,7 @@ def table_threat(
     return _encoded(threat, encoder, curved=True)
 
 
-def _fitted(box: Box, resolved: ResolvedThreat, encoder: Encoder, frame: pd.DataFrame) -> Box:
+def _fitted(box: Box, resolved: Threat, encoder: Schema, frame: pd.DataFrame) -> Box:
     tied = resolved.tied(np.flatnonzero(resolved.follows).tolist())
     few, device = encoder.subset(tied), box.low.device
     threat = replace(cell_threat(resolved.on(tied), few, device), attackers=None)
@@ -92,21 +92,21 @@ def _fitted(box: Box, resolved: ResolvedThreat, encoder: Encoder, frame: pd.Data
 
 def numeric_threat(
     spec: ThreatSpec, x: Tensor, names: Sequence[str], labels: Sequence[str], eps: float | None
-) -> Threat:
+) -> TensorThreat:
     """Apply a threat to a matrix whose columns are numbers in their own units, with no blanks."""
-    encoder = Encoder(numeric_features(x.cpu().numpy(), names))
+    encoder = Schema(numeric_features(x.cpu().numpy(), names))
     resolved = resolve_threat(spec, Scope(encoder.features, labels), eps)
     threat = _on_cells(resolved, encoder, resolved.deleted_value, x.device)
     return _encoded(threat, encoder, curved=False)
 
 
-def _by_column(values: ArrayLike, encoder: Encoder, device: torch.device) -> Tensor:
+def _by_column(values: ArrayLike, encoder: Schema, device: torch.device) -> Tensor:
     return torch.as_tensor(np.asarray(values)[encoder.feature_of_column], device=device)
 
 
 def _on_cells(
-    resolved: ResolvedThreat, encoder: Encoder, deleted: ArrayLike, device: torch.device
-) -> Threat:
+    resolved: Threat, encoder: Schema, deleted: ArrayLike, device: torch.device
+) -> TensorThreat:
     by_column = partial(_by_column, encoder=encoder, device=device)
     # A derived column may be anywhere, until its formula narrows that down for each row.
     loose, anywhere = resolved.follows & ~resolved.frozen, (MOST_BUDGET,) * 2 + (-np.inf, np.inf)
@@ -133,10 +133,10 @@ def _on_cells(
     attackers = (
         None if resolved.attackers.all() else torch.as_tensor(resolved.attackers, device=device)
     )
-    return Threat(box, tuple(kind for kind in (flips, deletions) if kind.count), attackers)
+    return TensorThreat(box, tuple(kind for kind in (flips, deletions) if kind.count), attackers)
 
 
-def _origins(resolved: ResolvedThreat, encoder: Encoder, device: torch.device) -> Tensor:
+def _origins(resolved: Threat, encoder: Schema, device: torch.device) -> Tensor:
     widths = [feature.width for feature in encoder.features]
     tables = [np.ones((width, 2, 1 + max(widths)), bool) for width in widths]
     for table, origins in zip(tables, resolved.origins, strict=True):
@@ -147,7 +147,7 @@ def _origins(resolved: ResolvedThreat, encoder: Encoder, device: torch.device) -
     return torch.as_tensor(np.concatenate(tables), device=device)
 
 
-def _limits(resolved: ResolvedThreat, encoder: Encoder, layout: Layout) -> Iterator[Limit]:
+def _limits(resolved: Threat, encoder: Schema, layout: Layout) -> Iterator[Limit]:
     """In the order in which they mend a row."""
     tensor, features = layout.fill.new_tensor, encoder.features
     owner, places = encoder.feature_of_column, resolved.places
@@ -181,7 +181,7 @@ def _limits(resolved: ResolvedThreat, encoder: Encoder, layout: Layout) -> Itera
         yield Derived(layout, tuple(rules), tensor(values), tensor(resolved.blankable[owner]) > 0)
 
 
-def scaling_of(encoder: Encoder, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+def scaling_of(encoder: Schema, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Return each column's centre and scale, and whether the encoder curves it."""
     features = encoder.features
     return (
@@ -191,11 +191,11 @@ def scaling_of(encoder: Encoder, device: torch.device) -> tuple[Tensor, Tensor, 
     )
 
 
-def _encoded(threat: Threat, encoder: Encoder, curved: bool) -> Threat:
+def _encoded(threat: TensorThreat, encoder: Schema, curved: bool) -> TensorThreat:
     center, scale, numbers = scaling_of(encoder, threat.box.low.device)
     box = TableBox(**vars(threat.box), center=center, scale=scale, curved=numbers & curved)
     swaps = tuple(
         replace(kind, blank=kind.blank.float() if kind.flips else box.encode(kind.blank))
         for kind in threat.swaps
     )
-    return Threat(box, swaps, threat.attackers)
+    return TensorThreat(box, swaps, threat.attackers)

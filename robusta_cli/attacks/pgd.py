@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robusta_cli.attacks.climb import climb
 from robusta_cli.attacks.moves import greedy_swaps, worst_of
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import LossGradient, Victim
 from robusta_cli.settings.classifier import AttackSettings
 
@@ -15,13 +15,13 @@ PATH_LENGTH = 2.5  # in radii, over all steps: enough to cross the box
 
 
 def attack(
-    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+    victim: Victim, region: TensorRegion, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     descent = partial(descend, victim, steps=settings.steps, rng=rng)
     return worst_of(victim, region, [descent] * settings.restarts)
 
 
-def descend(victim: Victim, region: Region, steps: int, rng: torch.Generator) -> Tensor:
+def descend(victim: Victim, region: TensorRegion, steps: int, rng: torch.Generator) -> Tensor:
     def move(point: Tensor, slope: LossGradient) -> Tensor:
         return region.step(point, slope.gradient.sign_().mul_(PATH_LENGTH / steps))
 

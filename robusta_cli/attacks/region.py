@@ -22,7 +22,7 @@ Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
-class Threat:
+class TensorThreat:
     """What an attacker may do to a row: move within `box`, then make each kind of `swaps`.
 
     Those two hold all that the `limits` allow, so a proof or a training may ignore these.
@@ -35,19 +35,19 @@ class Threat:
     layout: Layout | None = None  # only on cells, where limits need it
 
     @staticmethod
-    def none(columns: Tensor) -> "Threat":
+    def none(columns: Tensor) -> "TensorThreat":
         """An attacker who can do nothing to these columns."""
-        return Threat(Box.ball(torch.zeros(len(columns), device=columns.device)))
+        return TensorThreat(Box.ball(torch.zeros(len(columns), device=columns.device)))
 
-    def restrict(self, columns: Tensor) -> "Threat":
+    def restrict(self, columns: Tensor) -> "TensorThreat":
         """Return the same threat, against a model that sees only `columns`."""
         swaps = (kind.restrict(columns) for kind in self.swaps)
         useful = tuple(kind for kind in swaps if kind.count and kind.legal.any())
         limits = tuple(filter(None, (limit.restrict(columns) for limit in self.limits)))
         layout = self.layout and self.layout.restrict(columns)
-        return Threat(self.box.restrict(columns), useful, self.attackers, limits, layout)
+        return TensorThreat(self.box.restrict(columns), useful, self.attackers, limits, layout)
 
-    def scaled(self, factor: float) -> "Threat":
+    def scaled(self, factor: float) -> "TensorThreat":
         swaps = tuple(replace(kind, count=round(kind.count * factor)) for kind in self.swaps)
         limits = tuple(limit.scaled(factor) for limit in self.limits)
         return replace(self, box=self.box.scaled(factor), swaps=swaps, limits=limits)
@@ -83,7 +83,7 @@ class Threat:
             return torch.ones_like(labels, dtype=torch.bool)
         return self.attackers[labels]
 
-    def around(self, x: Tensor, labels: Tensor, blank: Tensor | None = None) -> "Region":
+    def around(self, x: Tensor, labels: Tensor, blank: Tensor | None = None) -> "TensorRegion":
         """`blank` marks the cells of `x` that only fill a blank, which has no value to move."""
         low, high = self.box.limits(x) if self.continuous else (x, x)
         active = self.attacks(labels)
@@ -91,7 +91,7 @@ class Threat:
             low, high = (torch.where(active[:, None], limit, x) for limit in (low, high))
         if blank is not None:
             low, high = (torch.where(blank, x, limit) for limit in (low, high))
-        region = Region(self, x, labels, low, high, active, blank)
+        region = TensorRegion(self, x, labels, low, high, active, blank)
         for limit in self.limits:
             low, high = limit.narrow(region)
             region = replace(region, low=low, high=high)
@@ -112,10 +112,10 @@ class Threat:
 
 
 @dataclass(frozen=True)
-class Region:
+class TensorRegion:
     """All that a threat can make of the rows `x`."""
 
-    threat: Threat
+    threat: TensorThreat
     x: Tensor
     labels: Tensor
     low: Tensor
@@ -123,22 +123,22 @@ class Region:
     active: Tensor
     blank: Tensor | None = None
 
-    def __getitem__(self, rows: Tensor | slice) -> "Region":
+    def __getitem__(self, rows: Tensor | slice) -> "TensorRegion":
         per_row = (self.x, self.labels, self.low, self.high, self.active)
         x, labels, low, high, active = (values[rows] for values in per_row)
         blank = None if self.blank is None else self.blank[rows]
-        return Region(self.threat, x, labels, low, high, active, blank)
+        return TensorRegion(self.threat, x, labels, low, high, active, blank)
 
-    def through(self, rising: Callable[[Tensor], Tensor], columns: Tensor) -> "Region":
+    def through(self, rising: Callable[[Tensor], Tensor], columns: Tensor) -> "TensorRegion":
         """Return the region behind a map that never falls, whose outputs each read one of
         `columns`. It is for bounds: its limits and swaps hold, but it cannot step or snap."""
         swaps = tuple(
             replace(kind.restrict(columns), blank=rising(kind.blank.to(self.x.dtype)))
             for kind in self.threat.swaps
         )
-        threat = Threat(self.threat.box.restrict(columns), swaps, self.threat.attackers)
+        threat = TensorThreat(self.threat.box.restrict(columns), swaps, self.threat.attackers)
         x, low, high = map(rising, (self.x, self.low, self.high))
-        return Region(threat, x, self.labels, low, high, self.active)
+        return TensorRegion(threat, x, self.labels, low, high, self.active)
 
     @cached_property
     def layout(self) -> Layout:

@@ -13,7 +13,7 @@ from robusta_cli.attacks.auto_pgd import auto_pgd
 from robusta_cli.attacks.black_box import random_search
 from robusta_cli.attacks.moves import Search, linear_searches, retry, worst_of
 from robusta_cli.attacks.pgd import descend
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import OutOfTime, Victim
 from robusta_cli.settings.classifier import AttackSettings
 
@@ -21,7 +21,7 @@ SUSPICIOUS_SHARE = 0.01
 
 
 def attack(
-    victim: Victim, region: Region, settings: AttackSettings, rng: torch.Generator
+    victim: Victim, region: TensorRegion, settings: AttackSettings, rng: torch.Generator
 ) -> Tensor:
     # Starting as `attack=pgd` does, from the same random numbers, makes this never weaker.
     plain = partial(descend, victim, steps=AttackSettings().steps, rng=rng)
@@ -41,7 +41,7 @@ def attack(
     return result
 
 
-def _warn(victim: Victim, region: Region, result: Tensor, standing: Tensor) -> None:
+def _warn(victim: Victim, region: TensorRegion, result: Tensor, standing: Tensor) -> None:
     """`standing` marks the rows that stood every gradient attack."""
     if (standing & victim.fooled(result, region.labels)).float().mean() > SUSPICIOUS_SHARE:
         victim.warnings.add(

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.threats.spec import ROUNDING
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
@@ -47,13 +47,13 @@ class ThermometerRegion:
     order, so its worst case along a direction is exact."""
 
     steps: Thermometer
-    cells: Region
+    cells: TensorRegion
 
     def __getitem__(self, rows: Tensor | slice) -> "ThermometerRegion":
         return replace(self, cells=self.cells[rows])
 
     @cached_property
-    def bits(self) -> Region:
+    def bits(self) -> TensorRegion:
         return self.cells.through(self.steps, self.steps.column)
 
     @property

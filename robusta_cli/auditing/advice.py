@@ -6,7 +6,7 @@ import numpy as np
 
 from robusta_cli.auditing.auditor import QUICK, STRONG, Auditor
 from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 MOST_LISTED = 8
 MOST_FROZEN = 25
@@ -37,13 +37,13 @@ class Trial:
     """Some rows under attack, with some features frozen."""
 
     auditor: Auditor
-    timetable: Timetable
+    timetable: Deadline
     stands: np.ndarray
     uses: np.ndarray  # (rows, features) what each row's evasion changes
     frozen: tuple[int, ...] = ()
 
     @staticmethod
-    def of(auditor: Auditor, found: Measurement, timetable: Timetable) -> "Trial":
+    def of(auditor: Auditor, found: Measurement, timetable: Deadline) -> "Trial":
         evasions = auditor.evasions(found)
         uses = np.zeros((len(found.labels), len(auditor.model.places)), bool)
         uses[evasions.rows] = evasions.changed() & ~auditor.asked.follows

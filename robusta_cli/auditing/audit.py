@@ -27,7 +27,7 @@ from robusta_cli.tables.read.inputs import as_frame, as_table, is_file
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
 from robusta_cli.threats.of_table import spec_of
-from robusta_cli.timetable import TIME_LIMIT, Timetable
+from robusta_cli.timetable import TIME_LIMIT, Deadline
 
 BETTER = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
 
@@ -68,7 +68,7 @@ class Audit(AuditResult):
 
     @cached_property
     def _whole(self) -> AuditFindings:
-        return advised(self, Timetable(deadline=time.monotonic() + self.seconds), self.restore)
+        return advised(self, Deadline(deadline=time.monotonic() + self.seconds), self.restore)
 
 
 def audit(
@@ -148,7 +148,7 @@ def audit(
     """
     if not time_limit > 0:
         raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")
-    timetable = Timetable(deadline=time.monotonic() + time_limit)
+    timetable = Deadline(deadline=time.monotonic() + time_limit)
     if metric not in ("accuracy", "balanced"):
         raise RobustaError(f"metric={metric}: should be accuracy or balanced.")
     if rows is not None and not rows >= 1:

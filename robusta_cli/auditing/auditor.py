@@ -13,7 +13,7 @@ from torch import Tensor
 from robusta_cli.attacks.edit import same
 from robusta_cli.attacks.notes import rule_notes
 from robusta_cli.attacks.on_cells import cell_threat
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.auditing.evasions import Evasions
 from robusta_cli.black_box.enumeration import ENUMERATION, count_variants
 from robusta_cli.classifiers.forest import ForestClassifier
@@ -30,7 +30,7 @@ from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.threat import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.threats.threat import Scope, Threat, resolve_threat
 
 STRONG, QUICK = AttackSettings.read(defaults("attack/strong")), AttackSettings()
 QUERIES = (100, 400, 1600)  # for each row that still stands, in turn
@@ -40,7 +40,7 @@ FEW_VARIANTS = 300  # of one row
 @dataclass(frozen=True, eq=False)
 class Auditor:
     model: AuditedModel
-    asked: ResolvedThreat
+    asked: Threat
     seed: int = 0
 
     @staticmethod
@@ -53,7 +53,7 @@ class Auditor:
     ) -> "Auditor":
         """With neither `spec` nor `eps`, an export meets the threat that it was made for."""
         if isinstance(model, Export) and model.threat and spec is None and eps is None:
-            threat = ResolvedThreat.from_json(model.threat)
+            threat = Threat.from_json(model.threat)
             tied = threat.scope.features[len(model.names) :]
             return Auditor(of_export(model, data, tied), threat, seed)
         spec = spec or ThreatSpec()
@@ -75,7 +75,7 @@ class Auditor:
         return replace(self, asked=self.asked.freezing(features))
 
     @cached_property
-    def resolved(self) -> ResolvedThreat:
+    def resolved(self) -> Threat:
         """The threat that was asked for, less the blanks that the model refuses."""
         return self.asked.taking_blanks(self.model.blankable)
 
@@ -85,12 +85,12 @@ class Auditor:
         return replace(rows, blank=torch.from_numpy(self.model.blank))
 
     @cached_property
-    def threat(self) -> Threat:
+    def threat(self) -> TensorThreat:
         threat = cell_threat(self.resolved, self.model.columns.encoder, CPU, self.model.blanks)
         return threat.restrict(torch.arange(self.model.cells.shape[1]))
 
     @cached_property
-    def region(self) -> Region:
+    def region(self) -> TensorRegion:
         return region_of(self.rows, self.threat, self.rows.columns)
 
     @property

@@ -8,14 +8,14 @@ import torch
 from robusta_cli.auditing.auditor import QUICK, Auditor
 from robusta_cli.auditing.costs import budget_of
 from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 SECONDS = 1.0  # of the solver, for each
 
 
 def budget_curve(
-    auditor: Auditor, found: Measurement, least: np.ndarray, known: np.ndarray, timetable: Timetable
+    auditor: Auditor, found: Measurement, least: np.ndarray, known: np.ndarray, timetable: Deadline
 ) -> dict[float, Measurement]:
     """Only rows that their costs leave open are attacked again: for trees, none up to 1."""
     stands, safe = {0.0: found.clean}, {0.0: found.clean}

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.readers.audited import AuditedModel
 from robusta_cli.tables.read.names import listing
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 FEWEST_POINTS, MOST_POINTS = 400, 1200  # and between those, one for every other row
 MOST_CELLS = 2_000_000
 
 
 def checked(
-    model: AuditedModel, threat: ResolvedThreat, region: Region, found: Measurement
+    model: AuditedModel, threat: Threat, region: TensorRegion, found: Measurement
 ) -> tuple[AuditedModel, Measurement]:
     """Compare our reading with the library on attacked rows, and then try the real model around
     certified rows. A difference withdraws the proof, but not the evasions."""
@@ -54,7 +54,7 @@ def checked(
     return replace(model, doubt=doubt), replace(found, certified=None)
 
 
-def _unknown_levels(model: AuditedModel, threat: ResolvedThreat) -> str | None:
+def _unknown_levels(model: AuditedModel, threat: Threat) -> str | None:
     free = [
         at for at in sorted(model.unnamed) if threat.flippable[at] and not threat.rules[at].becomes
     ]
@@ -66,7 +66,7 @@ def _unknown_levels(model: AuditedModel, threat: ResolvedThreat) -> str | None:
     )
 
 
-def _sample(region: Region, certified: Tensor, rng: torch.Generator) -> Tensor:
+def _sample(region: TensorRegion, certified: Tensor, rng: torch.Generator) -> Tensor:
     """Draw attacked rows, mostly certified ones, and enough for every level and blank."""
     moves = max((len(kind.distinct_moves) for kind in region.threat.swaps), default=0)
     count = max(FEWEST_POINTS, min(len(certified) // 2, MOST_POINTS), 2 * moves)
@@ -75,7 +75,7 @@ def _sample(region: Region, certified: Tensor, rng: torch.Generator) -> Tensor:
     return torch.multinomial(weights, count, replacement=True, generator=rng)
 
 
-def _attacked(model: AuditedModel, region: Region, rng: torch.Generator) -> Tensor:
+def _attacked(model: AuditedModel, region: TensorRegion, rng: torch.Generator) -> Tensor:
     """Return rows within the box and the swaps. Half make each move of a kind in turn, a quarter
     as many moves as they may, and the rest none."""
     points, count = _moved(model, region), len(region.x)
@@ -89,7 +89,7 @@ def _attacked(model: AuditedModel, region: Region, rng: torch.Generator) -> Tens
 
 
 @np.errstate(invalid="ignore")  # a blank has no range
-def _moved(model: AuditedModel, region: Region) -> Tensor:
+def _moved(model: AuditedModel, region: TensorRegion) -> Tensor:
     """Move a few numbers or all: to an end of their range, to zero, or to a side of a threshold."""
     rng, (x, low, high) = (
         np.random.default_rng(0),

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.presentation.table import csv_text
-from robusta_cli.tables.schema import Encoder, Feature, locate
+from robusta_cli.tables.schema import Feature, Schema, locate
 
 Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
 Value = float | str | None  # a number, a level or a blank
@@ -21,7 +21,7 @@ Value = float | str | None  # a number, a level or a blank
 class Evasions:
     """The rows that a model gets right as they are, and wrong once the attacker has moved."""
 
-    encoder: Encoder
+    encoder: Schema
     rows: np.ndarray  # positions among the rows that were attacked
     labels: np.ndarray
     becomes: np.ndarray
@@ -30,7 +30,9 @@ class Evasions:
     deleted: np.ndarray  # which of those are blanks that the attacker made
 
     @classmethod
-    def among(cls, decide: Decide, encoder: Encoder, region: Region, examples: np.ndarray) -> Self:
+    def among(
+        cls, decide: Decide, encoder: Schema, region: TensorRegion, examples: np.ndarray
+    ) -> Self:
         """Replay `examples`, one for each row of `region`."""
         cells, labels, becomes = region.x.numpy(), region.labels.numpy(), decide(examples)
         rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
@@ -91,7 +93,7 @@ class Evasions:
         return (moved | self.deleted[:, own]).any(1)
 
 
-def _blanked(region: Region, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
+def _blanked(region: TensorRegion, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
     deleted = region[torch.from_numpy(rows)].deleted(torch.from_numpy(after))
     return (deleted & region.layout.blanked).numpy()
 

@@ -14,7 +14,7 @@ from robusta_cli.auditing.result import AuditResult
 from robusta_cli.report.findings import AuditFindings, Evidence
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.threads import computing
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 ROWS_FOR_BUDGETS, ROWS_FOR_ADVICE = 400, 200
 RESTORED = 0.9  # of the clean recall, unless the user says what to restore
@@ -59,7 +59,7 @@ def findings_of(
         )
 
 
-def other_budgets(audit: AuditResult, timetable: Timetable) -> Evidence:
+def other_budgets(audit: AuditResult, timetable: Deadline) -> Evidence:
     rows = _sample(audit, audit.auditor.region.active.numpy(), ROWS_FOR_BUDGETS)
     if not (len(rows) and audit.auditor.threatened):
         return Evidence(len(rows))
@@ -69,9 +69,7 @@ def other_budgets(audit: AuditResult, timetable: Timetable) -> Evidence:
     return Evidence(len(rows), {at: audit.scores_of(each) for at, each in curve.items()})
 
 
-def advised(
-    audit: AuditResult, timetable: Timetable, restore: float | None = None
-) -> AuditFindings:
+def advised(audit: AuditResult, timetable: Deadline, restore: float | None = None) -> AuditFindings:
     """Return the findings with all the evidence, and the columns whose freezing would `restore`
     that recall."""
     evidence, rows = Evidence(), np.flatnonzero(audit.subject_rows)

@@ -11,9 +11,9 @@ from robusta_cli.auditing.auditor import QUICK, Auditor
 from robusta_cli.errors import RobustaError
 from robusta_cli.export.export import Export, load_export
 from robusta_cli.readers.data import Data
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threads import computing
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 ROWS_AT_ONCE = 2000
 SECONDS = 10  # for so many rows; those that are still open then are not proved
@@ -43,9 +43,9 @@ class Prover:
                 "This export is from before they held their threat, so nothing can be proved of "
                 "its decisions. Run `robusta select` again, or `robusta audit` with threat=."
             )
-        self.export, threat = export, ResolvedThreat.from_json(export.threat)
+        self.export, threat = export, Threat.from_json(export.threat)
         self.threat = replace(threat, attackers=np.ones_like(threat.attackers))
-        self.encoder = Encoder(list(threat.scope.features), export.encoder.positions)
+        self.encoder = Schema(list(threat.scope.features), export.encoder.positions)
 
     def __call__(self, columns: pd.DataFrame) -> np.ndarray:
         """Take the encoder's columns, as they were read."""

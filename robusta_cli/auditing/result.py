@@ -17,7 +17,7 @@ from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.readers.data import Data
 from robusta_cli.report.scores import Scores
 from robusta_cli.threads import computing
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 MAIN_SHARE = 0.75  # of the time; the rest is for the report's further evidence
 CHEAPEST_SHARE = 0.6  # of that rest
@@ -40,7 +40,7 @@ class AuditResult:
         cls,
         auditor: Auditor,
         data: Data,
-        timetable: Timetable,
+        timetable: Deadline,
         balanced: bool = False,
         proof_seconds: float = math.inf,
         fpr: float | None = None,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks.edit import same
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.victim import OutOfTime, Victim
 from robusta_cli.black_box.decimals import shortened
 from robusta_cli.black_box.enumeration import CHEAPEST_VARIANT
@@ -22,7 +22,11 @@ LEAST_SECONDS = 2.0  # for thinning and rounding, even when no time is given
 
 
 def cheapened(
-    classifier: Classifier, region: Region, evasions: Tensor, seconds: float, progress: Progress
+    classifier: Classifier,
+    region: TensorRegion,
+    evasions: Tensor,
+    seconds: float,
+    progress: Progress,
 ) -> tuple[Tensor, Tensor]:
     """Return better `evasions` of float64 rows, and for each row a cost that none can be under.
 
@@ -59,7 +63,7 @@ def cheapened(
 class _Evasions:
     """Each method changes `points` in place, so that running out of time loses nothing."""
 
-    def __init__(self, victim: Victim, region: Region, points: Tensor) -> None:
+    def __init__(self, victim: Victim, region: TensorRegion, points: Tensor) -> None:
         self.victim, self.region, self.points = victim, region, points
 
     def _offer(self, rows: Tensor, tried: Tensor, mending: bool = False) -> Tensor:

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 
 TINY = 1e-6  # a move under this share of its budget only crosses a threshold at the row's value
 
 
-def shortened(region: Region, point: Tensor, share: float) -> Tensor:
+def shortened(region: TensorRegion, point: Tensor, share: float) -> Tensor:
     """Give each moved number the fewest digits, within about `share` of its move: farther from
     the row where the box has room, or nearer if `share` is negative."""
     moved = (point != region.x) & (region.low <= point) & (point <= region.high)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from robusta_cli.attacks.box import CellBox, TableBox
 from robusta_cli.attacks.edit import Edit
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.attacks.victim import OutOfTime, Victim, margin
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.threats.spec import ROUNDING
@@ -36,7 +36,7 @@ class _Changes(NamedTuple):
     spent: np.ndarray  # of the ball, raised to its power
 
 
-def _changes(region: Region) -> _Changes | None:
+def _changes(region: TensorRegion) -> _Changes | None:
     """`region` has one row. None if it has too many."""
     layout, options = region.layout, region.options
     x, low, high = array(region.x[0]), region.low[0], region.high[0]
@@ -63,7 +63,7 @@ def _changes(region: Region) -> _Changes | None:
     return _Changes(column, value, kind, spent)
 
 
-def _sets(region: Region, changes: _Changes) -> np.ndarray | None:
+def _sets(region: TensorRegion, changes: _Changes) -> np.ndarray | None:
     """Return the sets (sets, features) of changes that fit the budgets; -1 stands for none."""
     threat, options = region.threat, region.options
     ball = (threat.ball.radius * (1 + 2 * ROUNDING)) ** threat.ball.power if threat.ball else 0
@@ -92,7 +92,7 @@ def _fitting(table: bytes, budgets: tuple[float, ...]) -> np.ndarray | None:
     return sets
 
 
-def _variants(region: Region, changes: _Changes, sets: np.ndarray) -> Tensor:
+def _variants(region: TensorRegion, changes: _Changes, sets: np.ndarray) -> Tensor:
     """Return the allowed rows that these sets of changes make of the one in `region`."""
     copies = region[torch.zeros(len(sets), dtype=torch.long)]
     points, feature = array(copies.x).copy(), array(region.layout.feature)
@@ -110,7 +110,7 @@ def _variants(region: Region, changes: _Changes, sets: np.ndarray) -> Tensor:
 
 
 def _batches(
-    region: Region, done: Tensor, deadline: float
+    region: TensorRegion, done: Tensor, deadline: float
 ) -> Iterator[list[tuple[int, Tensor, bool]]]:
     """Yield lists of a row, some of its variants, and whether they are its last."""
     size, room = min(ROWS_AT_ONCE, max(1, CELLS_AT_ONCE // region.x.shape[1])), 0
@@ -135,7 +135,7 @@ def _batches(
 
 
 def _enumerate(
-    classifier: Classifier, region: Region, deadline: float, cheapest: bool = False
+    classifier: Classifier, region: TensorRegion, deadline: float, cheapest: bool = False
 ) -> Verdicts:
     """Unless the `cheapest` is wanted, a row is done at its first evasion."""
     safe, broken, close, done = (torch.zeros_like(region.active) for _ in range(4))
@@ -159,7 +159,7 @@ def _enumerate(
     return Verdicts(safe, broken, examples, costs.where(done & broken & cheapest, 0))
 
 
-def count_variants(threat: Threat) -> float:
+def count_variants(threat: TensorThreat) -> float:
     """Count the rows that the threat can make of one that is far from its bounds. It is infinite
     if they are too many to try."""
     box, layout, one = threat.box, threat.layout, threat.movable.new_ones(1)
@@ -172,7 +172,7 @@ def count_variants(threat: Threat) -> float:
     down = down.minimum(torch.maximum(span / 2, span - up)).floor()
     x = (layout.category & layout.first if layout else 0 * moves)[None].double()
     low, high = x - torch.where(moves, down, 0), x + torch.where(moves, up.minimum(span - down), 0)
-    region = Region(threat, x, one.long(), low, high, one)
+    region = TensorRegion(threat, x, one.long(), low, high, one)
     sets = None if (changes := _changes(region)) is None else _sets(region, changes)
     return math.inf if sets is None else len(sets)
 

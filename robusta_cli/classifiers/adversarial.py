@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers import backprop, pixel_head
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, standardizer
@@ -30,7 +30,7 @@ def _loss_gradient(network: Network, x: Tensor, own: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward(d_scores @ last_weight, hidden, 0) @ weight
 
 
-def _attacked(network: Network, region: Region, steps: int, rng: torch.Generator) -> Tensor:
+def _attacked(network: Network, region: TensorRegion, steps: int, rng: torch.Generator) -> Tensor:
     """PGD, then the swaps that the last gradient suggests. Whole numbers stay unrounded."""
     own = torch.eye(len(network.layers[-1][1]), device=region.x.device)[region.labels]
     continuous = region.threat.continuous

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import ProtocolSettings
 
@@ -32,7 +32,7 @@ class Pixels(NamedTuple):
 
     images: Tensor | None  # of the rows, as bytes
     front: Callable[[Tensor], Tensor]  # from pixels in [0, 1] to the columns
-    threat: Threat
+    threat: TensorThreat
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,10 @@ class Task:
     labels: Tensor
     weights: Tensor  # of each row; their mean is one
     n_classes: int
-    threat: Threat
+    threat: TensorThreat
     protocol: ProtocolSettings
     rng: torch.Generator
-    region: Region | None = None  # on cells: it knows of blanks, and of derived columns' parts
+    region: TensorRegion | None = (
+        None  # on cells: it knows of blanks, and of derived columns' parts
+    )
     pixels: Pixels | None = None

@@ -13,7 +13,7 @@ from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.problem import CPU
 from robusta_cli.progress import State
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 
 
 class Scaling(NamedTuple):
@@ -50,7 +50,7 @@ class Scaled:
         return {"kind": "scaled", **to_arrays(self.scaling._asdict()), "inner": self.inner.state()}
 
 
-def on_cells(classifier: Classifier, encoder: Encoder, device: torch.device = CPU) -> Classifier:
+def on_cells(classifier: Classifier, encoder: Schema, device: torch.device = CPU) -> Classifier:
     """`encoder` has the classifier's features only. Thresholds move into the table's own units."""
     scaling = Scaling(*scaling_of(encoder, device))
     if isinstance(classifier, Network) and (steps := classifier.steps):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from robusta_cli import plugins
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.classifiers.base import Classifier, Pixels, Task
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.forest import ForestClassifier
@@ -38,7 +38,11 @@ def task_of(
         rows.labels,
         weights / weights.mean(),
         problem.n_classes,
-        region.threat if region else threat.restrict(columns) if threat else Threat.none(columns),
+        region.threat
+        if region
+        else threat.restrict(columns)
+        if threat
+        else TensorThreat.none(columns),
         problem.protocol,
         generator(seed),
         region,
@@ -46,7 +50,7 @@ def task_of(
     )
 
 
-def _on_cells(threat: Threat, rows: Rows, columns: torch.Tensor) -> Region:
+def _on_cells(threat: TensorThreat, rows: Rows, columns: torch.Tensor) -> TensorRegion:
     """A derived column keeps the interval that its parts give it, though they are left out."""
     own = rows.only(columns)
     if not threat.derived:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.thermometer import Thermometer, ThermometerRegion
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Layer, Network, standardizer
@@ -15,7 +15,7 @@ from robusta_cli.classifiers.training import cross_entropy, frozen, random_layer
 RAMP = 0.3  # the share of the steps over which the intervals grow to their full width
 
 
-def first_limits(layer: Layer, region: Region) -> tuple[Tensor, Tensor]:
+def first_limits(layer: Layer, region: TensorRegion) -> tuple[Tensor, Tensor]:
     """Return the least and the greatest outputs of the first layer."""
     weight, bias = layer
     middle = torch.addmm(bias, (region.low + region.high) / 2, weight.T)

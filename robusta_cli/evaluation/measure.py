@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks import run_attack
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.attacks.victim import Model, OutOfTime, Victim
 from robusta_cli.black_box.cheapest import cheapened
 from robusta_cli.classifiers.base import Classifier
@@ -85,14 +85,14 @@ class Measurement:
         return (other(x).argmax(1) == self.labels) & (other(self.examples).argmax(1) == self.labels)
 
 
-def region_of(rows: Rows, threat: Threat, x: Tensor) -> Region:
+def region_of(rows: Rows, threat: TensorThreat, x: Tensor) -> TensorRegion:
     return threat.around(x, rows.labels, rows.blank)
 
 
 def _attack(
     victim: Victim,
     rows: Rows,
-    threat: Threat,
+    threat: TensorThreat,
     attack: AttackSettings,
     seed: int,
     progress: Progress,
@@ -117,7 +117,7 @@ def _attack(
 def measure(
     classifier: Classifier,
     rows: Rows,
-    threat: Threat,
+    threat: TensorThreat,
     attack: AttackSettings | None,
     *,
     effort: Effort = "bounds",
@@ -177,7 +177,7 @@ def with_cheapest(
     found: Measurement,
     classifier: Classifier,
     rows: Rows,
-    threat: Threat,
+    threat: TensorThreat,
     seconds: float = math.inf,
     progress: Progress = SILENT,
 ) -> Measurement:

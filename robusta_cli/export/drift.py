@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 import pandas as pd
 
-from robusta_cli.tables.schema import MAX_LEVELS, MISSING_LEVEL, UNSEEN_LEVEL, Encoder, Feature
+from robusta_cli.tables.schema import MAX_LEVELS, MISSING_LEVEL, UNSEEN_LEVEL, Feature, Schema
 
 MORE_UNKNOWN = 0.1  # of the rows, beyond the training rows' share
 MANY_OUTSIDE = 0.01
@@ -23,7 +23,7 @@ class Histogram(TypedDict):
     shares: list[float]
 
 
-def histograms(encoder: Encoder, frame: pd.DataFrame) -> list[Histogram]:
+def histograms(encoder: Schema, frame: pd.DataFrame) -> list[Histogram]:
     found = []
     for feature, column in zip(encoder.features, encoder.values(frame, fill=False).T, strict=True):
         known = np.sort(_known(feature, column))
@@ -46,7 +46,7 @@ def _counts(edges: list[float], values: np.ndarray) -> np.ndarray:
 class Drift:
     """Counts odd cells over any number of batches. Exports before format 3 have no histograms."""
 
-    def __init__(self, encoder: Encoder, usual: Sequence[Histogram] = ()) -> None:
+    def __init__(self, encoder: Schema, usual: Sequence[Histogram] = ()) -> None:
         self.encoder, self.rows, self.usual = encoder, 0, usual
         self.counts = [np.zeros(len(each["shares"])) for each in usual]
         self.blank, self.unseen, self.outside = np.zeros((3, len(encoder.features)), np.int64)

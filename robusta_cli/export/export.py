@@ -17,7 +17,7 @@ from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundl
 from robusta_cli.tables.later_files import read_rows
 from robusta_cli.tables.read.inputs import as_frame, has_names
 from robusta_cli.tables.read.names import listing
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 
 FORMAT = 3
 ROWS_AT_ONCE = 8192
@@ -38,14 +38,14 @@ class Calibration:
 class Export:
     """A trained classifier of the chosen columns. It needs NumPy and pandas, but not torch."""
 
-    encoder: Encoder
+    encoder: Schema
     form: State  # the classifier of cells, with its threshold inside; see `forms`
     labels: list[str]
     reading: State  # how the training file was read, so that later ones are read alike
     manifest: State
     positive: str | None = None
     calibration: Calibration = field(default_factory=Calibration)
-    threat: State | None = None  # what it was made for, as `ResolvedThreat.to_json`; from format 3
+    threat: State | None = None  # what it was made for, as `Threat.to_json`; from format 3
     histograms: Sequence[Histogram] = ()  # of each column in training; from format 3
 
     @property
@@ -64,7 +64,7 @@ class Export:
         """A network's weights and biases."""
         return self.form.get("inner", self.form).get("layers", [])
 
-    def read(self, frame: Any, encoder: Encoder | None = None) -> pd.DataFrame:
+    def read(self, frame: Any, encoder: Schema | None = None) -> pd.DataFrame:
         """Take the chosen columns of a file or a frame by name, or of an array in their order.
         With an `encoder`, take its columns."""
         encoder = encoder or self.encoder
@@ -128,7 +128,7 @@ def load_export(folder: str | Path) -> Export:
         manifest, value = read_bundle(folder, FORMAT)
         if manifest.get("stage") == "export":
             del value["names"]
-            encoder = Encoder.from_json(value["encoder"])
+            encoder = Schema.from_json(value["encoder"])
             fields: State = {**value, "encoder": encoder, "manifest": manifest}
             if "layers" in fields:
                 return Export(**_migrated(fields))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robusta_cli.attacks import build, run_attack
 from robusta_cli.attacks.box import Box
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.tensors import generator, seeded, to_arrays
 from robusta_cli.paper import keys
@@ -187,7 +187,7 @@ class ImageExtractor:
         return rows, self._joined(lambda recording: recording["attacked"][part]["columns"])
 
     @cached_property
-    def stand_in(self) -> Threat:
+    def stand_in(self) -> TensorThreat:
         rows, attacked = self.attacked("validation")
         low = 0 if self.train.columns.min() >= 0 else -torch.inf  # most networks end in a ReLU
-        return Threat(Box.ball((attacked - rows.columns).square().mean(0).sqrt(), low=low))
+        return TensorThreat(Box.ball((attacked - rows.columns).square().mean(0).sqrt(), low=low))

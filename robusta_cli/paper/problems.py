@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robusta_cli.attacks import build
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.data.dataset import Dataset
@@ -50,7 +50,9 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
     )
 
 
-def _threat(experiment: Experiment, data: Dataset, train: Rows, names: tuple[str, ...]) -> Threat:
+def _threat(
+    experiment: Experiment, data: Dataset, train: Rows, names: tuple[str, ...]
+) -> TensorThreat:
     threat, eps, device = experiment.threat, experiment.eps, train.columns.device
     if threat.file:
         from robusta_cli.attacks.on_cells import numeric_threat

@@ -30,7 +30,7 @@ from robusta_cli.readers.operating_point import (
 )
 from robusta_cli.readers.real import Handover, RealModel, decisive
 from robusta_cli.tables.later_files import read_rows
-from robusta_cli.tables.schema import Encoder, Feature, locate
+from robusta_cli.tables.schema import Feature, Schema, locate
 
 OfCells = Callable[[np.ndarray], np.ndarray]
 
@@ -82,8 +82,8 @@ def of_export(export: Export, data: Data, tied: Sequence[Feature] | None = None)
     own = export.encoder.features
     if tied is None:
         others = data.frame.iloc[:, data.with_related(locate(export.names, data.names))[len(own) :]]
-        tied = Encoder.fit(data.reference_for(others), numeric=data.numeric).features
-    encoder = Encoder([*own, *tied])
+        tied = Schema.fit(data.reference_for(others), numeric=data.numeric).features
+    encoder = Schema([*own, *tied])
     places = locate([feature.name for feature in encoder.features], data.names)
     frame = read_rows(encoder, data.frame, export.reading)
     labels, y = class_numbers(

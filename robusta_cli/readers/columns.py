@@ -13,7 +13,7 @@ from robusta_cli.errors import DataError
 from robusta_cli.readers.model import Levels, codes_of
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level, level_order
 from robusta_cli.tables.read.names import quoted
-from robusta_cli.tables.schema import Encoder, Feature, is_numeric
+from robusta_cli.tables.schema import Feature, Schema, is_numeric
 from robusta_cli.threats.naming import level_values
 
 MOST_WIDTH = 20_000
@@ -43,7 +43,7 @@ class Columns:
         """Spreads and ranges are those of `reference`. `known` are the model's own categories."""
         names = [str(name) for name in frame.columns]
         declared = {*categorical, *(names[place] for place in known)}
-        features = Encoder.fit(reference, slice(None), declared, numeric).features
+        features = Schema.fit(reference, slice(None), declared, numeric).features
         levels: list[list[Any]] = []
         nones = set()
         for place, (feature, (_, column)) in enumerate(zip(features, frame.items(), strict=True)):
@@ -80,8 +80,8 @@ class Columns:
         return cls(features, levels, list(frame.dtypes), list(frame.columns))
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.features)
+    def encoder(self) -> Schema:
+        return Schema(self.features)
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from robusta_cli.store.bundle import INDEX
 from robusta_cli.tables.read.inputs import as_frame, is_file
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def hashes(**things: Any) -> dict[str, str]:
             path = path / INDEX if path.is_dir() else path
             with path.open("rb") as file:
                 found[f"{name} ({path.name})"] = hashlib.file_digest(file, "sha256").hexdigest()
-        elif isinstance(thing, ResolvedThreat):
+        elif isinstance(thing, Threat):
             found[name] = hashlib.sha256(json.dumps(thing.to_json()).encode()).hexdigest()
         elif thing is not None:
             rows = pd.util.hash_pandas_object(as_frame(thing), index=False)
@@ -41,6 +41,6 @@ def hashes(**things: Any) -> dict[str, str]:
     return found
 
 
-def file_or(threat: Any, resolved: ResolvedThreat) -> Any:
+def file_or(threat: Any, resolved: Threat) -> Any:
     """Return the threat's file, if it has one."""
     return threat if is_file(threat) and threat not in ("linf", "deletion") else resolved

@@ -64,7 +64,7 @@ class Scores:
         attacks: np.ndarray,
         positive: str | None = None,
     ) -> Self:
-        """`attacks` says of each class whether it does, as `ResolvedThreat.attackers`."""
+        """`attacks` says of each class whether it does, as `Threat.attackers`."""
         truth = found.labels.cpu().numpy()
 
         def figures(rows: np.ndarray) -> Figures:

@@ -13,7 +13,7 @@ from robusta_cli.readers.model import Model
 from robusta_cli.readers.operating_point import Asked
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Baseline:
     path: Path
     options: TableOptions
     table: PreparedTable
-    threat: ResolvedThreat
+    threat: Threat
     asked: Asked = field(default_factory=Asked)
 
     def at(self, positive: str, fpr: float, rows: np.ndarray) -> "Baseline":

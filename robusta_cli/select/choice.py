@@ -14,7 +14,7 @@ from robusta_cli.select.goal import AUTO, SEARCH, Goal
 from robusta_cli.select.judge import Judge
 from robusta_cli.selection.base import run_method
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 SEARCHED, RANKED = "The search", "The model's own ranking"
 EVERYTHING, FROZEN = "All columns", "Columns that cannot change"
@@ -31,7 +31,7 @@ class Choice:
     candidates: Candidates
     settings: SelectionSettings
     goal: Goal
-    timetable: Timetable
+    timetable: Deadline
     baseline: Baseline | None = None
     sources: dict[tuple[int, ...], str] = field(default_factory=dict)  # of each subset tried
     dial: list[Candidate] = field(default_factory=list)

@@ -38,7 +38,7 @@ from robusta_cli.tables.read.typed import from_frame
 from robusta_cli.threads import computing
 from robusta_cli.threats.of_table import threat_of
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 FEW_ROWS, FEW_DIFFERENT_ROWS = 50, 20  # a table under both is too small to split
 REUSED = "There are too few rows to set some aside, so every figure here is of training rows."
@@ -163,7 +163,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         labels = pd.Series(np.array(self._labels, object)[numbers], name=str(target or "label"))
         table, weights = self._prepared(frame, labels, groups, weights, settings.seed)
         threat = threat_of(table, self.threat, self.eps)
-        timetable = Timetable(deadline=started + (goal.time_limit or math.inf))
+        timetable = Deadline(deadline=started + (goal.time_limit or math.inf))
         with computing(self.device) as device:
             self._selected = select(
                 table, threat, settings, attack, goal, timetable, device, "X", weights

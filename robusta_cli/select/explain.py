@@ -11,7 +11,7 @@ from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.timetable import Timetable
+from robusta_cli.timetable import Deadline
 
 SUBSTITUTE_CORRELATION = 0.7
 MOST_SUBSTITUTES = 3
@@ -60,7 +60,7 @@ def substitutes(problem: Problem, subset: Subset) -> list[list[Substitute]]:
 
 
 def effects(
-    auditor: Auditor, count: int, attack: AttackSettings, balanced: bool, timetable: Timetable
+    auditor: Auditor, count: int, attack: AttackSettings, balanced: bool, timetable: Deadline
 ) -> list[Effect]:
     """Blank each of the first `count` columns in turn, and keep the attacker off it."""
     model = auditor.model
@@ -78,7 +78,7 @@ def effects(
 
 
 def other_seeds(
-    problem: Problem, settings: SelectionSettings, size: int, timetable: Timetable
+    problem: Problem, settings: SelectionSettings, size: int, timetable: Deadline
 ) -> list[list[int]]:
     """Select again at the same size, to show which columns owe their place to chance."""
     if size == len(problem.names):

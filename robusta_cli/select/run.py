@@ -27,8 +27,8 @@ from robusta_cli.select.table_problem import TableProblem
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.threats.threat import ResolvedThreat
-from robusta_cli.timetable import Timetable
+from robusta_cli.threats.threat import Threat
+from robusta_cli.timetable import Deadline
 
 MOST_EXPLAINED = 500  # test rows, for the columns' effects
 FEW_TEST_ROWS = 100
@@ -44,11 +44,11 @@ class Selected:
 
 def select(
     table: PreparedTable,
-    threat: ResolvedThreat,
+    threat: Threat,
     settings: SelectionSettings,
     attack: AttackSettings,
     goal: Goal,
-    timetable: Timetable,
+    timetable: Deadline,
     device: torch.device,
     file: str,
     weights: np.ndarray | None = None,
@@ -70,7 +70,7 @@ def select(
     audit = AuditResult.run(
         Auditor.of(export, test),
         test,
-        Timetable(timetable.progress),
+        Deadline(timetable.progress),
         data.problem.balanced,
         seconds,
         goal.fpr,

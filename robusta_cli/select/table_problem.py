@@ -16,7 +16,7 @@ from robusta_cli.problem import Problem, Rows
 from robusta_cli.select.goal import Goal
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.splits import sample_by_class
-from robusta_cli.threats.threat import ResolvedThreat
+from robusta_cli.threats.threat import Threat
 
 MOST_TRAINING_ROWS = 100_000
 MOST_TEST_ROWS = 20_000
@@ -28,7 +28,7 @@ class TableProblem:
     """`problem` has no test rows. The arrays of rows are positions in the table's frame."""
 
     table: PreparedTable
-    threat: ResolvedThreat
+    threat: Threat
     problem: Problem
     train: np.ndarray
     held_out: np.ndarray  # the training rows that are not fitted on while choosing
@@ -40,7 +40,7 @@ class TableProblem:
     def of(
         cls,
         table: PreparedTable,
-        threat: ResolvedThreat,
+        threat: Threat,
         goal: Goal,
         device: torch.device,
         weights: np.ndarray | None = None,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.tensors import derived_seed
@@ -52,7 +52,7 @@ class TrainingRows:
 class SubsetTraining:
     """Training steps on one subset: on attacked rows, if there is a `threat`."""
 
-    def __init__(self, rows: TrainingRows, subset: Subset, threat: Threat | None) -> None:
+    def __init__(self, rows: TrainingRows, subset: Subset, threat: TensorThreat | None) -> None:
         self.rows, self.columns = rows, rows.problem.columns_of(subset)
         self.center, self.scale = rows.center[self.columns], rows.scale[self.columns]
         self.threat = threat.restrict(self.columns) if threat else None
@@ -73,7 +73,7 @@ class SubsetTraining:
         chances = logits.softmax(0).clamp_(min=1e-12)
         return hidden, chances.sub_(batch.targets).mul_(batch.weights)
 
-    def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: Threat) -> Tensor:
+    def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: TensorThreat) -> Tensor:
         gradient = net.input_gradient(*self._forward(net, x, batch)) / self.scale
         gradient[: len(batch.labels) // CLEAN_SHARE] = 0
         region = threat.around(x.T.contiguous() * self.scale + self.center, batch.labels)

@@ -19,7 +19,7 @@ from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import RawTable, Request, unique_names
 from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
 from robusta_cli.tables.read.typed import from_frame
-from robusta_cli.tables.schema import Encoder, Positions, locate
+from robusta_cli.tables.schema import Positions, Schema, locate
 
 Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
 
@@ -32,7 +32,7 @@ class Batch:
 
 
 def read_batches(
-    encoder: Encoder,
+    encoder: Schema,
     path: str | Path,
     reading: Mapping[str, Any],
     options: TableOptions | None = None,
@@ -52,7 +52,7 @@ def read_batches(
             yield Batch(frame, pd.DataFrame(typed, index=frame.index), notes)
 
 
-def read_rows(encoder: Encoder, rows: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
+def read_rows(encoder: Schema, rows: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
     """Read the encoder's columns of a file or a frame, as `read_batches` does, all at once."""
     if is_file(rows):
         batches = read_batches(encoder, rows, reading)
@@ -107,7 +107,7 @@ class LaterReader:
 
     @classmethod
     def of(
-        cls, encoder: Encoder, reading: Mapping[str, Any], options: TableOptions | None = None
+        cls, encoder: Schema, reading: Mapping[str, Any], options: TableOptions | None = None
     ) -> "LaterReader":
         features = encoder.features
         return cls(

@@ -56,7 +56,7 @@ class Positions:
 
 
 @dataclass(frozen=True)
-class Encoder:
+class Schema:
     """A number becomes asinh((value - center) / scale), and a category a column per level."""
 
     features: list[Feature]
@@ -69,7 +69,7 @@ class Encoder:
         rows: np.ndarray | slice = slice(None),
         categorical: Collection[str] = (),
         numeric: Collection[str] = (),
-    ) -> "Encoder":
+    ) -> "Schema":
         """Describe every column by the given rows alone."""
         features = []
         for name, column in columns_of(frame).items():
@@ -85,7 +85,7 @@ class Encoder:
         widths = [feature.width for feature in self.features]
         return np.repeat(np.arange(len(widths)), widths)
 
-    def subset(self, feature_indices: Iterable[int]) -> "Encoder":
+    def subset(self, feature_indices: Iterable[int]) -> "Schema":
         return replace(self, features=[self.features[index] for index in feature_indices])
 
     def cells(self, frame: pd.DataFrame, fill: bool = True) -> np.ndarray:
@@ -139,7 +139,7 @@ class Encoder:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Encoder":
+    def from_json(cls, data: dict[str, Any]) -> "Schema":
         if not isinstance(data, dict) or data.get("format") != _FORMAT:
             raise DataError("The saved preprocessing is damaged, or is from a newer release.")
         try:

@@ -15,14 +15,14 @@ from robusta_cli.tables.read.source import survey
 from robusta_cli.tables.schema import Feature, numeric_features
 from robusta_cli.threats.budgets import short
 from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
-from robusta_cli.threats.threat import ResolvedThreat, resolve_threat
+from robusta_cli.threats.threat import Threat, resolve_threat
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
 
 __all__ = [
     "ColumnRule",
-    "ResolvedThreat",
+    "Threat",
     "ThreatSpec",
     "load_threat",
     "numeric_features",
@@ -149,7 +149,7 @@ def _explain(error: ValidationError) -> str:
     return where + requirement(fault) + (f" (found {quoted(fault['input'])})" if shown else "")
 
 
-def starting_file(prepared: "PreparedTable", resolved: ResolvedThreat) -> str:
+def starting_file(prepared: "PreparedTable", resolved: Threat) -> str:
     """Write a threat as commented YAML. Default budgets are comments, so `eps` still rules them."""
     attackers = zip(prepared.labels, resolved.attackers, strict=True)
     ball, relations = resolved.ball, dict.fromkeys(each.text for each in resolved.relations)

@@ -9,7 +9,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.threat import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.threats.threat import Scope, Threat, resolve_threat
 
 
 def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | None]:
@@ -27,7 +27,7 @@ def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | 
     return ThreatSpec() if threat == "linf" else threat_spec(threat), eps
 
 
-def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> ResolvedThreat:
+def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> Threat:
     given, eps = spec_of(threat, eps)
     spec = given or ThreatSpec()
     constants = _constants(table) if spec.related else {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threats import words
 from robusta_cli.threats.budgets import Budgets, budgets_of, costs_of, flip_costs
 from robusta_cli.threats.formulas import Formula
@@ -18,11 +18,11 @@ from robusta_cli.threats.relations import Clause
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import MOST_EPS, ROUNDING, Ball, ColumnRule, ThreatSpec
 
-__all__ = ["ResolvedThreat", "Scope", "check_eps", "resolve_threat"]
+__all__ = ["Scope", "Threat", "check_eps", "resolve_threat"]
 
 
 @dataclass(frozen=True, eq=False)
-class ResolvedThreat:
+class Threat:
     """Arrays have one entry per feature, but `attackers` has one per class.
 
     A budget that could not move its column is 0, and an integer column's budgets and bounds are
@@ -58,11 +58,11 @@ class ResolvedThreat:
     spec: ThreatSpec
     scope: Scope
 
-    def scaled(self, factor: float) -> "ResolvedThreat":
+    def scaled(self, factor: float) -> "Threat":
         """Multiply the budgets as they were written, before any was rounded to a whole number."""
         return resolve_threat(self.spec, self.scope, self.eps, factor)
 
-    def on(self, chosen: Sequence[int]) -> "ResolvedThreat":
+    def on(self, chosen: Sequence[int]) -> "Threat":
         """Return the threat to a model of the `chosen` features. Those that are tied to them come
         after, since the attacker must keep relations and formulas true with them too."""
         scope, tied = self.scope, self.tied(chosen)
@@ -72,13 +72,13 @@ class ResolvedThreat:
         scope = replace(scope, features=features, left_out=left_out, whole=False)
         return resolve_threat(self.spec, scope, self.eps)
 
-    def freezing(self, features: Sequence[int]) -> "ResolvedThreat":
+    def freezing(self, features: Sequence[int]) -> "Threat":
         """A derived feature is frozen only by freezing its parts."""
         free = ~np.isin(np.arange(len(self.down)), features)
         moves = ("down", "up", "down_share", "up_share", "flippable", "deletable")
         return replace(self, **{name: getattr(self, name) * free for name in moves})
 
-    def taking_blanks(self, blankable: np.ndarray) -> "ResolvedThreat":
+    def taking_blanks(self, blankable: np.ndarray) -> "Threat":
         """Return the threat to a model that refuses a blank in the other features."""
         replaced = np.array([rule.deleted_value is not None for rule in self.rules], bool)
         pairs = zip(self.targets, blankable, strict=True)
@@ -92,7 +92,7 @@ class ResolvedThreat:
         return {
             "spec": self.spec.model_dump(exclude_unset=True),
             "eps": self.eps,
-            "encoder": Encoder(list(scope.features)).to_json(),
+            "encoder": Schema(list(scope.features)).to_json(),
             "labels": list(scope.labels),
             "ignored": list(scope.ignored),
             "constants": dict(scope.constants or {}),
@@ -100,9 +100,9 @@ class ResolvedThreat:
         }
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "ResolvedThreat":
+    def from_json(data: Mapping[str, Any]) -> "Threat":
         names = ("labels", "ignored", "constants", "left_out")
-        features = Encoder.from_json(data["encoder"]).features
+        features = Schema.from_json(data["encoder"]).features
         scope = Scope(features, **{name: data[name] for name in names}, whole=False)
         return resolve_threat(ThreatSpec(**data["spec"]), scope, data["eps"])
 
@@ -176,7 +176,7 @@ def check_eps(eps: float) -> None:
 
 def resolve_threat(
     spec: ThreatSpec, scope: Scope, eps: float | None = None, factor: float = 1.0
-) -> ResolvedThreat:
+) -> Threat:
     """Apply a threat to the features, with every budget multiplied by `factor`."""
     features = scope.features
     eps = spec.eps if eps is None else eps
@@ -208,7 +208,7 @@ def resolve_threat(
     flips = min(changes, _affordable(cost[flippable].min(1), ball))
     flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))
     deletions = min(changes, round(spec.deletions * factor), int(deletable.sum()))
-    resolved = ResolvedThreat(
+    resolved = Threat(
         **numbers,
         flippable=flippable & (flips > 0),
         targets=tuple(map(tuple, targets)),

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.tables.splits import sample_rows
 from robusta_cli.trees.forest import Forest
 
@@ -31,17 +31,17 @@ class Boxes:
         return Boxes(*map(np.concatenate, pairs))
 
 
-def around(region: Region) -> Boxes:
+def around(region: TensorRegion) -> Boxes:
     """Return the box around all that the attacker can make of each row that can change."""
     low, high = region.hull()
     return _boxes(torch.arange(len(low)), low, high, (low < high).any(1))
 
 
-def unswapped(region: Region) -> Boxes:
+def unswapped(region: TensorRegion) -> Boxes:
     return _boxes(torch.arange(len(region.x)), region.low, region.high, region.active)
 
 
-def evaded(forest: Forest, region: Region, seed: int) -> Boxes:
+def evaded(forest: Forest, region: TensorRegion, seed: int) -> Boxes:
     """Search some rows for evasions and near misses. Return their boxes with those swaps made."""
     from robusta_cli.trees.search.region import search_region  # Numba is slow to import
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.settings.classifier import ModelSettings
@@ -69,7 +69,7 @@ def _on_boxes(
 
 
 def _on_evasions(
-    boosting: Boosting, region: Region, weights: np.ndarray, clean_weight: float
+    boosting: Boosting, region: TensorRegion, weights: np.ndarray, clean_weight: float
 ) -> None:
     """After every few rounds, add the evasions that the exact search finds of the trees so far."""
     rounds = max(1, min(ROUNDS_BETWEEN, MOST_TREES // len(boosting.outputs) // (SEARCHES + 1)))

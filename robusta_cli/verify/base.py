@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 
 MARGIN = 1e-6
 """Proofs run in float64, and need the right class to lead by this much, which is far more than
@@ -24,7 +24,7 @@ class Verdicts:
     floors: Tensor | None = None  # proved: no evasion of the row costs less
 
     @staticmethod
-    def proved(region: Region, safe: Tensor) -> "Verdicts":
+    def proved(region: TensorRegion, safe: Tensor) -> "Verdicts":
         return Verdicts(safe, torch.zeros_like(safe), region.x)
 
 
@@ -33,7 +33,7 @@ class Verifier:
     """`verify(classifier, region, deadline)` gets float64 rows that the classifier has right, and
     leaves undecided what it cannot settle before `deadline`, on the clock of `time.monotonic`."""
 
-    supports: Callable[[Any, Threat], bool]
-    verify: Callable[[Any, Region, float], Verdicts]
+    supports: Callable[[Any, TensorThreat], bool]
+    verify: Callable[[Any, TensorRegion, float], Verdicts]
     costly: bool = False  # it runs only where exact answers are asked for
     proves: bool = True  # or else it can only break rows

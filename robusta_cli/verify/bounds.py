@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region, along
+from robusta_cli.attacks.region import TensorRegion, along
 from robusta_cli.attacks.thermometer import ThermometerRegion
 from robusta_cli.attacks.victim import without_label
 from robusta_cli.classifiers.network import Layer, Network
@@ -20,10 +20,10 @@ from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 CELLS_AT_ONCE = 2**20
 TUNING_STEPS = 8
 Limits = tuple[Tensor, Tensor]
-Inputs = Region | ThermometerRegion
+Inputs = TensorRegion | ThermometerRegion
 
 
-def inputs_of(network: Network, region: Region) -> Inputs:
+def inputs_of(network: Network, region: TensorRegion) -> Inputs:
     return ThermometerRegion(network.steps, region) if network.steps else region
 
 
@@ -74,7 +74,7 @@ def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
     return limits
 
 
-def margin_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
+def margin_bounds(network: Network, region: TensorRegion, tuning: int = 0) -> Tensor:
     """Bound from above how far each wrong class (n, classes) can lead, anywhere in the region.
 
     With `tuning`, the lower slopes take so many steps down the bound (Xu et al., 2021).
@@ -102,14 +102,14 @@ def margin_bounds(network: Network, region: Region, tuning: int = 0) -> Tensor:
     return without_label(bound, region.labels)
 
 
-def _interval_bounds(network: Network, region: Region) -> Tensor:
+def _interval_bounds(network: Network, region: TensorRegion) -> Tensor:
     layers = network.layers_as(region.x)
     bits = region.through(network.steps, network.steps.column) if network.steps else region
     margins = interval_margins(layers, *first_limits(layers[0], bits), region.labels)
     return without_label(margins, region.labels)
 
 
-def rounding_lead(network: Network, region: Region) -> Tensor:
+def rounding_lead(network: Network, region: TensorRegion) -> Tensor:
     """Return what rounding can add to each class's lead (n, classes), anywhere in the region."""
     low, high = (
         region.through(network.steps, network.steps.column) if network.steps else region
@@ -119,7 +119,10 @@ def rounding_lead(network: Network, region: Region) -> Tensor:
 
 
 def _prove(
-    bounds: Callable[[Network, Region], Tensor], network: Network, region: Region, deadline: float
+    bounds: Callable[[Network, TensorRegion], Tensor],
+    network: Network,
+    region: TensorRegion,
+    deadline: float,
 ) -> Verdicts:
     sizes = [size for weight, _ in network.layers for size in weight.shape]
     wide = region.threat.swaps or len(network.layers) > 2

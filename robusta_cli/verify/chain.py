@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from robusta_cli.attacks.region import Region, Threat
+from robusta_cli.attacks.region import TensorRegion, TensorThreat
 from robusta_cli.black_box.enumeration import ENUMERATION
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.scaled import Scaled
@@ -24,7 +24,7 @@ VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, SPLITTING, MILP]
 def _behind_scaling(verifier: Verifier) -> Verifier:
     """Let a verifier of encoded columns work on cells. The scaling keeps a box a box."""
 
-    def verify(classifier: Scaled, region: Region, deadline: float) -> Verdicts:
+    def verify(classifier: Scaled, region: TensorRegion, deadline: float) -> Verdicts:
         scaling = classifier.scaling
         inner = region.through(
             scaling.apply, torch.arange(region.x.shape[1], device=region.x.device)
@@ -42,7 +42,7 @@ def _behind_scaling(verifier: Verifier) -> Verifier:
 
 def verifiers_for(
     classifier: Classifier,
-    threat: Threat,
+    threat: TensorThreat,
     exact: bool,
     progress: Progress = SILENT,
 ) -> list[Verifier]:
@@ -61,7 +61,7 @@ def verifiers_for(
 @torch.no_grad()
 def verify(
     classifier: Classifier,
-    region: Region,
+    region: TensorRegion,
     verifiers: list[Verifier],
     seconds: float = math.inf,
     deadline: float = math.inf,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
@@ -21,9 +21,11 @@ LEAST_SECONDS, MOST_SECONDS = 1.0, 60.0
 MOST_CUTS = 30
 
 
-def _solve(classifier: ForestClassifier | Network, region: Region, deadline: float) -> Verdicts:
+def _solve(
+    classifier: ForestClassifier | Network, region: TensorRegion, deadline: float
+) -> Verdicts:
     """Rows that run out of their share of the time get what the others leave."""
-    write: Callable[[Region], Written] = (
+    write: Callable[[TensorRegion], Written] = (
         partial(write_network, classifier)
         if isinstance(classifier, Network)
         else ForestWriter(classifier)
@@ -47,7 +49,7 @@ def _solve(classifier: ForestClassifier | Network, region: Region, deadline: flo
 
 
 def _settle(
-    classifier: Classifier, region: Region, written: Written, stop: float
+    classifier: Classifier, region: TensorRegion, written: Written, stop: float
 ) -> tuple[bool, Tensor | None]:
     """Return whether one row is safe, and a row that breaks it if one is found."""
     program, scores, needed, bounds, pattern = written

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.verify.bounds import inputs_of, margin_bounds, rounding_lead, unit_limits
@@ -46,7 +46,7 @@ class ForestWriter:
         )
         return lefts.grouped(np.r_[single, of_sets], len(forest.column))
 
-    def __call__(self, region: Region) -> Written:
+    def __call__(self, region: TensorRegion) -> Written:
         forest, label = self.forest, int(region.labels[0])
         program = RowProgram(region, self.tests[:, 0].astype(np.int64), self.tests[:, 1])
         lefts = self._lefts(program)
@@ -80,7 +80,7 @@ class ForestWriter:
         return Written(program, landed.mixed(values.T) + forest.base, needed, bounds, landed)
 
 
-def write_network(network: Network, region: Region) -> Written:
+def write_network(network: Network, region: TensorRegion) -> Written:
     """Each unit that may be on or off gets a switch (Tjeng et al., 2019)."""
     if steps := network.steps:
         program = RowProgram(region, array(steps.column), array(steps.threshold.to(region.x)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.network import Layer, Network
 from robusta_cli.verify.base import MARGIN, Verdicts, Verifier
 from robusta_cli.verify.bounds import margin_bounds, rounding_lead, unit_limits
@@ -44,7 +44,7 @@ class Bound(NamedTuple):
 
 def _tuned(
     layers: Sequence[Layer],
-    region: Region,
+    region: TensorRegion,
     low: Tensor,
     high: Tensor,
     aim: Tensor,
@@ -98,7 +98,9 @@ def _fresh(row: Tensor, target: Tensor, low: Tensor, high: Tensor) -> Cases:
     return Cases(row, target, torch.zeros_like(slope, dtype=torch.int8), slope, 0 * slope)
 
 
-def _tight_limits(layers: Sequence[Layer], region: Region, stop: float) -> tuple[Tensor, Tensor]:
+def _tight_limits(
+    layers: Sequence[Layer], region: TensorRegion, stop: float
+) -> tuple[Tensor, Tensor]:
     """Return the limits (n, units) of all hidden units. Those of the unsure ones are tuned."""
     limits = unit_limits(layers, region)
     low, high = limits[0]
@@ -117,7 +119,7 @@ def _tight_limits(layers: Sequence[Layer], region: Region, stop: float) -> tuple
     return low, high
 
 
-def _search(network: Network, region: Region, stop: float) -> Verdicts:
+def _search(network: Network, region: TensorRegion, stop: float) -> Verdicts:
     layers, needed = network.layers_as(region.x), MARGIN + rounding_lead(network, region)
     low, high = _tight_limits(layers, region, stop)
     eye, size = torch.eye(needed.shape[1]).to(low), max(1, CELLS_AT_ONCE // low.shape[1])
@@ -149,7 +151,7 @@ def _search(network: Network, region: Region, stop: float) -> Verdicts:
     return Verdicts(~given_up, broken, examples)
 
 
-def _verify(network: Network, region: Region, deadline: float) -> Verdicts:
+def _verify(network: Network, region: TensorRegion, deadline: float) -> Verdicts:
     widest = max(size for weight, _ in network.layers for size in weight.shape)
     size = min(ROWS_AT_ONCE, max(1, MOST_CELLS // 4 // widest**2))
     safe, broken = torch.zeros_like(region.active), torch.zeros_like(region.active)

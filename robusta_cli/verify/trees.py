@@ -2,7 +2,7 @@
 
 import torch
 
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.progress import Progress
 from robusta_cli.verify.base import Verdicts, Verifier
@@ -12,7 +12,7 @@ QUICK_WORK, CHEAPEST_WORK, EXACT_WORK = 2**20, 2**26, 2**29
 
 
 def branch_and_bound(work: int, progress: Progress, cheapest: bool = False) -> Verifier:
-    def verify(classifier: ForestClassifier, region: Region, deadline: float) -> Verdicts:
+    def verify(classifier: ForestClassifier, region: TensorRegion, deadline: float) -> Verdicts:
         from robusta_cli.trees.search.region import search_region  # Numba is slow to load
 
         found = search_region(

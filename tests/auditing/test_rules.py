@@ -20,7 +20,7 @@ from robusta_cli.classifiers.network import Network
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.verify.bounds import TUNED
 from robusta_cli.verify.chain import verify
@@ -31,7 +31,7 @@ TABLE, LABELS = small_table(300, 1, derived=True)
 LABELS = (LABELS > 0).astype(int)
 SOME = slice(10)
 FULL = small_table(300, 1, blanks=False, derived=True)[0]
-ENCODER = Encoder.fit(FULL)
+ENCODER = Schema.fit(FULL)
 
 
 def resolved(keys):
@@ -172,7 +172,7 @@ def test_the_answer_is_the_same_in_any_units():
 def test_deleting_a_cell_that_equals_its_fill_still_voids_a_relation():
     a = np.arange(9.0)
     X, relation = pd.DataFrame({"a": a, "b": a + 1}), "b - a == 1"
-    encoder, keys = Encoder.fit(X), {"a": {"budget": 1, "deletable": False}, "b": 0}
+    encoder, keys = Schema.fit(X), {"a": {"budget": 1, "deletable": False}, "b": 0}
     spec = ThreatSpec(deletions=1, columns=keys, relations=[relation])
     threat = cell_threat(resolve_threat(spec, Scope(encoder.features, "01")), encoder, CPU)
     net = Network(((torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([0, -4.5])),))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.export.export import Calibration, Export
@@ -46,7 +46,7 @@ def test_it_gives_the_exports_probabilities_and_decisions(model, classes):
     prepared = prepare("train.csv", TableOptions(target="y", categorical="sign,zip"))
     x = torch.from_numpy(prepared.encoder.cells(prepared.frame))
     task = Task(
-        x, torch.tensor(prepared.y), torch.ones(300), classes, Threat.none(x[0]), None, None
+        x, torch.tensor(prepared.y), torch.ones(300), classes, TensorThreat.none(x[0]), None, None
     )
     form = trainer_of(model).fit(task, ModelSettings()).state()
     calibration = Calibration(0.8, [0.4, -0.7, 0.1][:classes])

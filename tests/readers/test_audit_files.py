@@ -17,7 +17,7 @@ from robusta_cli.export.export import Export
 from robusta_cli.export.onnx_model import to_onnx as export_to_onnx
 from robusta_cli.readers import files
 from robusta_cli.tables.read.numbers import Notation
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 
 TRAIN, LABELS = small_table(400, 1)
 X, Y = small_table(14, 2)
@@ -111,7 +111,7 @@ def test_onnx_equals_brute_force(folder, without_trial, model, classes, read):
 
 
 def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_trial):
-    encoder = Encoder.fit(TRAIN[["a", "colour"]])
+    encoder = Schema.fit(TRAIN[["a", "colour"]])
     linear = linear_model.LogisticRegression().fit(encoder.cells(TRAIN), LABELS)
     layers = [{"weight": np.ascontiguousarray(linear.coef_), "bias": linear.intercept_}]
     export = Export(

@@ -7,7 +7,7 @@ import pytest
 from robusta_cli.errors import DataError
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.schema import MAX_LEVELS, Encoder, numeric_features
+from robusta_cli.tables.schema import MAX_LEVELS, Schema, numeric_features
 
 ROWS = 200
 DAYS = pd.date_range("2024-01-01", periods=ROWS)
@@ -239,13 +239,13 @@ def test_the_encoder_is_fitted_on_training_rows(mail):
     new = pd.DataFrame({"kind": [1.0, "TCP", "?"], "rate": ["5", None, 5], "flag": ["1.0", -1, 0]})
     five = np.arcsinh((5 - center) / (high - low))
     expected = [[0, 1, five, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0, 1], [0, 0, five, 0, 0, 0, 0]]
-    encoder = Encoder.from_json(saved)
+    encoder = Schema.from_json(saved)
     np.testing.assert_allclose(encoder.transform(new), expected, rtol=1e-6)
     assert encoder.unseen(new) == {"flag": 1}
     with pytest.raises(DataError, match="missing: 'flag', 'kind'"):
         encoder.transform(new[["rate"]])
     with pytest.raises(DataError, match="damaged"):
-        Encoder.from_json(saved | {"features": [{"name": "a"}]})
+        Schema.from_json(saved | {"features": [{"name": "a"}]})
 
 
 def test_a_sparse_column_takes_the_spread_of_its_other_values():
@@ -256,5 +256,5 @@ def test_a_sparse_column_takes_the_spread_of_its_other_values():
 
 def test_only_the_commonest_levels_get_columns():
     frame = pd.DataFrame({"port": [f"p{i}" for i in range(300)] + ["z"] * 5})
-    (feature,) = Encoder.fit(frame).features
+    (feature,) = Schema.fit(frame).features
     assert len(feature.levels) == MAX_LEVELS and "z" in feature.levels

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.schema import Encoder, Feature
+from robusta_cli.tables.schema import Feature, Schema
 from robusta_cli.threats.file import (
     ThreatSpec,
     load_threat,
@@ -14,7 +14,7 @@ from robusta_cli.threats.file import (
     starting_file,
 )
 from robusta_cli.threats.formulas import parse_formula
-from robusta_cli.threats.threat import ResolvedThreat, Scope
+from robusta_cli.threats.threat import Scope, Threat
 
 FEATURES = [
     Feature("amount", "number", scale=40, minimum=-5, maximum=500),
@@ -174,9 +174,9 @@ def test_the_starting_file_loads_back_whatever_the_names(resolve, seed):
         ball={"radius": 3} if seed > 5 else None,
     )
     threat = resolve_threat(spec, Scope(features, names))
-    prepared = SimpleNamespace(labels=names, encoder=Encoder(features))
+    prepared = SimpleNamespace(labels=names, encoder=Schema(features))
     loaded = resolve(starting_file(prepared, threat), features, names)
-    stored = ResolvedThreat.from_json(json.loads(json.dumps(threat.to_json())))
+    stored = Threat.from_json(json.loads(json.dumps(threat.to_json())))
     for name in {field.name for field in fields(threat)} - {"spec", "scope"}:
         np.testing.assert_equal(getattr(loaded, name), getattr(threat, name))
         np.testing.assert_equal(getattr(stored, name), getattr(threat, name))
@@ -270,8 +270,8 @@ def test_the_attacker_is_described_in_words_and_prices(resolve):
 
 def test_every_rule_survives_an_export_and_a_starting_file(resolve):
     threat = resolve(EVERY_RULE)
-    prepared = SimpleNamespace(labels=LABELS, encoder=Encoder(FEATURES))
-    stored = ResolvedThreat.from_json(json.loads(json.dumps(threat.on([0, 1, 2]).to_json())))
+    prepared = SimpleNamespace(labels=LABELS, encoder=Schema(FEATURES))
+    stored = Threat.from_json(json.loads(json.dumps(threat.on([0, 1, 2]).to_json())))
     for again in (stored, resolve(starting_file(prepared, threat))):
         assert (again.describe(), again.sentences()) == (threat.describe(), threat.sentences())
 

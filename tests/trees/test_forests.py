@@ -18,14 +18,14 @@ from robusta_cli.classifiers.widened import widened
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.schema import Encoder, Feature
+from robusta_cli.tables.schema import Feature, Schema
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.trees import plain as boosting
 from robusta_cli.verify.bounds import margin_bounds
 
 TABLE, LABELS = small_table(300, 0, blanks=False)
-ENCODER = Encoder.fit(TABLE)
+ENCODER = Schema.fit(TABLE)
 CELLS = ENCODER.cells(TABLE)
 SOME = slice(20)
 
@@ -102,7 +102,7 @@ def test_the_searches_obey_the_threat_and_come_near_the_exact_answer(name, black
 def test_a_linear_model_in_an_l2_ball_has_its_closed_form():
     rng = np.random.default_rng(0)
     x, weight = rng.normal(size=(40, 6)), rng.normal(size=6)
-    encoder = Encoder([Feature(name, "number", minimum=-1, maximum=1) for name in "abcdef"])
+    encoder = Schema([Feature(name, "number", minimum=-1, maximum=1) for name in "abcdef"])
     resolved = resolve_threat(ThreatSpec(ball={"radius": 0.3}), Scope(encoder.features, "01"))
     network = Network(((torch.tensor(np.outer([0, 1], weight)), torch.zeros(2).double()),))
     threat = cell_threat(resolved, encoder, CPU)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from robusta_cli.attacks.box import Box
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.swaps import Swaps
 from robusta_cli.classifiers.base import Task
 from robusta_cli.settings.classifier import ModelSettings
@@ -19,7 +19,7 @@ from robusta_cli.trees.training import fit
 
 def task(x, y, radius, weights=None, classes=None):
     weights = np.ones(len(y)) if weights is None else weights
-    threat = Threat(Box.ball(torch.tensor(radius, dtype=torch.float64)))
+    threat = TensorThreat(Box.ball(torch.tensor(radius, dtype=torch.float64)))
     return Task(*map(torch.tensor, (x, y, weights)), classes or y.max() + 1, threat, None, None)
 
 

@@ -14,13 +14,13 @@ from brute_force import RULES, THREATS, small_table, variants
 from sklearn.ensemble import RandomForestClassifier
 
 from robusta_cli import audit
-from robusta_cli.trees import search as branching
 from robusta_cli.attacks.on_cells import cell_threat
 from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.progress import Progress
-from robusta_cli.tables.schema import Encoder, Feature
+from robusta_cli.tables.schema import Feature, Schema
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Scope, resolve_threat
+from robusta_cli.trees import search as branching
 from robusta_cli.trees.forest import Forest, Tree
 from robusta_cli.trees.search import Limits, rounds, scores, search
 from robusta_cli.trees.search.region import search_region
@@ -28,7 +28,7 @@ from robusta_cli.verify.chain import verify
 from robusta_cli.verify.milp import MILP
 
 TABLE = small_table(300, 1, derived=True)[0]
-ENCODER = Encoder.fit(small_table(300, 1, blanks=False, derived=True)[0])
+ENCODER = Schema.fit(small_table(300, 1, blanks=False, derived=True)[0])
 FROZEN = {name: keys | {"frozen": ["share", "mix"]} for name, keys in THREATS.items()}
 EVERY_THREAT = FROZEN | RULES
 SEEDS = int(os.environ.get("SEEDS", 4))
@@ -117,7 +117,7 @@ def test_answers_and_least_costs_equal_brute_force(name):
 def test_on_fractions_it_agrees_with_the_solver(keys):
     x = np.random.default_rng(0).normal(size=(60, 4))
     x[:, 3] = x[:, 0]
-    encoder = Encoder([Feature(name, "number", minimum=-3, maximum=3) for name in "abcd"])
+    encoder = Schema([Feature(name, "number", minimum=-3, maximum=3) for name in "abcd"])
     forest = random_forest(x, 0, 6, 3, classes=2)
     region = region_of(keys, encoder, x[:16], forest.scores(x[:16]).argmax(1))
     found, judged = search_region(forest, region), verify(ForestClassifier(forest), region, [MILP])

@@ -10,7 +10,7 @@ from helpers import random_network
 from scipy.optimize import milp
 
 from robusta_cli.attacks.box import Box
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.network import Network
 from robusta_cli.verify import solver
 from robusta_cli.verify.bounds import LINEAR, TUNED
@@ -49,7 +49,7 @@ def test_neither_a_model_error_nor_a_late_answer_is_a_proof(monkeypatch):
 
 
 def boxed(network, x, eps):
-    threat = Threat(Box.ball(torch.full((x.shape[1],), eps).double()))
+    threat = TensorThreat(Box.ball(torch.full((x.shape[1],), eps).double()))
     return threat.around(x, network(x).argmax(1))
 
 

@@ -18,7 +18,7 @@ from robusta_cli.classifiers.scaled import Scaled, on_cells
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import Rows
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
 from robusta_cli.verify.chain import verify
@@ -70,7 +70,7 @@ class Case:
         levels = {"colour": rng.choice(COLOURS, ROWS), "shape": rng.choice(SHAPES, ROWS)}
         frame = pd.DataFrame(numbers | levels)
         encoder, (sizes, steps), (flips, deletions) = (
-            Encoder.fit(frame),
+            Schema.fit(frame),
             MODELS[model],
             THREATS[threat],
         )

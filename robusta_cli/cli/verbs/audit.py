@@ -49,7 +49,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import Amount, Count, Names, Positive, Seed
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import computing
-from robusta_cli.timetable import TIME_LIMIT, Timetable
+from robusta_cli.timetable import TIME_LIMIT, Deadline
 
 FOR_SPLITTING = ("keep", "group", "time", "test", "dates")
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]
@@ -108,7 +108,7 @@ def run(arguments: Arguments) -> int:
         asked = Asked(options.positive, options.threshold, options.fpr)
         data = Data.in_file(path, reading, options.train, model, options.first_index)
         data = replace(data, classes=options.classes or None, most_rows=options.rows, asked=asked)
-        timetable = Timetable(Bars(), started + options.time_limit)
+        timetable = Deadline(Bars(), started + options.time_limit)
         with computing():
             auditor = Auditor.of(model, data, spec, eps, options.seed)
         whole, balanced = bool(folder or options.restore), options.metric == "balanced"

@@ -97,9 +97,9 @@ def run(arguments: Arguments) -> int:
         from robusta_cli.report.selection_words import summary
         from robusta_cli.select.baseline import Baseline
         from robusta_cli.select.run import select
-        from robusta_cli.timetable import Timetable
+        from robusta_cli.timetable import Deadline
 
-        timetable = Timetable(Bars(), started + (goal.time_limit or math.inf))
+        timetable = Deadline(Bars(), started + (goal.time_limit or math.inf))
         baseline = None
         if options.baseline:
             model = open_model(options.baseline.expanduser())

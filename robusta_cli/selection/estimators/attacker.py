@@ -12,16 +12,14 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
-from robusta_cli.threats.threat import ResolvedThreat, Scope, resolve_threat
+from robusta_cli.threats.threat import Scope, Threat, resolve_threat
 
 NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
 
 
-def attacker(
-    sample: Sample, encoder: Encoder, threat: Any, eps: Any, bounds: Any
-) -> ResolvedThreat:
+def attacker(sample: Sample, encoder: Schema, threat: Any, eps: Any, bounds: Any) -> Threat:
     labels, features = [level(label) for label in sample.classes.tolist()], encoder.features
     scope = Scope(features, labels)
     if isinstance(threat, ThreatSpec):

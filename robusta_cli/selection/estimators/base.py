@@ -7,14 +7,14 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import State
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.read.inputs import as_frame, is_file
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.threads import computing
 
 
@@ -59,11 +59,16 @@ class Selector(SelectorMixin, BaseEstimator):
     def _settings(self, sample: Sample) -> State:
         raise NotImplementedError
 
-    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
         raise NotImplementedError
 
     def _problem(
-        self, sample: Sample, encoder: Encoder, columns: np.ndarray, threat: Threat, **others: Any
+        self,
+        sample: Sample,
+        encoder: Schema,
+        columns: np.ndarray,
+        threat: TensorThreat,
+        **others: Any,
     ) -> Problem:
         return Problem.build(
             Rows.of(columns, sample.labels, weights=sample.weights),

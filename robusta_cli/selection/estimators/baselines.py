@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.problem import PARTS, Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection, run_method
@@ -14,19 +14,19 @@ from robusta_cli.selection.baselines import stability
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 
 _STABILITY, _CONCRETE = StabilitySettings(), ConcreteSettings()
 
 
 class Baseline(Selector):
-    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
         return run_method(self._unscaled(sample, encoder), settings, Context())
 
-    def _unscaled(self, sample: Sample, encoder: Encoder) -> Problem:
+    def _unscaled(self, sample: Sample, encoder: Schema) -> Problem:
         cells = encoder.cells(sample.frame)
         cells -= cells.mean(0)  # float32 would lose the detail of large numbers
-        threat = Threat.none(torch.arange(cells.shape[1]))
+        threat = TensorThreat.none(torch.arange(cells.shape[1]))
         # A baseline makes no choice on validation rows here, so it may fit on all of them.
         parts = [np.arange(len(cells))] * len(PARTS)
         return self._problem(sample, encoder, cells.astype(np.float32), threat, parts=parts)
@@ -98,7 +98,7 @@ class StabilitySelector(Baseline):
         options["false_selections"] = self.false_selections
         return {"method": "stability", "k": self.k, "stability": options}
 
-    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
         problem = self._unscaled(sample, encoder)
         problem.check_size(settings.k)
         found = stability.select(problem, settings, Context(), sample.groups)

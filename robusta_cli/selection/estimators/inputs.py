@@ -15,7 +15,7 @@ from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.tables.read.inputs import as_frame, has_names, usable
 from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells
 from robusta_cli.tables.read.names import quoted, suggest
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 
 Seed = int | np.random.RandomState | None
 MOST_COPIES = 4  # of a row, on average. With more, a table's few different rows are not merged
@@ -35,9 +35,9 @@ class Sample:
         frame = self.frame.iloc[rows].reset_index(drop=True)
         return replace(self, frame=frame, labels=self.labels[rows], groups=groups, weights=weights)
 
-    def encoder(self) -> Encoder:
+    def encoder(self) -> Schema:
         """The types decide: a number stays a number, even if it is only ever 0 or 1."""
-        encoder = Encoder.fit(self.frame, numeric=set(self.frame.columns))
+        encoder = Schema.fit(self.frame, numeric=set(self.frame.columns))
         check_cells(len(self.frame) * len(encoder.feature_of_column))
         return encoder
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
-from robusta_cli.tables.schema import Encoder, Feature
+from robusta_cli.tables.schema import Feature, Schema
 
 FLOAT32_ERROR = 1e-5
 
@@ -25,7 +25,7 @@ class OwnModel:
 
     estimator: Any
     sample: Sample
-    encoder: Encoder
+    encoder: Schema
 
     def __post_init__(self) -> None:
         complete = all(hasattr(self.estimator, need) for need in ("fit", "predict", "get_params"))

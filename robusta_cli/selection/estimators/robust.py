@@ -17,7 +17,7 @@ from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
 from robusta_cli.tables.prepare.splitting import split_rows
-from robusta_cli.tables.schema import Encoder
+from robusta_cli.tables.schema import Schema
 from robusta_cli.tables.splits import SPLIT_SEED, duplicate_groups
 
 AGENTS = ("default", "steady")
@@ -31,7 +31,7 @@ class RobustSelector(Selector):
     balanced: bool
     estimator: Any
 
-    def _select(self, sample: Sample, encoder: Encoder, settings: SelectionSettings) -> Selection:
+    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
         resolved = attacker(sample, encoder, self.threat, self.eps, self.bounds)
         own = None if self.estimator is None else OwnModel(self.estimator, sample, encoder)
         columns, labels = encoder.transform(sample.frame), sample.labels

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import Threat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.problem import Problem
@@ -96,7 +96,7 @@ def _keep_best(
     return np.sort(ranked[:count]), [*ranked[count:].tolist(), *dropped]
 
 
-def spread_over_budget(rows: TrainingRows, threat: Threat) -> np.ndarray:
+def spread_over_budget(rows: TrainingRows, threat: TensorThreat) -> np.ndarray:
     problem = rows.problem
     down, up = threat.box.budgets(problem.part("fit", 1000).columns)
     varies = rows.standard.amax(1) > rows.standard.amin(1)

@@ -10,7 +10,7 @@ import pandas as pd
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
 from robusta_cli.tables.read.names import is_id_name, listing, quoted
-from robusta_cli.tables.schema import Encoder, is_numeric
+from robusta_cli.tables.schema import Schema, is_numeric
 
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
@@ -111,12 +111,12 @@ def _refuse_spoilt_numbers(name: str, codes: np.ndarray, levels: list[str]) -> N
     )
 
 
-def id_like(encoder: Encoder) -> list[str]:
+def id_like(encoder: Schema) -> list[str]:
     """Name the whole numbers that are called ids, but repeat too often to identify rows."""
     return [each.name for each in encoder.features if each.integer and is_id_name(each.name)]
 
 
-def date_like(encoder: Encoder) -> list[str]:
+def date_like(encoder: Schema) -> list[str]:
     """Name the whole numbers that all lie where spreadsheets count the days of 2000 to 2035."""
     return [
         each.name

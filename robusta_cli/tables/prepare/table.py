@@ -20,8 +20,8 @@ from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.schema import (
     MAX_LEVELS,
-    Encoder,
     Positions,
+    Schema,
     is_numeric,
 )
 
@@ -41,7 +41,7 @@ class PreparedTable:
     keep: list[int]
     notes: list[str]
     warnings: list[str]  # the first of the notes, if they say that many rows were left out
-    encoder: Encoder
+    encoder: Schema
     notation: Notation
     source_rows: np.ndarray  # for each row, its position from 0 in its own file or frame
     sources: dict[int, Source]  # of the table and of a test file, by their first row in `frame`
@@ -127,7 +127,7 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
             )
     arrays = as_arrays({name: columns[name] for name in features}, usable)
     split = split_rows(arrays.values(), y, seed, groups, times, first_test_row)
-    encoder = Encoder.fit(frame, split.train, roles.categorical, roles.numeric)
+    encoder = Schema.fit(frame, split.train, roles.categorical, roles.numeric)
     notes += split.notes + _class_notes(split, y, labels.in_use)
     notes += _feature_notes(arrays, y, split.train, encoder, roles)
     index = {name: position for position, name in enumerate(features)}
@@ -190,7 +190,7 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
 
 
 def _feature_notes(
-    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, encoder: Encoder, roles: Roles
+    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, encoder: Schema, roles: Roles
 ) -> list[str]:
     crowded = [each.name for each in encoder.features if len(each.levels) == MAX_LEVELS]
     findings = {

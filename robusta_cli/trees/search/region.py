@@ -1,4 +1,4 @@
-"""The branch and bound of `branching`, on a `Region`."""
+"""The branch and bound of `branching`, on a `TensorRegion`."""
 
 import math
 from dataclasses import replace
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robusta_cli.attacks.box import CellBox, TableBox
 from robusta_cli.attacks.derived import Rule
-from robusta_cli.attacks.region import Region
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.trees.forest import Forest
 from robusta_cli.trees.search import WORK, Limits, Outcome, search
@@ -18,7 +18,7 @@ from robusta_cli.trees.search import WORK, Limits, Outcome, search
 
 def search_region(
     forest: Forest,
-    region: Region,
+    region: TensorRegion,
     *,
     tolerance: np.ndarray | None = None,
     cheapest: bool = False,
@@ -27,7 +27,7 @@ def search_region(
     progress: Progress = SILENT,
 ) -> Outcome:
     """`branching.search` on rows that the attacker controls. A row without an evasion comes back
-    as it was. `Region.repair` and the real model have the last word on the others."""
+    as it was. `TensorRegion.repair` and the real model have the last word on the others."""
     box, limits = region.threat.box, limits_of(region)
     if isinstance(box, TableBox):
         forest, limits = _decoded(forest, limits, box, region)
@@ -54,7 +54,7 @@ def _array(values: Tensor) -> np.ndarray:
     return values.cpu().numpy()
 
 
-def limits_of(region: Region) -> Limits:
+def limits_of(region: TensorRegion) -> Limits:
     threat = region.threat
     given: dict[str, Any] = {"x": region.x, "low": region.low, "high": region.high}
     given["down"], given["up"] = threat.box.allowance(region.x)
@@ -95,7 +95,7 @@ def _steps(rule: Rule) -> list[int | float | str]:
 
 
 def _decoded(
-    forest: Forest, limits: Limits, box: TableBox, region: Region
+    forest: Forest, limits: Limits, box: TableBox, region: TensorRegion
 ) -> tuple[Forest, Limits]:
     """Put the encoded columns of whole numbers back into their own units."""
     whole = _array(box.integer)
