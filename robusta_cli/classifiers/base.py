@@ -46,7 +46,5 @@ class Task:
     threat: TensorThreat
     protocol: ProtocolSettings
     rng: torch.Generator
-    region: TensorRegion | None = (
-        None  # on cells: it knows of blanks, and of derived columns' parts
-    )
+    region: TensorRegion | None = None  # on cells
     pixels: Pixels | None = None

@@ -23,7 +23,8 @@ from robusta_cli.paper.scores import Judgement
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State
-from robusta_cli.selection.base import best_first, exact_size, training_arrays
+from robusta_cli.selection.base import exact_size, training_arrays
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.selection.scores import f_score
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment

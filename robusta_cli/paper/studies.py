@@ -22,7 +22,7 @@ from robusta_cli.paper.problems import build_problem
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State
-from robusta_cli.selection.base import best_first
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.selection.robusta.search import remembered_scores
 from robusta_cli.selection.scores import integrated_gradients
 from robusta_cli.settings.classifier import AttackSettings

@@ -82,10 +82,6 @@ def first(problem: Problem, ranking: Iterable[int], k: int) -> list[int]:
     return list(dict.fromkeys([*problem.keep, *map(int, ranking)]))[:k]
 
 
-def best_first(scores: np.ndarray) -> np.ndarray:
-    return np.argsort(-scores, kind="stable")
-
-
 def training_arrays(problem: Problem, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return the fitting rows. Like Robusta, a baseline leaves the validation rows for choosing."""
     rows = problem.part("fit", most)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import digamma
 from torch import Tensor
 
 from robusta_cli.attacks.victim import Model
@@ -14,54 +13,14 @@ from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.problem import Problem
 from robusta_cli.progress import SILENT, Progress
+from robusta_cli.selection.rankings import mutual_information
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threads import allowed_threads
 
 QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
-NEIGHBOURS = 3
 IG_ROWS = 1000
 IG_STEPS = 20
 BATCHES, LEAST_BATCH = 10, 32  # a batch as large as the sample would give one step an epoch
-
-
-def mutual_information(x: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Ross's nearest-neighbour estimate, in nats, as scikit-learn's `mutual_info_classif`.
-
-    In one dimension neighbours are found by sorting, which is much faster than its trees.
-    """
-    counts = np.bincount(labels)
-    x, labels = x[counts[labels] > 1], labels[counts[labels] > 1]
-    information = np.zeros(x.shape[1])
-    if not len(labels):
-        return information
-    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    neighbours = np.minimum(NEIGHBOURS, counts[labels] - 1)
-    base = digamma(len(labels)) + (digamma(neighbours) - digamma(counts[labels])).mean()
-    psi = digamma(np.maximum(np.arange(len(labels) + 1), 1))
-    rng = np.random.default_rng(seed)
-    for j in np.flatnonzero(np.ptp(x, axis=0) > 0):
-        values = x[:, j].astype(np.float64)
-        values = (values - values.mean()) / values.std() + 1e-10 * rng.standard_normal(len(x))
-        by_class = [np.sort(values[rows]) for rows in members]
-        centers = np.concatenate(by_class)
-        radii = np.concatenate([_neighbour_distance(v) for v in by_class]) * (1 - 1e-9)
-        values.sort()
-        inside = values.searchsorted(centers + radii) - values.searchsorted(
-            centers - radii, "right"
-        )
-        information[j] = max(0, base - psi[inside.clip(0)].mean())
-    return information
-
-
-def _neighbour_distance(ordered: np.ndarray) -> np.ndarray:
-    """The k-th neighbour closes the narrowest window of k + 1 points around each point."""
-    n, k = len(ordered), min(NEIGHBOURS, len(ordered) - 1)
-    padded = np.concatenate([np.full(k, -np.inf), ordered, np.full(k, np.inf)])
-    spans = (
-        np.maximum(ordered - padded[i : i + n], padded[i + k : i + k + n] - ordered)
-        for i in range(k + 1)
-    )
-    return np.min(list(spans), axis=0)
 
 
 def tree_importance(x: np.ndarray, labels: np.ndarray, weights: Tensor, seed: int) -> np.ndarray:

@@ -17,7 +17,8 @@ from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.paper.data.catalog import load_dataset
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
-from robusta_cli.selection.base import best_first, training_arrays
+from robusta_cli.selection.base import training_arrays
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.selection.robusta.search import Search
 from robusta_cli.selection.scores import QUEUES, f_score
 from robusta_cli.settings.classifier import ModelSettings

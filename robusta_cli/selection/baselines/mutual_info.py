@@ -2,8 +2,8 @@
 
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
-from robusta_cli.selection.base import Selection, best_first, exact_size, first, training_arrays
-from robusta_cli.selection.scores import mutual_information
+from robusta_cli.selection.base import Selection, exact_size, first, training_arrays
+from robusta_cli.selection.rankings import best_first, mutual_information
 from robusta_cli.settings.selection import SelectionSettings
 
 MOST_ROWS = 20000

@@ -10,7 +10,7 @@ from robusta_cli.classifiers.trainers import task_of
 from robusta_cli.classifiers.training import by_autograd, descend
 from robusta_cli.classifiers.worst_case import BoundTraining
 from robusta_cli.problem import Problem
-from robusta_cli.selection.base import best_first
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.settings.selection import SelectionSettings
 
 HIDDEN = 64

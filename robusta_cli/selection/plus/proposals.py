@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.problem import Rows
-from robusta_cli.selection.base import best_first, first
+from robusta_cli.selection.base import first
 from robusta_cli.selection.baselines import lasso
 from robusta_cli.selection.plus.bound_pruning import bound_order
 from robusta_cli.selection.plus.least_squares import Moments
@@ -16,6 +16,7 @@ from robusta_cli.selection.plus.pruning import pruning_order, spread_over_budget
 from robusta_cli.selection.plus.tournament import ATTACKED_ROWS, Tournament
 from robusta_cli.selection.plus.twin import thinned
 from robusta_cli.selection.quick_training import TrainingRows
+from robusta_cli.selection.rankings import best_first
 
 LASSO = "multi-task LASSO"
 BATCH = 256

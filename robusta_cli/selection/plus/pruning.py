@@ -9,8 +9,9 @@ from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
-from robusta_cli.selection.base import best_first, training_arrays
+from robusta_cli.selection.base import training_arrays
 from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.selection.scores import f_score
 from robusta_cli.threads import flushing_denormals
 

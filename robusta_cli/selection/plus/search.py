@@ -7,9 +7,10 @@ from typing import Any
 
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
-from robusta_cli.selection.base import Selection, best_first, first
+from robusta_cli.selection.base import Selection, first
 from robusta_cli.selection.plus.proposals import LASSO, Orders, Proposals
 from robusta_cli.selection.plus.tournament import Candidate, Tournament
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.settings.selection import SelectionSettings
 
 USUAL_CEILING = 100  # without k

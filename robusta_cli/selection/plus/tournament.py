@@ -15,10 +15,10 @@ from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.validation import VALIDATION_ROWS, Validator
 from robusta_cli.problem import Problem, Subset
 from robusta_cli.progress import Context, State
-from robusta_cli.selection.base import best_first
 from robusta_cli.selection.evaluators import refit
 from robusta_cli.selection.plus.pruning import MOST_FEATURES, relevance
 from robusta_cli.selection.plus.twin import RECIPE, SEEDS, twin_examples
+from robusta_cli.selection.rankings import best_first
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.splits import SPLIT_SEED, stratified_split
 
