@@ -1,11 +1,12 @@
-"""How long-running code reports and saves its progress. Both base classes do nothing."""
+"""How long-running code reports its progress, saves it, and keeps to a time limit."""
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+Item = TypeVar("Item")
 State = dict[str, Any]
 """Nested dicts and lists of JSON values and NumPy arrays: what the store can hold."""
 
@@ -48,3 +49,42 @@ class Context:
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
+
+
+@dataclass
+class Deadline:
+    """A time limit, and the tasks that it has cut short."""
+
+    at: float = math.inf  # on the clock of `time.monotonic`
+    progress: Progress = SILENT
+    skipped: list[str] = field(default_factory=list)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.at - time.monotonic()
+
+    def share(self, part: float) -> float:
+        """Return the moment at which this part of the time that is left has passed."""
+        return time.monotonic() + part * self.seconds_left
+
+    def cuts(self, task: str) -> bool:
+        """Say whether the time is up, and if so note that `task` was cut short."""
+        if self.seconds_left > 0:
+            return False
+        self.skipped.append(task.lower())
+        return True
+
+    def each(self, task: str, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the items while there is time, and report progress."""
+        items = list(items)
+        for done, item in enumerate(items):
+            if self.cuts(task):
+                break
+            self.progress.step(task, done, len(items))
+            yield item
+        self.progress.step(task, len(items), len(items))
+
+    def notes(self) -> list[str]:
+        if not self.skipped:
+            return []
+        return [f"The time limit cut short: {', '.join(dict.fromkeys(self.skipped))}."]

@@ -25,7 +25,7 @@ from robusta_cli.progress import SILENT, Progress
 from robusta_cli.readers.audited import AuditedModel, of_export, of_model
 from robusta_cli.readers.data import Data
 from robusta_cli.readers.foreign import Opaque
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.tables.read.names import listing

@@ -16,7 +16,7 @@ from robusta_cli.readers import (
     xgboost_models,
 )
 from robusta_cli.readers.files import open_model
-from robusta_cli.readers.model import Model, Outputs, unreadable
+from robusta_cli.readers.library import Model, Outputs, unreadable
 
 
 def model_of(model: Any, width: int) -> Model | Export:

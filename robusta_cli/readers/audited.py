@@ -21,7 +21,7 @@ from robusta_cli.readers.foreign import WIDEST_MARGIN, Opaque, Reading, reading_
 from robusta_cli.readers.insides import Unreadable, trying_to_read
 from robusta_cli.readers.matching import class_numbers, model_columns
 from robusta_cli.readers.missing import doubt_about_missing
-from robusta_cli.readers.model import Levels, Model
+from robusta_cli.readers.library import Levels, Model
 from robusta_cli.readers.operating_point import (
     OperatingPoint,
     cut_of,

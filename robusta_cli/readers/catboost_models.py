@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from robusta_cli.errors import DataError
 from robusta_cli.readers.insides import Codes, Trees, Unreadable, check_size
-from robusta_cli.readers.model import (
+from robusta_cli.readers.library import (
     REGRESSION,
     Model,
     by_class,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.model import Levels, codes_of
+from robusta_cli.readers.library import Levels, codes_of
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, level, level_order
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.tables.schema import Feature, Schema, is_numeric

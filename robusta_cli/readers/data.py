@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from robusta_cli.errors import DataError
 from robusta_cli.export.export import Export
 from robusta_cli.readers.matching import by_index, misread_levels
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 from robusta_cli.readers.operating_point import Asked
 from robusta_cli.readers.real import Container
 from robusta_cli.tables.later_files import LaterReader, Source, source_of

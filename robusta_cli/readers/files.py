@@ -9,7 +9,7 @@ from pathlib import Path
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.export.export import Export, load_export
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 
 MOST_BYTES = 256 * 2**20
 MOST_SECONDS = 300

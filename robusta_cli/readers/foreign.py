@@ -19,7 +19,7 @@ from robusta_cli.readers.insides import (
     Unreadable,
     trying_to_read,
 )
-from robusta_cli.readers.model import Model, greatest, of_logits
+from robusta_cli.readers.library import Model, greatest, of_logits
 from robusta_cli.readers.operating_point import OperatingPoint, cut_of
 from robusta_cli.readers.real import RealModel
 from robusta_cli.readers.translation import ColumnProbe, forest_of, layers_of

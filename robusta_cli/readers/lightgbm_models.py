@@ -20,7 +20,7 @@ from robusta_cli.readers.insides import (
     Trees,
     check_size,
 )
-from robusta_cli.readers.model import (
+from robusta_cli.readers.library import (
     REGRESSION,
     Levels,
     Model,

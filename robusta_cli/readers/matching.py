@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from robusta_cli.errors import DataError
 from robusta_cli.readers.insides import Trees, Unreadable
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 from robusta_cli.tables.read.cells import factorize, level, level_order
 from robusta_cli.tables.read.names import Names, listing
 from robusta_cli.tables.schema import locate

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from robusta_cli.readers.insides import Trees, Unreadable
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 
 USUAL = (np.nan, 0, -1, -99, -999, -9999, -99999)
 CLEARLY = 3  # standard errors, by which another value must fit the labels better

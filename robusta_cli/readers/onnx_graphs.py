@@ -22,7 +22,7 @@ from robusta_cli.readers.insides import (
     Trees,
     Unreadable,
 )
-from robusta_cli.readers.model import (
+from robusta_cli.readers.library import (
     Levels,
     Outputs,
     by_class,

@@ -8,7 +8,7 @@ import onnx
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.model import REGRESSION, Levels, Model, Outputs
+from robusta_cli.readers.library import REGRESSION, Levels, Model, Outputs
 from robusta_cli.readers.onnx_graphs import Graph
 from robusta_cli.readers.onnx_sessions import Session, attributes
 

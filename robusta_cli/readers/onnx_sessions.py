@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.model import library
+from robusta_cli.readers.library import library
 from robusta_cli.tables.read.cells import level
 
 _TYPES: dict[str, Any] = {

@@ -10,7 +10,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.export.export import Export
 from robusta_cli.readers.insides import OnRows, OnScores, Unreadable
 from robusta_cli.readers.matching import class_number
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 from robusta_cli.tables.read.names import listing
 
 Source = Literal["default", "model", "asked", "fpr"]

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from robusta_cli.readers.columns import Columns
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 
 REMEMBERED_CELLS = 2_000_000
 Container = Literal["frame", "array", "sparse"]

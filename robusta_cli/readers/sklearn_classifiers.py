@@ -8,7 +8,7 @@ from sklearn import discriminant_analysis, ensemble, linear_model, neural_networ
 from sklearn.linear_model._base import LinearClassifierMixin
 
 from robusta_cli.readers.insides import Codes, Insides, Layers, Trees, check_size
-from robusta_cli.readers.model import Model, numbers, of_logits
+from robusta_cli.readers.library import Model, numbers, of_logits
 from robusta_cli.readers.sklearn_steps import levels_of
 from robusta_cli.trees.forest import Tree, through_float32
 from robusta_cli.trees.plain import trees_of

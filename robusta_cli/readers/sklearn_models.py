@@ -20,7 +20,7 @@ from robusta_cli.readers import (
     xgboost_models,
 )
 from robusta_cli.readers.insides import Insides, OnScores, Unreadable
-from robusta_cli.readers.model import REGRESSION, Levels, Model, by_class, unreadable
+from robusta_cli.readers.library import REGRESSION, Levels, Model, by_class, unreadable
 from robusta_cli.readers.sklearn_steps import Steps
 from robusta_cli.tables.read.names import listing
 

@@ -7,7 +7,7 @@ from sklearn import compose, impute, pipeline, preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 
-from robusta_cli.readers.model import Levels
+from robusta_cli.readers.library import Levels
 
 _SCALERS = (
     preprocessing.StandardScaler,

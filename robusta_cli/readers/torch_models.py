@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax
 from torch import fx, nn
 
 from robusta_cli.readers.insides import Layers, OnScores, Stack, Unreadable
-from robusta_cli.readers.model import Model, Outputs, numbers, of_logits, unreadable
+from robusta_cli.readers.library import Model, Outputs, numbers, of_logits, unreadable
 
 _PASSING = {"identity", "dropout", "flatten", "squeeze", "view", "reshape", "contiguous"}
 _LAST: dict[str, OnScores] = {

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from robusta_cli.errors import DataError
 from robusta_cli.readers.insides import Blank, Codes, Trees, Unreadable, check_size
-from robusta_cli.readers.model import (
+from robusta_cli.readers.library import (
     REGRESSION,
     Levels,
     Model,

@@ -9,7 +9,7 @@ import numpy as np
 from robusta_cli.auditing.auditor import Auditor
 from robusta_cli.export.export import Export
 from robusta_cli.readers.data import Data
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.library import Model
 from robusta_cli.readers.operating_point import Asked
 from robusta_cli.tables.prepare.table import PreparedTable
 from robusta_cli.tables.read.options import TableOptions

@@ -1,8 +1,12 @@
-"""From a table's own units and categories to the columns a model takes."""
+"""What the columns of a table are, and how their cells become values and come back.
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+A *value* is a float64: a number in its own units, the code of a level, or NaN for a blank.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -10,40 +14,111 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import MISSING, MISSING_NUMBER, factorize, level_order
+from robusta_cli.tables.read.cells import (
+    MISSING_NUMBER,
+    PLAIN_NUMBER,
+    factorize,
+    level,
+    level_order,
+)
 from robusta_cli.tables.read.names import Names, listing, quoted
 
 MAX_LEVELS = 100
 _FORMAT = 1
-MISSING_LEVEL, UNSEEN_LEVEL = -1, -2
+_FLAG_NUMBERS = {"false": 0.0, "true": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Native:
+    """How the user's own frame holds a column, which their model may depend on."""
+
+    label: Any
+    dtype: Any
+    cells: tuple[Any, ...] = ()  # one for each level
+    blank: Any = np.nan  # or None
+    fraction_dtype: Any = np.dtype(float)  # noqa: RUF009  # what a fraction is held in
+
+    def column(self, values: np.ndarray) -> Any:
+        """Return values as the user's own cells, in their own type where it can hold them."""
+        if self.cells:
+            codes = level_codes(values)
+            if self.dtype == "category":
+                return self._categorical(codes)
+            if self.dtype.kind not in "biuf" or not all(isinstance(c, Real) for c in self.cells):
+                return self._objects(codes)
+            values = np.array([*self.cells, np.nan], float)[codes]
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.dtype.kind in "biu" and (values.astype(self.dtype.type) == values).all():
+                return values.astype(self.dtype.type)
+            return values.astype(self.fraction_dtype)
+
+    def _categorical(self, codes: np.ndarray) -> pd.Categorical:
+        categories = self.dtype.categories
+        if len(self.cells) != len(categories) or tuple(categories) != self.cells:
+            categories = pd.Index(self.cells)
+        return pd.Categorical.from_codes(codes, categories, self.dtype.ordered)
+
+    def _objects(self, codes: np.ndarray) -> pd.Series:
+        cells = np.array([*self.cells, self.blank], object)[codes]
+        is_text = self.blank is not None and all(isinstance(cell, str) for cell in self.cells)
+        return pd.Series(cells, dtype=self.dtype if is_text and self.dtype.kind == "O" else object)
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One selectable column, as the training rows show it. A category has only levels."""
+    """One column, as the training rows show it. A category has only levels."""
 
     name: str
     kind: Literal["number", "category"]
     levels: tuple[str, ...] = ()
     integer: bool = False
-    center: float = 0.0  # the median, which also fills missing values
+    center: float = 0.0  # the median
     scale: float = 1.0  # the robust spread
     minimum: float = 0.0
     maximum: float = 0.0
     unknown: float | None = None  # the share of blanks and rare levels; format 1 lacks it
+    native: Any = None  # a `Native`, where rows go back to their user. It is never stored
 
     @property
     def width(self) -> int:
-        return len(self.levels) if self.kind == "category" else 1
+        """How many inputs a network has for it."""
+        return len(self.levels) or 1
 
-    def spellings(self) -> dict[str, int]:
-        """Return the level of each usual way to write one, for a reader that only compares text."""
-        texts = [*self.levels, "0", "1", "false", "true"]
-        texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
-        texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
-        found = zip(texts, _values(self, pd.Series(texts)).tolist(), strict=True)
-        own = {text: index for index, text in enumerate(self.levels)}
-        return {text: index for text, index in found if index >= 0} | own
+    @cached_property
+    def level_numbers(self) -> list[float] | None:
+        """What each level counts as in a relation or a formula; None if some are words."""
+        if all(text in _FLAG_NUMBERS or PLAIN_NUMBER.fullmatch(text) for text in self.levels):
+            return [float(_FLAG_NUMBERS.get(text, text)) for text in self.levels]
+        return None
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        codes = {text: code for code, text in enumerate(self.levels)}
+        if codes.keys() in ({"0", "1"}, {"false", "true"}):  # tools differ in how they save a flag
+            codes |= {"0": 0, "false": 0, "1": 1, "true": 1}
+        return codes
+
+    @cached_property
+    def _level_names(self) -> Names:
+        return Names(self.levels)
+
+    def code(self, cell: Any) -> int:
+        """Return the code of a cell's level, or -1. Another spelling of a level is forgiven."""
+        text = level(cell)
+        return self._codes.get(self._level_names.get(text) or text, -1)
+
+    def values(self, column: pd.Series) -> np.ndarray:
+        if self.kind == "number":
+            numbers = as_numbers(self.name, column)
+            return np.where(np.isfinite(numbers), numbers, np.nan)
+        native_cells = self.native.cells if self.native else ()
+        exact = {cell: code for code, cell in enumerate(native_cells)}
+        places, cells = pd.factorize(column)
+        codes = [exact[cell] if cell in exact else self.code(cell) for cell in cells.tolist()]
+        row_codes = np.array([*codes, -1])[places]
+        if None in exact:  # the model tells None from NaN
+            row_codes[[cell is None for cell in column]] = exact[None]
+        return np.where(row_codes < 0, np.nan, row_codes)
 
 
 @dataclass(frozen=True)
@@ -57,8 +132,6 @@ class Positions:
 
 @dataclass(frozen=True)
 class Schema:
-    """A number becomes asinh((value - center) / scale), and a category a column per level."""
-
     features: list[Feature]
     positions: Positions | None = None
 
@@ -72,71 +145,51 @@ class Schema:
     ) -> "Schema":
         """Describe every column by the given rows alone."""
         features = []
-        for name, column in columns_of(frame).items():
+        for label, column in frame.items():
+            name = str(label)
             if is_numeric(column) and name not in categorical:
-                values = column.to_numpy(np.float64, na_value=np.nan)[rows]
-                features.append(_number(name, values, may_be_flag=name not in numeric))
+                numbers = as_numbers(name, column)[rows]
+                features.append(number_feature(name, numbers, may_be_flag=name not in numeric))
             else:
-                features.append(_category(name, column.iloc[rows]))
+                features.append(_category_feature(name, column.iloc[rows]))
         return cls(features)
 
     @cached_property
-    def feature_of_column(self) -> np.ndarray:
-        widths = [feature.width for feature in self.features]
-        return np.repeat(np.arange(len(widths)), widths)
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
 
-    def subset(self, feature_indices: Iterable[int]) -> "Schema":
-        return replace(self, features=[self.features[index] for index in feature_indices])
+    @cached_property
+    def is_category(self) -> np.ndarray:
+        return np.array([feature.kind == "category" for feature in self.features], bool)
 
-    def cells(self, frame: pd.DataFrame, fill: bool = True) -> np.ndarray:
-        """Return float64 (rows, columns): numbers in their own units, and categories one-hot.
+    def subset(self, features: Iterable[int]) -> "Schema":
+        return replace(self, features=[self.features[index] for index in features])
 
-        A blank number is the median, or NaN without `fill`. A blank, rare or unseen level is zeros.
-        """
-        return self._laid_out(frame, np.float64, partial(_values, fill=fill))
-
-    def transform(self, frame: pd.DataFrame) -> np.ndarray:
-        """Encode the rows as float32 (rows, columns): the cells, with their numbers scaled."""
-        return self._laid_out(frame, np.float32, _curved)
-
-    def _laid_out(
-        self, frame: pd.DataFrame, dtype: type, numbers: Callable[[Feature, pd.Series], np.ndarray]
-    ) -> np.ndarray:
-        columns: np.ndarray = np.zeros((len(frame), len(self.feature_of_column)), dtype)
-        start = 0
-        for feature, column in self._match(frame):
-            if feature.kind == "number":
-                columns[:, start] = numbers(feature, column)
-            else:
-                levels = _values(feature, column)
-                rows = np.flatnonzero(levels >= 0)
-                columns[rows, start + levels[rows]] = 1
-            start += feature.width
-        return columns
-
-    def values(self, frame: pd.DataFrame, fill: bool = True) -> np.ndarray:
-        """Return float64 (rows, features): numbers, and level indices (negative: none)."""
-        values = np.empty((len(frame), len(self.features)))
-        for index, (feature, column) in enumerate(self._match(frame)):
-            values[:, index] = _values(feature, column, fill)
+    def values(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the values (rows, features) of a frame. An unknown level is a blank."""
+        names = list(map(str, frame.columns))
+        if names != self.names:
+            frame = frame.iloc[:, locate(self.names, names)]
+        values = np.empty(frame.shape)
+        for index, (_, column) in enumerate(frame.items()):
+            values[:, index] = self.features[index].values(column)
         return values
 
-    def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
-        """Count the cells that hold a level without a column, for the features that have any."""
-        counts = {
-            feature.name: int((_values(feature, column) == UNSEEN_LEVEL).sum())
-            for feature, column in self._match(frame)
-            if feature.kind == "category"
-        }
-        return {name: count for name, count in counts.items() if count}
+    def frame(self, values: np.ndarray) -> pd.DataFrame:
+        """Return values as the user's own cells and types. Each feature needs its `native`."""
+        natives = [feature.native for feature in self.features]
+        labels = [native.label for native in natives]
+        dtype, *other_dtypes = {native.dtype for native in natives}
+        if not other_dtypes and not self.is_category.any() and dtype in (np.float32, np.float64):
+            return pd.DataFrame(values.astype(dtype), columns=labels, copy=False)  # far quicker
+        columns = map(Native.column, natives, values.T.copy())
+        return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(labels, axis=1)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": _FORMAT,
-            "features": [vars(each) | {"levels": list(each.levels)} for each in self.features],
-            "positions": self.positions
-            and asdict(self.positions) | {"dropped": list(self.positions.dropped)},
-        }
+        stored = asdict(replace(self, features=[replace(f, native=None) for f in self.features]))
+        for feature in stored["features"]:
+            del feature["native"]
+        return {"format": _FORMAT, **stored}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Schema":
@@ -148,10 +201,15 @@ class Schema:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise DataError(f"The saved preprocessing is damaged at {where}.") from None
 
-    def _match(self, frame: pd.DataFrame) -> list[tuple[Feature, pd.Series]]:
-        found = locate([feature.name for feature in self.features], list(map(str, frame.columns)))
-        columns = [column for _, column in frame.items()]
-        return [(each, columns[at]) for each, at in zip(self.features, found, strict=True)]
+
+def level_codes(values: np.ndarray) -> np.ndarray:
+    """Return a category's values as integers. A blank is -1, and so indexes a list's last item."""
+    return np.where(np.isnan(values), -1, values).astype(np.int64)
+
+
+def same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Compare values, taking a blank as equal to a blank."""
+    return (first == second) | (np.isnan(first) & np.isnan(second))
 
 
 def locate(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
@@ -159,17 +217,14 @@ def locate(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
     position = {name: index for index, name in enumerate(available)}
     # A column that is wanted under its own name cannot also stand in for a similar name.
     others = Names(position.keys() - set(wanted))
-    found = [name if name in position else others.get(name) for name in wanted]
-    if absent := [name for name, match in zip(wanted, found, strict=True) if match is None]:
+    matches = [name if name in position else others.get(name) for name in wanted]
+    absent = [name for name, match in zip(wanted, matches, strict=True) if match is None]
+    if absent:
         raise DataError(f"Columns are missing: {listing(absent)}. Found {listing(available)}.")
     repeated = {name for index, name in enumerate(available) if position[name] != index}
-    if repeated := repeated.intersection(found):
+    if repeated := repeated.intersection(matches):
         raise DataError(f"Columns occur twice: {listing(sorted(repeated))}. Rename one of each.")
-    return [position[name] for name in found if name is not None]
-
-
-def columns_of(frame: pd.DataFrame) -> dict[str, pd.Series]:
-    return {str(name): column for name, column in frame.items()}
+    return [position[name] for name in matches if name is not None]
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -191,48 +246,21 @@ def as_numbers(name: str, column: pd.Series) -> np.ndarray:
     return numbers.to_numpy(np.float64)[codes]
 
 
-def numeric_features(x: np.ndarray, names: Sequence[str]) -> list[Feature]:
-    """Describe the columns of a training matrix, all as numbers."""
-    columns = zip(names, x.T, strict=True)
-    return [_number(str(name), column.astype(np.float64)) for name, column in columns]
-
-
-def _curved(feature: Feature, column: pd.Series) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        scaled = (_values(feature, column) - feature.center) / feature.scale
-    return np.arcsinh(np.nan_to_num(scaled))
-
-
-def _values(feature: Feature, column: pd.Series, fill: bool = True) -> np.ndarray:
-    if feature.kind == "number":
-        numbers = as_numbers(feature.name, column)
-        return np.where(np.isfinite(numbers), numbers, feature.center if fill else np.nan)
-    codes, levels = factorize(column)
-    known = Names(feature.levels)
-    index: dict[str | None, int] = {text: i for i, text in enumerate(feature.levels)}
-    if {*feature.levels} in ({"0", "1"}, {"false", "true"}):  # tools differ in how they save a flag
-        index |= {"0": 0, "false": 0, "1": 1, "true": 1}
-    found = [
-        index.get(known.get(text) or text, MISSING_LEVEL if text in MISSING else UNSEEN_LEVEL)
-        for text in levels
-    ]
-    return np.array([*found, MISSING_LEVEL])[codes]
-
-
-def _number(name: str, values: np.ndarray, may_be_flag: bool = False) -> Feature:
-    rows, values = len(values), np.sort(values[np.isfinite(values)])
-    if not len(values):
+def number_feature(name: str, column: np.ndarray, may_be_flag: bool = False) -> Feature:
+    """Describe a column of float64. One that holds only 1 and either 0 or -1 may be a flag."""
+    numbers = np.sort(column[np.isfinite(column)])
+    if not len(numbers):
         return Feature(name, "number", unknown=1.0)
-    unknown = 1 - len(values) / rows
-    low, high = float(values[0]), float(values[-1])
-    if may_be_flag and low in (0, -1) and high == 1 and np.isin(values, (low, high)).all():
+    unknown = 1 - len(numbers) / len(column)
+    low, high = numbers[[0, -1]].tolist()
+    if may_be_flag and low in (0, -1) and high == 1 and np.isin(numbers, (low, high)).all():
         return Feature(name, "category", levels=(str(int(low)), "1"), unknown=unknown)
     return Feature(
         name,
         "number",
-        integer=bool((values == np.round(values)).all()),
-        center=_quantile(values, 0.5),
-        scale=_spread(values),
+        integer=bool((numbers == np.round(numbers)).all()),
+        center=_quantile(numbers, 0.5),
+        scale=_spread(numbers),
         minimum=low,
         maximum=high,
         unknown=unknown,
@@ -254,15 +282,16 @@ def _spread(ordered: np.ndarray) -> float:
 def _quantile(ordered: np.ndarray, share: float) -> float:
     """`np.quantile` of sorted values, without an overhead that dominates on wide tables."""
     index, fraction = divmod(share * (len(ordered) - 1), 1)
-    below, above = ordered[int(index)], ordered[int(index) + (fraction > 0)]
+    below = ordered[int(index)]
+    above = ordered[int(index) + (fraction > 0)]
     return float(below + fraction * (above - below))
 
 
-def _category(name: str, column: pd.Series) -> Feature:
+def _category_feature(name: str, column: pd.Series) -> Feature:
     codes, levels = factorize(column)
     counts = dict(zip(levels, np.bincount(codes[codes >= 0]), strict=True))
     commonest = sorted(levels, key=lambda text: (-counts[text], text))[:MAX_LEVELS]
-    # A category that is empty in training still needs a column to be selected by.
+    # A category that is empty in training still needs a level to be selected by.
     kept = tuple(sorted(commonest, key=level_order)) or ("",)
     unknown = 1 - int(sum(counts[text] for text in commonest)) / max(1, len(column))
     return Feature(name, "category", levels=kept, unknown=unknown)

@@ -12,24 +12,15 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import requirement
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.source import survey
-from robusta_cli.tables.schema import Feature, numeric_features
+from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.budgets import short
-from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
-from robusta_cli.threats.threat import Threat, resolve_threat
+from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ThreatSpec
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
 
-__all__ = [
-    "ColumnRule",
-    "Threat",
-    "ThreatSpec",
-    "load_threat",
-    "numeric_features",
-    "resolve_threat",
-    "starting_file",
-    "threat_spec",
-]
+if TYPE_CHECKING:
+    from robusta_cli.threats.threat import Threat
 
 MOST_CHARACTERS = 4_000_000
 MOST_VALUES = 1_000_000
@@ -149,7 +140,7 @@ def _explain(error: ValidationError) -> str:
     return where + requirement(fault) + (f" (found {quoted(fault['input'])})" if shown else "")
 
 
-def starting_file(prepared: "PreparedTable", resolved: Threat) -> str:
+def starting_file(prepared: "PreparedTable", resolved: "Threat") -> str:
     """Write a threat as commented YAML. Default budgets are comments, so `eps` still rules them."""
     attackers = zip(prepared.labels, resolved.attackers, strict=True)
     ball, relations = resolved.ball, dict.fromkeys(each.text for each in resolved.relations)

@@ -7,14 +7,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
+from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import Names, fold, quoted, suggest
-from robusta_cli.tables.schema import MAX_LEVELS, Feature
+from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.spec import ColumnRule, Cost, ThreatSpec
 
 _FROZEN = ColumnRule(frozen=True)
 _FOR_CATEGORIES = {"frozen", "deletable", "cost", "becomes"}
-_FLAG_VALUES = {"false": 0.0, "true": 1.0}
 
 
 def unknown(typed: str, known: Names) -> RobustaError:
@@ -104,31 +103,6 @@ def _rule_for(
     return own or ColumnRule(**{key: keys[key] for key in keys.keys() - unfit})
 
 
-def flips_of(feature: Feature, rule: ColumnRule) -> dict[int | None, tuple[int, ...]]:
-    """Return the levels that a flip can reach from each level, or under None from any.
-
-    -1 stands for blank, rare and unseen ones.
-    """
-    if feature.kind == "number" or rule.frozen:
-        return {}
-    if rule.becomes is None:
-        return {None: (-1, *range(feature.width))}
-    known = Names(feature.levels, f"level of {quoted(feature.name)}")
-    spellings = feature.spellings()
-
-    def index(typed: str) -> int:
-        found = spellings.get(known.get(typed) or level(typed), -1)
-        if typed and found < 0 and feature.width != MAX_LEVELS:
-            raise unknown(typed, known)
-        return found
-
-    flips: dict[int | None, set[int]] = defaultdict(set)
-    pairs = rule.becomes.items() if isinstance(rule.becomes, dict) else [(None, rule.becomes)]
-    for origin, targets in pairs:
-        flips[None if origin is None else index(origin)].update(map(index, targets))
-    return {origin: tuple(sorted(targets)) for origin, targets in flips.items()}
-
-
 def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
     if spec.attackers is None:
         return np.ones(len(labels), dtype=bool)
@@ -142,14 +116,5 @@ def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
     return np.array([label in chosen.values() for label in labels])
 
 
-def level_values(feature: Feature) -> list[float] | None:
-    """Return what each of a feature's columns is worth in a relation; None for words."""
-    if feature.kind == "number":
-        return [1.0]
-    if all(text in _FLAG_VALUES or PLAIN_NUMBER.fullmatch(text) for text in feature.levels):
-        return [_FLAG_VALUES[t] if t in _FLAG_VALUES else float(t) for t in feature.levels]
-    return None
-
-
 def is_flag(feature: Feature) -> bool:
-    return feature.width == 2 and level_values(feature) is not None
+    return feature.width == 2 and feature.level_numbers is not None

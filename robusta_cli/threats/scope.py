@@ -10,7 +10,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import Names, quoted
 from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.formulas import Formula, parse_formula
-from robusta_cli.threats.naming import level_values, unknown
+from robusta_cli.threats.naming import unknown
 from robusta_cli.threats.relations import Clause, Inequality, parse_relation
 from robusta_cli.threats.spec import ThreatSpec
 
@@ -32,7 +32,7 @@ class Scope:
 
     @cached_property
     def _numeric(self) -> set[str]:
-        return {feature.name for feature in self.features if level_values(feature)}
+        return {feature.name for feature in self.features if feature.level_numbers is not None}
 
     def _name(self, typed: str) -> str:
         if (name := self.columns.get(typed)) is None:

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.schema import Schema
+from robusta_cli.tables.schema import Feature, Schema, level_codes
 from robusta_cli.threats import words
-from robusta_cli.threats.budgets import Budgets, budgets_of, costs_of, flip_costs
+from robusta_cli.threats.budgets import Budgets, budgets_of, costs_of, flip_table
+from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.formulas import Formula
-from robusta_cli.threats.naming import attackers_of, flips_of, rules_of
+from robusta_cli.threats.inequalities import Inequalities
+from robusta_cli.threats.naming import attackers_of, rules_of
 from robusta_cli.threats.relations import Clause
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import MOST_EPS, ROUNDING, Ball, ColumnRule, ThreatSpec
-
-__all__ = ["Scope", "Threat", "check_eps", "resolve_threat"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +38,14 @@ class Threat:
     high: np.ndarray
     integer: np.ndarray
     flippable: np.ndarray
-    targets: tuple[tuple[int, ...], ...]  # the levels that a flip can reach; -1 is a blank
-    origins: tuple[
-        Mapping[int, tuple[int, ...]] | None, ...
-    ]  # those from each level, if it matters
+    flip_tables: tuple[np.ndarray, ...]  # see `flips_of`. One row may stand for all
     blankable: np.ndarray  # whether the model takes a blank there
     deletable: np.ndarray
-    deleted_value: np.ndarray  # where there can be no blanks. A deleted category has no level
+    deleted_value: np.ndarray  # NaN for a blank, as a category's always is
     cost: np.ndarray  # (features, 2) in the ball: the length of a unit or a flip, down and up
     flips: int
     deletions: int
-    changes: int | None
+    changes: int  # how many features of a row may change
     attackers: np.ndarray
     eps: float | None  # None: only the ball limits a number without a budget
     ball: Ball | None
@@ -58,18 +55,90 @@ class Threat:
     spec: ThreatSpec
     scope: Scope
 
+    @property
+    def features(self) -> Sequence[Feature]:
+        return self.scope.features
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(list(self.features))
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.schema.names)}
+
+    @cached_property
+    def inequalities(self) -> Inequalities:
+        return Inequalities(self.relations, self.places)
+
+    @cached_property
+    def formulas(self) -> list[tuple[int, Formula, list[int]]]:
+        """Each derived feature, with its formula and the features of that formula's names."""
+        return [
+            (self.places[name], formula, [self.places[part] for part in formula.names])
+            for name, formula in self.derived.items()
+        ]
+
+    @cached_property
+    def follows(self) -> np.ndarray:
+        """Which features are derived."""
+        return np.array([name in self.derived for name in self.schema.names], bool)
+
+    @cached_property
+    def movable(self) -> np.ndarray:
+        """Which numbers have a budget of their own."""
+        return self.down + self.up + self.down_share + self.up_share > 0
+
+    @cached_property
+    def frozen(self) -> np.ndarray:
+        """Which features nothing can change. A derived one changes with any of its parts."""
+        frozen = ~(self.movable | self.flippable | self.deletable)
+        for feature, _, parts in self.formulas:
+            frozen[feature] = frozen[parts].all()
+        return frozen
+
+    def budgets(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far each number of the rows `x` may fall and rise, bounds apart."""
+        size = abs(np.nan_to_num(x)) * (1 + 1e-12 * self.integer)  # 0.29 * 100 falls short of 29
+        return self.down + self.down_share * size, self.up + self.up_share * size
+
+    def flips_of(self, feature: int) -> np.ndarray:
+        """Return the length of a flip from each level to each, infinite where it is barred.
+
+        The last row and column are the blank's.
+        """
+        table = self.flip_tables[feature]
+        return np.broadcast_to(table, (table.shape[1],) * 2)
+
+    def numbers(self, values: np.ndarray, features: Sequence[int] | None = None) -> np.ndarray:
+        """Return values as relations and formulas count them: a level as the number it spells."""
+        numbers = values.copy()
+        for column, feature in enumerate(features or range(len(self.features))):
+            if levels := self.features[feature].level_numbers:
+                numbers[:, column] = np.append(levels, np.nan)[level_codes(values[:, column])]
+        return numbers
+
     def scaled(self, factor: float) -> "Threat":
         """Multiply the budgets as they were written, before any was rounded to a whole number."""
-        return resolve_threat(self.spec, self.scope, self.eps, factor)
+        return resolve_threat(self.spec, self.scope, self.eps, factor).taking_blanks(self.blankable)
+
+    def tied(self, chosen: Sequence[int]) -> list[int]:
+        """Return the `chosen` features, and then those that relations and formulas tie to them."""
+        groups = [[self.places[name] for name in clause.names] for clause in self.relations]
+        groups += [[feature, *parts] for feature, _, parts in self.formulas]
+        tied = list(chosen)
+        for feature in tied:
+            for group in groups:
+                if feature in group:
+                    tied += [other for other in dict.fromkeys(group) if other not in tied]
+        return tied
 
     def on(self, chosen: Sequence[int]) -> "Threat":
-        """Return the threat to a model of the `chosen` features. Those that are tied to them come
-        after, since the attacker must keep relations and formulas true with them too."""
-        scope, tied = self.scope, self.tied(chosen)
-        others = sorted(set(range(len(scope.features))).difference(tied))
-        left_out = [*scope.left_out, *(scope.features[index].name for index in others)]
-        features = [scope.features[index] for index in tied]
-        scope = replace(scope, features=features, left_out=left_out, whole=False)
+        """Return the threat to a model of the `chosen` features. Its features are those `tied`,
+        since the attacker must keep relations and formulas true with the others too."""
+        kept = self.schema.subset(self.tied(chosen))
+        left_out = sorted({*self.scope.left_out, *self.schema.names} - {*kept.names})
+        scope = replace(self.scope, features=kept.features, left_out=left_out, whole=False)
         return resolve_threat(self.spec, scope, self.eps)
 
     def freezing(self, features: Sequence[int]) -> "Threat":
@@ -80,23 +149,27 @@ class Threat:
 
     def taking_blanks(self, blankable: np.ndarray) -> "Threat":
         """Return the threat to a model that refuses a blank in the other features."""
-        replaced = np.array([rule.deleted_value is not None for rule in self.rules], bool)
-        pairs = zip(self.targets, blankable, strict=True)
-        targets = tuple(tuple(at for at in levels if at >= 0 or blank) for levels, blank in pairs)
-        deletable = self.deletable & (blankable | replaced)
-        return replace(self, deletable=deletable, targets=targets, blankable=blankable)
+        tables = tuple(table.copy() for table in self.flip_tables)
+        for feature in np.flatnonzero(~blankable):
+            tables[feature][:, -1] = np.inf
+        return replace(
+            self,
+            flip_tables=tables,
+            flippable=self.flippable & [(table < np.inf).any() for table in tables],
+            deletable=self.deletable & (blankable | ~np.isnan(self.deleted_value)),
+            blankable=blankable,
+        )
 
     def to_json(self) -> dict[str, Any]:
         """What was written, and all that it was resolved against."""
-        scope = self.scope
         return {
             "spec": self.spec.model_dump(exclude_unset=True),
             "eps": self.eps,
-            "encoder": Schema(list(scope.features)).to_json(),
-            "labels": list(scope.labels),
-            "ignored": list(scope.ignored),
-            "constants": dict(scope.constants or {}),
-            "left_out": list(scope.left_out),
+            "encoder": self.schema.to_json(),
+            "labels": list(self.scope.labels),
+            "ignored": list(self.scope.ignored),
+            "constants": dict(self.scope.constants or {}),
+            "left_out": list(self.scope.left_out),
         }
 
     @staticmethod
@@ -106,60 +179,34 @@ class Threat:
         scope = Scope(features, **{name: data[name] for name in names}, whole=False)
         return resolve_threat(ThreatSpec(**data["spec"]), scope, data["eps"])
 
-    @cached_property
-    def places(self) -> dict[str, int]:
-        return {feature.name: index for index, feature in enumerate(self.scope.features)}
-
-    @property
-    def follows(self) -> np.ndarray:
-        """Which features are derived."""
-        return np.array([feature.name in self.derived for feature in self.scope.features], bool)
-
-    @cached_property
-    def frozen(self) -> np.ndarray:
-        """Which features nothing can change. A derived one changes with any of its parts."""
-        moves = self.down + self.up + self.down_share + self.up_share > 0
-        frozen = ~(moves | self.flippable | self.deletable)
-        for name, formula in self.derived.items():
-            frozen[self.places[name]] = all(frozen[self.places[part]] for part in formula.names)
-        return frozen
-
-    def tied(self, chosen: Sequence[int]) -> list[int]:
-        """Return the `chosen` features, and then those that relations and formulas tie to them."""
-        groups = [clause.names for clause in self.relations]
-        groups += [[name, *formula.names] for name, formula in self.derived.items()]
-        found = list(chosen)
-        for index in found:
-            for names in groups:
-                if self.scope.features[index].name in names:
-                    found += [self.places[name] for name in names if self.places[name] not in found]
-        return found
-
     def describe(self) -> list[str]:
         """Say in a few words what may happen to each feature, and at what price."""
-        return [self._describe(index) for index in range(len(self.down))]
+        return [self._describe(index) for index in range(len(self.features))]
 
     def _describe(self, index: int) -> str:
-        feature, rule = self.scope.features[index], self.rules[index]
         if self.frozen[index]:
             return "frozen"
-        if feature.name in self.derived:
-            return f"follows {words.joined(self.derived[feature.name].names)}"
-        budgets = Budgets(*(getattr(self, name)[index] for name in Budgets._fields))
+        if self.follows[index]:
+            return f"follows {words.joined(self.derived[self.schema.names[index]].names)}"
         costs = self.cost[index] if self.ball else None
-        found = words.flips(rule, costs) if self.flippable[index] else words.moves(budgets, costs)
-        return "; ".join(filter(None, [found, "may be deleted" * int(self.deletable[index])]))
+        if self.flippable[index]:
+            phrases = [words.flips(self.rules[index], costs)]
+        else:
+            budgets = Budgets(*(getattr(self, name)[index] for name in Budgets._fields))
+            phrases = [words.moves(budgets, costs)]
+        if self.deletable[index]:
+            phrases.append("may be deleted")
+        return "; ".join(filter(None, phrases))
 
     def sentences(self) -> list[str]:
         """Say what the per-column budgets leave out."""
-        pairs = zip(self.scope.labels, self.attackers, strict=True)
-        attackers = None if self.attackers.all() else [label for label, on in pairs if on]
+        attackers = np.array(self.scope.labels, object)[self.attackers].tolist()
         written = {self.scope.columns.get(name): text for name, text in self.spec.derived.items()}
         related = set(map(self.scope.columns.get, self.spec.related))
         return [
-            words.who(attackers),
+            words.who(None if self.attackers.all() else attackers),
             *words.ball(self.ball, priced=any(rule.cost for rule in self.rules)),
-            *words.counts(self.changes, self.flips, self.deletions),
+            *words.counts(self.spec.changes, self.flips, self.deletions),
             *words.formulas({name: written[name] for name in self.derived}),
             *words.constants([name for name in self.scope.constants or () if name in related]),
             *words.relations([clause.text for clause in self.relations]),
@@ -174,55 +221,72 @@ def check_eps(eps: float) -> None:
         raise RobustaError(f"eps must be a finite number from 0 to {MOST_EPS:g}, not {eps:g}.")
 
 
+def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | None]:
+    """Return what `threat=` says, if it is given, and what is left of `eps=`.
+
+    It is linf (a multiple of each column's spread), deletion, or what `threat_spec` takes.
+    """
+    if threat is None:
+        return None, eps
+    if threat == "linf":
+        return ThreatSpec(), eps
+    if threat != "deletion":
+        return threat_spec(threat), eps
+    count = 1 if eps is None else eps
+    if not (count >= 0 and count % 1 == 0):
+        raise RobustaError(f"eps={eps:g}: under deletion, eps is a whole number of columns.")
+    return ThreatSpec(flips=0, deletions=int(count)), 0
+
+
 def resolve_threat(
     spec: ThreatSpec, scope: Scope, eps: float | None = None, factor: float = 1.0
 ) -> Threat:
     """Apply a threat to the features, with every budget multiplied by `factor`."""
     features = scope.features
-    eps = spec.eps if eps is None else eps
+    eps = spec.eps if eps is None else float(eps)
     check_eps(eps or 0)
     derived = scope.formulas(spec)
     rules = rules_of(spec, features, scope.columns, derived, scope.constants or ())
-    pairs = list(zip(features, rules, strict=True))
     ball = spec.ball and spec.ball.model_copy(update={"radius": spec.ball.radius * factor})
-    cost = np.array([costs_of(*pair) for pair in pairs]).reshape(-1, 2)
-    reach = ball.radius / cost if ball else np.full(cost.shape, math.inf)
-    budgets = [
-        budgets_of(*pair, eps, most, factor) for pair, most in zip(pairs, reach, strict=True)
-    ]
+    radius = ball.radius if ball else math.inf
+
+    costs = []
+    budgets = []
+    flip_tables = []
+    for feature, rule in zip(features, rules, strict=True):
+        costs.append(costs_of(feature, rule))
+        reach = radius / np.array(costs[-1]) if ball else np.full(2, math.inf)
+        budgets.append(budgets_of(feature, rule, eps, reach, factor))
+        flip_tables.append(flip_table(feature, rule, radius))
+    cost = np.reshape(costs, (-1, 2))
     by_field = np.array(budgets, float).reshape(-1, len(Budgets._fields)).T.copy()
     numbers = dict(zip(Budgets._fields, by_field, strict=True))
-    numbers["integer"] = numbers["integer"].astype(bool) & [f.name not in derived for f in features]
+    numbers["integer"] = (numbers["integer"] > 0) & [f.name not in derived for f in features]
 
-    ways = [flips_of(*pair) for pair in pairs]
-    targets = [sorted(set().union(*each.values())) for each in ways]
+    flippable = np.array([(table < math.inf).any() for table in flip_tables], bool)
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
     if scope.whole:
-        _check_counts(spec, sum(map(bool, targets)), int(deletable.sum()))
-    for index, levels in enumerate(targets):
-        if ball and levels:
-            lengths = flip_costs(features[index], *cost[index])
-            targets[index] = [at for at in levels if lengths[at] <= ball.radius * (1 + ROUNDING)]
-    flippable = np.array([bool(levels) for levels in targets], bool)
+        categories = [feature.kind == "category" for feature in features]
+        unfrozen = np.array([not rule.frozen for rule in rules]) & categories
+        _check_counts(spec, int(unfrozen.sum()), int(deletable.sum()))
     changes = len(features) if spec.changes is None else spec.changes
-    flips = min(changes, _affordable(cost[flippable].min(1), ball))
-    flips = flips if spec.flips is None else min(flips, round(spec.flips * factor))
+    flips = min(changes, _affordable_flips(cost[flippable].min(1), ball))
+    if spec.flips is not None:
+        flips = min(flips, round(spec.flips * factor))
     deletions = min(changes, round(spec.deletions * factor), int(deletable.sum()))
-    resolved = Threat(
+
+    threat = Threat(
         **numbers,
         flippable=flippable & (flips > 0),
-        targets=tuple(map(tuple, targets)),
-        origins=tuple(
-            {at: to for at, to in each.items() if at is not None} or None for each in ways
-        ),
+        flip_tables=tuple(flip_tables),
         blankable=np.ones(len(features), bool),
         deletable=deletable & (deletions > 0),
         cost=np.where(np.isfinite(cost), cost, 1.0),
         flips=flips,
         deletions=deletions,
-        changes=spec.changes,
+        changes=changes,
         attackers=attackers_of(spec, scope.labels),
-        eps=None if eps is None else float(eps),
+        eps=eps,
         ball=ball,
         relations=scope.relations(spec),
         derived=derived,
@@ -230,10 +294,10 @@ def resolve_threat(
         spec=spec,
         scope=scope,
     )
-    return resolved if changes else resolved.freezing(range(len(features)))
+    return threat if changes else threat.freezing(range(len(features)))
 
 
-def _affordable(costs: np.ndarray, ball: Ball | None) -> int:
+def _affordable_flips(costs: np.ndarray, ball: Ball | None) -> int:
     """Return the most flips that fit in the ball."""
     if ball is None:
         return len(costs)
