@@ -1,12 +1,15 @@
 """Noticing rows that are unlike the training rows, of which a report says nothing."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
-from robusta_cli.tables.schema import MAX_LEVELS, MISSING_LEVEL, UNSEEN_LEVEL, Feature, Schema
+from robusta_cli.tables.read.cells import MISSING, level
+from robusta_cli.tables.schema import MAX_LEVELS, Feature, Schema
 
 MORE_UNKNOWN = 0.1  # of the rows, beyond the training rows' share
 MANY_OUTSIDE = 0.01
@@ -23,79 +26,97 @@ class Histogram(TypedDict):
     shares: list[float]
 
 
-def histograms(encoder: Schema, frame: pd.DataFrame) -> list[Histogram]:
-    found = []
-    for feature, column in zip(encoder.features, encoder.values(frame, fill=False).T, strict=True):
-        known = np.sort(_known(feature, column))
-        edges = np.arange(feature.width) if feature.levels else known[:: 1 + len(known) // BINS][1:]
-        edges = np.unique(edges).tolist()
+def histograms(schema: Schema, values: np.ndarray) -> list[Histogram]:
+    """Return how the values of each feature are spread."""
+    spreads = []
+    for feature, column in zip(schema.features, values.T, strict=True):
+        known = np.sort(column[~np.isnan(column)])
+        quantiles = known[:: 1 + len(known) // BINS][1:]
+        edges = np.unique(range(feature.width) if feature.levels else quantiles).tolist()
         shares = _counts(edges, known) / max(1, len(known))
-        found.append(Histogram(edges=edges, shares=shares.round(4).tolist()))
-    return found
+        spreads.append(Histogram(edges=edges, shares=shares.round(4).tolist()))
+    return spreads
 
 
-def _known(feature: Feature, column: np.ndarray) -> np.ndarray:
-    return column[column >= 0 if feature.levels else ~np.isnan(column)]
-
-
-def _counts(edges: list[float], values: np.ndarray) -> np.ndarray:
-    places = np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
-    return np.bincount(places, minlength=2 * len(edges) + 1)
+def _counts(edges: list[float], known: np.ndarray) -> np.ndarray:
+    bins = np.searchsorted(edges, known) + np.searchsorted(edges, known, "right")
+    return np.bincount(bins, minlength=2 * len(edges) + 1)
 
 
 class Drift:
     """Counts odd cells over any number of batches. Exports before format 3 have no histograms."""
 
-    def __init__(self, encoder: Schema, usual: Sequence[Histogram] = ()) -> None:
-        self.encoder, self.rows, self.usual = encoder, 0, usual
-        self.counts = [np.zeros(len(each["shares"])) for each in usual]
-        self.blank, self.unseen, self.outside = np.zeros((3, len(encoder.features)), np.int64)
+    def __init__(self, schema: Schema, usual: Sequence[Histogram]) -> None:
+        self.tallies = [_Tally(*pair) for pair in zip_longest(schema.features, usual)]
 
-    def add(self, frame: pd.DataFrame) -> None:
-        values = self.encoder.values(frame, fill=False)
-        self.rows += len(values)
-        for index, feature in enumerate(self.encoder.features):
-            column = values[:, index]
-            if self.usual:
-                self.counts[index] += _counts(self.usual[index]["edges"], _known(feature, column))
-            if feature.kind == "category":
-                self.blank[index] += (column == MISSING_LEVEL).sum()
-                self.unseen[index] += (column == UNSEEN_LEVEL).sum()
-            else:
-                reach = max(feature.maximum - feature.minimum, feature.scale)
-                far = (column < feature.minimum - reach) | (column > feature.maximum + reach)
-                self.blank[index] += np.isnan(column).sum()
-                self.outside[index] += far.sum()
+    def add(self, frame: pd.DataFrame, values: np.ndarray) -> None:
+        """Take rows as cells and as values, both with the schema's columns first."""
+        for index, tally in enumerate(self.tallies):
+            tally.add(frame.iloc[:, index], values[:, index])
 
     def notes(self) -> list[str]:
-        counts = zip(self.encoder.features, self.blank, self.unseen, self.outside, strict=True)
-        notes = {each[0].name: self._notes(*each) for each in counts}
-        for name, usual, now in zip(notes, self.usual, self.counts, strict=False):
-            if (rows := now.sum()) >= LEAST_ROWS and not any(VOID in each for each in notes[name]):
-                moved = abs(now / rows - usual["shares"]).sum() / 2
-                if moved > MOVED + np.sqrt(usual["shares"]).sum() / np.sqrt(rows) / 2:
-                    notes[name].append(
-                        f"its values are spread otherwise than in training: {moved:.0%} of the "
-                        f"rows would have to change for them to agree.{VOID}"
-                    )
-        return [f"{name}: {note}" for name in notes for note in notes[name]]
+        return [f"{tally.feature.name}: {note}" for tally in self.tallies for note in tally.notes()]
 
-    def _notes(self, feature: Feature, blank: int, unseen: int, outside: int) -> list[str]:
-        notes = []
-        usual = 1 if feature.unknown is None else feature.unknown
-        drifted = blank + unseen > (usual + MORE_UNKNOWN) * self.rows
-        if unseen:
-            what = "not seen in training"
-            if len(feature.levels) == MAX_LEVELS:
-                what = f"too rare in training to be among the {MAX_LEVELS} that are told apart"
-            notes.append(f"{unseen:,} row(s) hold a category {what}, taken as missing.")
-        if drifted and blank > unseen:
-            notes.append(f"{blank:,} of {self.rows:,} row(s) are blank, more than in training.")
-        if drifted:
-            notes[-1] += VOID
-        if outside:
-            notes.append(
-                f"{outside:,} row(s) lie far outside the training range, {feature.minimum:g} to "
-                f"{feature.maximum:g}.{VOID if outside >= MANY_OUTSIDE * self.rows else ''}"
+
+@dataclass
+class _Tally:
+    """The counts of one feature."""
+
+    feature: Feature
+    usual: Histogram | None
+    rows: int = 0
+    unknown: int = 0  # blanks, and unseen levels
+    unseen: int = 0
+    outside: int = 0
+    in_bins: np.ndarray | int = 0
+
+    def add(self, cells: pd.Series, values: np.ndarray) -> None:
+        feature = self.feature
+        is_unknown = np.isnan(values)
+        self.rows += len(values)
+        self.unknown += is_unknown.sum()
+        if self.usual:
+            self.in_bins += _counts(self.usual["edges"], values[~is_unknown])
+        if feature.levels:
+            counts = cells[is_unknown].value_counts()
+            self.unseen += sum(
+                count for cell, count in counts.items() if level(cell) not in MISSING
             )
+        else:
+            reach = max(feature.maximum - feature.minimum, feature.scale)
+            is_far = (values < feature.minimum - reach) | (values > feature.maximum + reach)
+            self.outside += is_far.sum()
+
+    def notes(self) -> list[str]:
+        feature = self.feature
+        notes = []
+        if self.unseen:
+            what = "not seen in training"
+            if feature.width == MAX_LEVELS:
+                what = f"too rare in training to be among the {MAX_LEVELS} that are told apart"
+            notes.append(f"{self.unseen:,} row(s) hold a category {what}, taken as missing.")
+        if feature.unknown is not None and (
+            self.unknown > (feature.unknown + MORE_UNKNOWN) * self.rows
+        ):
+            blank = self.unknown - self.unseen
+            if blank > self.unseen:
+                notes.append(f"{blank:,} of {self.rows:,} row(s) are blank, more than in training.")
+            notes[-1] += VOID
+        if self.outside:
+            notes.append(
+                f"{self.outside:,} row(s) lie far outside the training range, "
+                f"{feature.minimum:g} to {feature.maximum:g}."
+            )
+            if self.outside >= MANY_OUTSIDE * self.rows:
+                notes[-1] += VOID
+        known = self.rows - self.unknown
+        if self.usual and known >= LEAST_ROWS and VOID not in "".join(notes):
+            shares = np.array(self.usual["shares"])
+            moved = abs(self.in_bins / known - shares).sum() / 2
+            by_chance = np.sqrt(shares / known).sum() / 2
+            if moved > MOVED + by_chance:
+                notes.append(
+                    f"its values are spread otherwise than in training: {moved:.0%} of the "
+                    f"rows would have to change for them to agree.{VOID}"
+                )
         return notes

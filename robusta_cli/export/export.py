@@ -1,26 +1,33 @@
-"""What `select` leaves behind for predicting: names, preprocessing and a model, with no pickle."""
+"""What `select` leaves behind for predicting: a schema and a model of it, with no pickle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from robusta_cli.errors import DataError, StoreError
-from robusta_cli.export.drift import Histogram
-from robusta_cli.export.forms import scorer
+from robusta_cli.export.drift import Drift, Histogram
+from robusta_cli.export.lightgbm_model import to_lightgbm
+from robusta_cli.export.migration import migrated
+from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import State
 from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundle
-from robusta_cli.tables.later_files import read_rows
+from robusta_cli.tables.encoding import Encoding
+from robusta_cli.tables.later_files import read_batches, read_rows
 from robusta_cli.tables.read.inputs import as_frame, has_names
 from robusta_cli.tables.read.names import listing
+from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.schema import Schema
+from robusta_cli.trees.forest import KIND, Forest
 
-FORMAT = 3
-ROWS_AT_ONCE = 8192
+if TYPE_CHECKING:
+    from robusta_cli.auditing.proving import Prover
+
+FORMAT = 4
+ROWS_AT_ONCE = 8192  # a network's inputs are far wider than the values
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,8 @@ class Calibration:
 class Export:
     """A trained classifier of the chosen columns. It needs NumPy and pandas, but not torch."""
 
-    encoder: Schema
-    form: State  # the classifier of cells, with its threshold inside; see `forms`
+    schema: Schema
+    structure: Forest | SavedNetwork  # with its threshold inside
     labels: list[str]
     reading: State  # how the training file was read, so that later ones are read alike
     manifest: State
@@ -51,7 +58,7 @@ class Export:
     @property
     def names(self) -> list[str]:
         """The columns that `predict` needs."""
-        return [feature.name for feature in self.encoder.features]
+        return list(self.schema.names)
 
     @property
     def thresholds(self) -> list[float]:
@@ -60,42 +67,98 @@ class Export:
         return self.calibration(np.zeros((1, len(self.labels))))[0].tolist()
 
     @property
-    def layers(self) -> list[State]:
-        """A network's weights and biases."""
-        return self.form.get("inner", self.form).get("layers", [])
+    def form(self) -> State:
+        """The structure as it is stored."""
+        if isinstance(self.structure, Forest):
+            return self.structure.state()
+        return self.structure.form
 
-    def read(self, frame: Any, encoder: Schema | None = None) -> pd.DataFrame:
-        """Take the chosen columns of a file or a frame by name, or of an array in their order.
-        With an `encoder`, take its columns."""
-        encoder = encoder or self.encoder
-        if not has_names(frame):
-            names = [feature.name for feature in encoder.features]
-            frame = as_frame(np.array(frame, object) if isinstance(frame, list | tuple) else frame)
-            if frame.shape[1] != len(names):
-                raise DataError(f"Give a DataFrame, or an array of {listing(names)}, in order.")
-            frame = frame.set_axis(names, axis=1)
-        return read_rows(encoder, frame, self.reading)
+    @property
+    def has_onnx(self) -> bool:
+        """Whether the model is built in. A plug-in's arithmetic is its own."""
+        form = self.form
+        while form["kind"] == "scaled":
+            form = form["inner"]
+        return form["kind"] in (KIND, "network")
 
-    def scores(self, columns: pd.DataFrame) -> np.ndarray:
-        """Return the (rows, labels) scores of columns that have been read. The greatest decides."""
-        scores, of_cells = np.empty((len(columns), len(self.labels))), scorer(self.form)
-        for start in range(0, len(columns), ROWS_AT_ONCE):
+    def read(self, rows: Any, schema: Schema | None = None) -> np.ndarray:
+        """Return the values of the chosen columns, or else of those of `schema`.
+
+        They are taken from a file or a frame by name, and from an array in their order.
+        """
+        schema = schema or self.schema
+        if not has_names(rows):
+            if isinstance(rows, list | tuple):
+                rows = np.array(rows, object)  # or else numbers beside text would become text
+            rows = as_frame(rows)
+            if rows.shape[1] != len(schema.names):
+                raise DataError(
+                    f"Give a DataFrame, or an array of {listing(schema.names)}, in order."
+                )
+            rows = rows.set_axis(schema.names, axis=1)
+        return schema.values(read_rows(schema, rows, self.reading))
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        """Return (rows, labels); the greatest decides. Columns after the schema's are ignored."""
+        scores = np.empty((len(values), len(self.labels)))
+        for start in range(0, len(values), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            scores[rows] = of_cells(self.encoder.cells(columns.iloc[rows]))
+            scores[rows] = self.structure.scores(values[rows])
         return scores
 
     def predict(self, frame: Any) -> np.ndarray:
         """Return the label of each row, as text."""
-        return np.array(self.labels, dtype=object)[self.scores(self.read(frame)).argmax(1)]
+        return np.array(self.labels, object)[self.scores(self.read(frame)).argmax(1)]
 
     def predict_proba(self, frame: Any) -> np.ndarray:
         """Return (rows, labels) probabilities. With a threshold, the greatest need not decide."""
         return self.calibration(self.scores(self.read(frame)))
 
+    def predict_file(
+        self,
+        path: Path,
+        options: TableOptions,
+        ids: Sequence[str],
+        prover: "Prover | None",
+        note: Callable[[str], None],
+    ) -> Iterator[tuple[dict[str, list], dict[str, list]]]:
+        """Yield the columns `ids` and the answers' columns, for one batch of rows after another.
+
+        `note` is told how the file was read, and in the end how it is unlike the training rows.
+        """
+        schema = prover.schema if prover else self.schema  # the chosen columns come first
+        drift = Drift(self.schema, self.histograms)
+        for batch in read_batches(schema, path, self.reading, options, ids):
+            for text in batch.notes:
+                note(text)
+            values = schema.values(batch.frame)
+            drift.add(batch.frame, values)
+            answers = self._answers(values)
+            if prover:
+                answers["proved"] = prover(values).tolist()
+            yield {str(name): cells.tolist() for name, cells in batch.ids.items()}, answers
+        for text in drift.notes():
+            note(text)
+
+    def _answers(self, values: np.ndarray) -> dict[str, list]:
+        """Return each row's label, its probability, and that of any positive class."""
+        scores = self.scores(values)
+        decisions = scores.argmax(1)
+        probabilities = self.calibration(scores)
+        answers = {
+            "prediction": [self.labels[decision] for decision in decisions.tolist()],
+            "score": probabilities[range(len(values)), decisions].round(4).tolist(),
+        }
+        if self.positive is not None:
+            positive = self.labels.index(self.positive)
+            answers["probability"] = probabilities[:, positive].round(6).tolist()
+        return answers
+
     def save(self, folder: Path) -> None:
+        """Write what `load_export` opens."""
         value = {
             "names": self.names,
-            "encoder": self.encoder.to_json(),
+            "encoder": self.schema.to_json(),
             "form": self.form,
             "labels": self.labels,
             "reading": self.reading,
@@ -106,32 +169,37 @@ class Export:
         }
         write_bundle(folder, {"stage": "export", **self.manifest, **provenance()}, value, FORMAT)
 
+    def write(self, folder: Path) -> None:
+        """Save, and add the same model for LightGBM and for ONNX Runtime where they can hold it."""
+        from robusta_cli.export.onnx_model import to_onnx
 
-def _migrated(fields: State) -> State:
-    """Format 1 held a network of encoded columns, with neither threshold nor calibration."""
-    features = [fields["encoder"].features[i] for i in fields["encoder"].feature_of_column]
-    form = {
-        "kind": "scaled",
-        "center": np.array([feature.center for feature in features]),
-        "scale": np.array([feature.scale for feature in features]),
-        "curved": np.array([feature.kind == "number" for feature in features]),
-        "inner": {"kind": "network", "layers": fields["layers"], "steps": None},
-    }
-    kept = {name: value for name, value in fields.items() if name != "layers"}
-    return kept | {"form": form, "positive": None, "calibration": Calibration()}
+        self.save(folder)
+        if isinstance(self.structure, Forest):
+            (folder / "model.txt").write_bytes(to_lightgbm(self).encode())
+        if self.has_onnx:
+            (folder / "model.onnx").write_bytes(to_onnx(self))
 
 
 def load_export(folder: str | Path) -> Export:
     """Open the folder that `robusta select` wrote."""
     folder = Path(folder).expanduser()
+    manifest: State = {}
     if (folder / INDEX).is_file():
         manifest, value = read_bundle(folder, FORMAT)
-        if manifest.get("stage") == "export":
-            del value["names"]
-            encoder = Schema.from_json(value["encoder"])
-            fields: State = {**value, "encoder": encoder, "manifest": manifest}
-            if "layers" in fields:
-                return Export(**_migrated(fields))
-            fields["calibration"] = Calibration(**value["calibration"])
-            return Export(**fields)
-    raise StoreError(f"{folder} holds no model. Give the out= folder of `robusta select`.")
+    if manifest.get("stage") != "export":
+        raise StoreError(f"{folder} holds no model. Give the out= folder of `robusta select`.")
+    schema = Schema.from_json(value["encoder"])
+    encoding = Encoding(schema)
+    value = migrated(value, encoding)
+    form = value["form"]
+    return Export(
+        schema,
+        Forest.from_state(form) if form["kind"] == KIND else SavedNetwork(encoding, form),
+        value["labels"],
+        value["reading"],
+        manifest,
+        value["positive"],
+        Calibration(**value["calibration"]),
+        value["threat"],
+        value["histograms"],
+    )

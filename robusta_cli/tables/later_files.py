@@ -1,7 +1,7 @@
 """Reading rows that must line up with the training table: to predict, or to test on."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,35 +16,37 @@ from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.tables.read.names import Names, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import RawTable, Request, unique_names
+from robusta_cli.tables.read.raw import Column, RawTable, Request, unique_names
 from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
 from robusta_cli.tables.read.typed import from_frame
-from robusta_cli.tables.schema import Positions, Schema, locate
+from robusta_cli.tables.schema import Native, Positions, Schema, locate
 
 Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
+FLAGS = (("0", "1"), ("-1", "1"))  # the levels of a column of numbers that became a category
 
 
 @dataclass(frozen=True)
 class Batch:
-    frame: pd.DataFrame  # the encoder's columns
+    frame: pd.DataFrame  # the schema's columns
     ids: pd.DataFrame  # text, as typed
     notes: list[str]  # those that no earlier batch had
 
 
 def read_batches(
-    encoder: Schema,
+    schema: Schema,
     path: str | Path,
     reading: Mapping[str, Any],
     options: TableOptions | None = None,
     ids: Sequence[str] = (),
 ) -> Iterator[Batch]:
     """Read a file of any length as the training table was read: a row for each of its rows."""
-    reader = LaterReader.of(encoder, reading, options)
+    reader = LaterReader.of(schema, reading, options)
     names: list[str] = []
     with blaming(path):
         for chunk in read_chunks(path, reader.request(streaming=True)):
             if chunk.names != names:  # the first chunk, or a sparse file that has grown wider
-                names, places = chunk.names, reader.line_up(chunk)
+                names = chunk.names
+                places = reader.line_up(chunk)
                 present = unique_names(chunk)
                 passed = {name: present.index(name) for name in Names(present).find_all(ids, "id")}
             frame, notes = reader.read(chunk, places)
@@ -52,14 +54,31 @@ def read_batches(
             yield Batch(frame, pd.DataFrame(typed, index=frame.index), notes)
 
 
-def read_rows(encoder: Schema, rows: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
-    """Read the encoder's columns of a file or a frame, as `read_batches` does, all at once."""
+def read_rows(schema: Schema, rows: Any, reading: Mapping[str, Any]) -> pd.DataFrame:
+    """Read the schema's columns of a file or a frame, as `read_batches` does, all at once."""
     if is_file(rows):
-        batches = read_batches(encoder, rows, reading)
+        batches = read_batches(schema, rows, reading)
         return pd.concat([batch.frame for batch in batches], ignore_index=True)
-    reader, frame = LaterReader.of(encoder, reading), as_frame(rows)
-    found = locate(reader.names, [tidy(str(name)) for name in frame.columns])
-    return reader.read(from_frame(frame.iloc[:, found]), range(len(found)))[0]
+    frame = as_frame(rows)
+    places = locate(schema.names, [tidy(str(name)) for name in frame.columns])
+    columns = from_frame(frame.iloc[:, places])
+    return LaterReader.of(schema, reading).read(columns, range(len(places)))[0]
+
+
+def with_natives(schema: Schema, frame: pd.DataFrame) -> Schema:
+    """Return the schema with each level as `frame` writes it. `frame` has its columns, in order."""
+    features = []
+    for feature, (label, column) in zip(schema.features, frame.items(), strict=True):
+        # An export reads float64, and an evasion that is rounded to less may not fool it.
+        dtype = np.dtype(float) if column.dtype.kind == "f" else column.dtype
+        cells: list[Any] = list(feature.levels)
+        if cells:
+            if dtype.kind in "biuf":
+                cells = list(feature.level_numbers or cells)
+            written = {feature.code(cell): cell for cell in column.dropna().unique().tolist()}
+            cells = [written.get(code, usual) for code, usual in enumerate(cells)]
+        features.append(replace(feature, native=Native(label, dtype, tuple(cells))))
+    return replace(schema, features=features)
 
 
 def source_of(rows: Any, options: TableOptions) -> Source:
@@ -74,14 +93,11 @@ def rows_as_typed(path: str | Path, request: Request, rows: np.ndarray) -> pd.Da
     parts = []
     with blaming(path):
         for chunk in read_chunks(path, request):
-            inside = np.unique(
-                rows[(rows >= chunk.first_row) & (rows < chunk.first_row + chunk.rows)]
-            )
+            inside = np.intersect1d(rows - chunk.first_row, np.arange(chunk.rows))
             names = unique_names(chunk)[: used_width(chunk)]
-            taken = [column.take(inside - chunk.first_row) for column in chunk.columns]
-            piece = RawTable(chunk.names, taken)
+            piece = RawTable(chunk.names, [column.take(inside) for column in chunk.columns])
             cells = {name: piece.as_typed(place).to_pylist() for place, name in enumerate(names)}
-            parts.append(pd.DataFrame(cells, index=inside, dtype=object))
+            parts.append(pd.DataFrame(cells, index=inside + chunk.first_row, dtype=object))
     return pd.concat(parts).loc[rows].fillna("")
 
 
@@ -98,7 +114,9 @@ class LaterReader:
         flags: Collection[str] = (),
     ) -> None:
         self.names = names
-        self._as_text, self._flags, self._positions = as_text, flags, positions
+        self._as_text = as_text
+        self._flags = flags
+        self._positions = positions
         if notation.had_header and options.header is None:
             options = options.model_copy(update={"header": True})
         self._options = options
@@ -107,16 +125,15 @@ class LaterReader:
 
     @classmethod
     def of(
-        cls, encoder: Schema, reading: Mapping[str, Any], options: TableOptions | None = None
+        cls, schema: Schema, reading: Mapping[str, Any], options: TableOptions | None = None
     ) -> "LaterReader":
-        features = encoder.features
         return cls(
-            [each.name for each in features],
-            {each.name for each in features if each.kind == "category"},
+            schema.names,
+            {feature.name for feature in schema.features if feature.levels},
             Notation.from_json(reading),
-            encoder.positions,
+            schema.positions,
             options or TableOptions(),
-            flags={each.name for each in features if each.levels in (("0", "1"), ("-1", "1"))},
+            flags={feature.name for feature in schema.features if feature.levels in FLAGS},
         )
 
     def request(self, streaming: bool) -> Request:
@@ -127,7 +144,8 @@ class LaterReader:
         with blaming(path):
             table = load(path, self.request(streaming=False))
             places = self.line_up(table)
-            kept = filled_rows([simplified("", each, []) for each in table.columns], table.notes)
+            columns = [simplified("", column, []) for column in table.columns]
+            kept = filled_rows(columns, table.notes)
             if not kept.all():
                 table.columns = [column.filter(pa.array(kept)) for column in table.columns]
             frame, notes = self.read(table, places)
@@ -141,34 +159,39 @@ class LaterReader:
 
     def read(self, table: RawTable, places: Sequence[int]) -> tuple[pd.DataFrame, list[str]]:
         """Return the columns at `places`, and the notes that are new."""
-        notes, numbers = list(table.notes), self._numbers
-        numbers.look_at(table.columns, table.sep, table.decimal)
-        data = {}
-        for name, place in zip(self.names, places, strict=True):
-            column = simplified(name, table.columns[place], notes)
-            if pa.types.is_timestamp(column.type):
-                if name not in self._as_text:
-                    raise DataError(f"Column {quoted(name)} holds dates, where numbers belong.")
-                data[name] = column.to_pandas()
-            elif name not in self._as_text or not pa.types.is_string(column.type):
-                data[name] = numbers.require(name, column, table.first_row)
-            else:  # a flag was a number before it became a category, and may be written 1,0
-                values = numbers.read(name, column) if name in self._flags else None
-                data[name] = tidy_text(column, numbers.marks)[0] if values is None else values
-        notes = [note for note in notes + numbers.notes() if note not in self._noted]
+        notes = list(table.notes)
+        self._numbers.look_at(table.columns, table.sep, table.decimal)
+        cells = {
+            name: self._cells(name, simplified(name, table.columns[place], notes), table.first_row)
+            for name, place in zip(self.names, places, strict=True)
+        }
+        notes = [note for note in notes + self._numbers.notes() if note not in self._noted]
         self._noted.update(notes)
-        return pd.DataFrame(data, index=pd.RangeIndex(table.rows), copy=False), notes
+        return pd.DataFrame(cells, index=pd.RangeIndex(table.rows), copy=False), notes
+
+    def _cells(self, name: str, column: Column, first_row: int) -> Any:
+        if pa.types.is_timestamp(column.type):
+            if name not in self._as_text:
+                raise DataError(f"Column {quoted(name)} holds dates, where numbers belong.")
+            return column.to_pandas()
+        if name not in self._as_text or not pa.types.is_string(column.type):
+            return self._numbers.require(name, column, first_row)
+        if name in self._flags:  # it may be written as any number is, such as 1,0
+            numbers = self._numbers.read(name, column)
+            if numbers is not None:
+                return numbers
+        return tidy_text(column, self._numbers.marks)[0]
 
 
 def _training_names(table: RawTable, positions: Positions, wanted: Sequence[str]) -> list[str]:
     """Work out, from its width, which columns a file without a header has left out."""
-    target, dropped, needed = {positions.target}, set(positions.dropped), set(wanted)
+    target = {positions.target}
+    dropped = set(positions.dropped)
     widths = range(used_width(table), len(table.names) + 1)
     layouts = {}
     for absent in (set(), target, dropped, target | dropped):
-        places = [place for place in range(1, positions.width + 1) if place not in absent]
-        names = list(map(str, places))
-        if len(names) in widths and needed.issubset(names):
+        names = [str(place) for place in range(1, positions.width + 1) if place not in absent]
+        if len(names) in widths and set(wanted).issubset(names):
             layouts[tuple(locate(wanted, names))] = names
     if len(layouts) != 1:
         raise DataError(

@@ -5,39 +5,44 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robusta_cli.errors import RobustaError
+from robusta_cli.progress import State
 from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.threats.file import threat_spec
+from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec
-from robusta_cli.threats.threat import Scope, Threat, resolve_threat
+from robusta_cli.threats.threat import Threat, resolve_threat, spec_of
 
 
-def spec_of(threat: Any, eps: float | None) -> tuple[ThreatSpec | None, float | None]:
-    """`threat` is linf (a multiple of each column's spread), deletion, or what `threat_spec` takes.
-
-    Also return what is left of `eps`.
-    """
-    if threat == "deletion":
-        count = 1 if eps is None else eps
-        if not (count >= 0 and count % 1 == 0):
-            raise RobustaError(f"eps={eps:g}: under deletion, eps is a whole number of columns.")
-        return ThreatSpec(flips=0, deletions=int(count)), 0
-    if threat is None:
-        return None, eps
-    return ThreatSpec() if threat == "linf" else threat_spec(threat), eps
+def threat_of(prepared: PreparedTable, threat: Any, eps: float | None) -> Threat:
+    """Return the threat to all features of a table. `threat` is whatever `spec_of` takes."""
+    spec, eps = spec_of(threat, eps)
+    spec = spec or ThreatSpec()
+    constants = _constants(prepared) if spec.related else {}
+    table = prepared.table
+    scope = Scope(table.schema.features, table.labels, prepared.ignored, constants)
+    return resolve_threat(spec, scope, eps)
 
 
-def threat_of(table: PreparedTable, threat: Any, eps: float | None) -> Threat:
-    given, eps = spec_of(threat, eps)
-    spec = given or ThreatSpec()
-    constants = _constants(table) if spec.related else {}
-    return resolve_threat(
-        spec, Scope(table.encoder.features, table.labels, table.ignored, constants), eps
-    )
+def _constants(prepared: PreparedTable) -> dict[str, float]:
+    """Return the columns that were set aside for never changing, which a relation may name."""
+    names = [name for name, reason in prepared.ignored.items() if reason == "constant"]
+    first_row = prepared.table.given.as_typed(np.array([0]))
+    cells = first_row.rename(columns=str).reindex(columns=names).iloc[0]
+    return pd.to_numeric(cells, errors="coerce").dropna().to_dict()
 
 
-def _constants(table: PreparedTable) -> dict[str, float]:
-    """A relation or a formula may name a column that was set aside for never changing."""
-    names = [name for name, reason in table.ignored.items() if reason == "constant"]
-    row = table.source(np.zeros(1, np.int64)).rename(columns=str).reindex(columns=names)
-    return pd.to_numeric(row.iloc[0], errors="coerce").dropna().to_dict()
+def overview(prepared: PreparedTable, threat: Threat) -> State:
+    """Return how a table and its threat were read, as JSON."""
+    return {
+        "rows": prepared.rows,
+        "target": prepared.target,
+        "classes": prepared.classes,
+        "names": threat.schema.names,
+        "ignored": prepared.ignored,
+        "kinds": [
+            f"{feature.width} levels" if feature.levels else "number" for feature in threat.features
+        ],
+        "budgets": threat.describe(),
+        "threat": threat.in_words(),
+        "split": {"train": len(prepared.train), "test": len(prepared.test)},
+        "notes": prepared.notes,
+    }
