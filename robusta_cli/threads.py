@@ -2,21 +2,19 @@
 
 Whatever computes with torch runs inside `computing`, on one thread. A loop whose steps are large
 asks for more with `threads_for`. The count depends on the size alone, never on the machine's load,
-because it decides the order of sums and so the result. Importing this module imports no torch.
+because it decides the order of sums and so the result. Only `computing`, `choose_device` and
+`flushing_denormals` import torch.
 """
 
 import atexit
-import ctypes
 import gc
 import os
-import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from robusta_cli.errors import RobustaError
@@ -26,14 +24,14 @@ if TYPE_CHECKING:
 
 # Multiply-adds in a step that earn it one thread. Threads that spin while they wait lose a time
 # slice at every operation on a busy machine, so they need far larger steps than those that sleep.
-GRAIN_SLEEPING, GRAIN_SPINNING = 2e7, 1e9
+GRAIN_SLEEPING = 2e7
+GRAIN_SPINNING = 1e9
 WORKER_NUMBER = "ROBUSTA_WORKER"  # set by the launcher, so that workers take turns at the GPUs
 _SLEEP_SOON = {
     "OMP_WAIT_POLICY": "PASSIVE",
     "GOMP_SPINCOUNT": "2000",  # some microseconds: the gap between two operations of a step
     "OPENBLAS_THREAD_TIMEOUT": "16",
 }
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _CEILING = ContextVar("ceiling", default=0)  # the caller's count of threads, while ours is set
 _TURN = threading.RLock()  # the settings are the process's, so its threads take turns
 
@@ -47,13 +45,6 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     if not os.environ.keys() & _SLEEP_SOON:
         os.environ.update(_SLEEP_SOON)
-    glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
-    if glibc and not any(n.startswith("MALLOC_") for n in os.environ):
-        # Left alone, malloc hands each large tensor back to the system, and faults it in again.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-        if Path("/sys/kernel/mm/transparent_hugepage").exists():  # for tensors larger still
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @cache
@@ -84,18 +75,15 @@ def computing(device: str = "cpu") -> Iterator["torch.device"]:
     """
     import torch
 
-    chosen, backends = choose_device(device), cast(Any, torch.backends)
+    chosen = choose_device(device)
+    backends = cast(Any, torch.backends)
     with _TURN, ExitStack() as stack:
         stack.callback(_CEILING.reset, _CEILING.set(allowed_threads()))
         _change(stack, torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
         for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
             if kernels.fp32_precision in ("tf32", "bf16"):  # their rounding would void the bounds
-                _change(
-                    stack,
-                    partial(setattr, kernels, "fp32_precision"),
-                    kernels.fp32_precision,
-                    "ieee",
-                )
+                set_precision = partial(setattr, kernels, "fp32_precision")
+                _change(stack, set_precision, kernels.fp32_precision, "ieee")
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(chosen.type, enabled=False))
@@ -115,13 +103,12 @@ def threads_for(multiply_adds: float) -> Iterator[int]:
     A step through a network takes about rows x weights, and three times that to train. Enter this
     around a loop, not inside it.
     """
-    import torch
-
     sleeping = os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
     earned = multiply_adds / (GRAIN_SLEEPING if sleeping else GRAIN_SPINNING)
     count = max(1, int(min(earned, allowed_threads())))
     with ExitStack() as undo:
-        _change(undo, torch.set_num_threads, torch.get_num_threads(), count)
+        if torch := sys.modules.get("torch"):
+            _change(undo, torch.set_num_threads, torch.get_num_threads(), count)
         undo.enter_context(_pools(len(sys.modules)).limit(limits=count))
         yield count
 
@@ -136,9 +123,14 @@ def one_thread() -> Iterator[None]:
 
 def allowed_threads() -> int:
     """The most threads to use at once: the user's setting, within `usable_cores`."""
-    import torch
-
-    return _CEILING.get() or min(torch.get_num_threads(), usable_cores())
+    if ceiling := _CEILING.get():
+        return ceiling
+    if torch := sys.modules.get("torch"):
+        return min(torch.get_num_threads(), usable_cores())
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    if setting.isdecimal() and int(setting):
+        return min(int(setting), usable_cores())
+    return usable_cores()
 
 
 @contextmanager
@@ -162,10 +154,10 @@ def flushing_denormals(flush: bool = True) -> Iterator[None]:
         yield
 
 
-def _change(undo: ExitStack, setter: Callable[[Any], Any], found: Any, wanted: Any) -> None:
-    if found != wanted:
+def _change(undo: ExitStack, setter: Callable[[Any], Any], current: Any, wanted: Any) -> None:
+    if current != wanted:
         setter(wanted)
-        undo.callback(setter, found)
+        undo.callback(setter, current)
 
 
 @lru_cache(maxsize=1)
@@ -181,8 +173,9 @@ def _deterministic_kernels() -> Iterator[None]:
     import torch
 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read once, at the first product
-    cudnn, found = torch.backends.cudnn, torch.get_deterministic_debug_mode()
+    cudnn = torch.backends.cudnn
+    mode = torch.get_deterministic_debug_mode()
     with ExitStack() as undo:
-        _change(undo, torch.set_deterministic_debug_mode, found, max(found, 1))  # 1 only warns
+        _change(undo, torch.set_deterministic_debug_mode, mode, max(mode, 1))  # 1 only warns
         _change(undo, lambda on: setattr(cudnn, "benchmark", on), cudnn.benchmark, False)
         yield

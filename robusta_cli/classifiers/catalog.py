@@ -10,7 +10,11 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.settings.classifier import ModelSettings
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from robusta_cli.classifiers.base import Classifier, Task
+    from robusta_cli.threats.region import Region
+    from robusta_cli.trees.forest import Forest
 
 
 class Shape(NamedTuple):
@@ -31,17 +35,21 @@ class Trainer:
     provable: bool = False  # made for its proof, and so judged by it
     linear: bool = False  # it has no hidden layer
     on_cells: bool = False  # it needs no scaling, so `select` trains it in the table's own units
-    ranks: bool = False  # its classifier has `gains`, by which `select` chooses the columns
+    ranks: bool = False  # `select` chooses the columns by the gains that its training reports
     suits: Callable[[Shape], bool] = lambda _: False  # where `model=auto` tries it beside DEFAULT
     on_pixels: int = 0  # the version of its training against an attacker of images, if it has one
     baseline: str | None = None  # it is in `select`'s table, with these words after its columns
+    trees: bool = False  # it needs no torch, and is trained by `fit_trees`
+    function: str = "fit"  # what the module calls its training
 
     def fit(self, task: "Task", settings: ModelSettings) -> "Classifier":
-        return import_module(self.module).fit(task, settings)
+        return getattr(import_module(self.module), self.function)(task, settings)
 
-
-def _built_in(module: str) -> str:
-    return f"{__package__}.{module}"
+    def fit_trees(
+        self, region: "Region", weights: "np.ndarray", settings: ModelSettings
+    ) -> "tuple[Forest, np.ndarray]":
+        """Return trees trained on the region's rows, and how far each feature lowered the loss."""
+        return getattr(import_module(self.module), self.function)(region, weights, settings)
 
 
 def _like_pixels(shape: Shape) -> bool:
@@ -55,35 +63,58 @@ _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
     "robust_trees": Trainer(
         "robusta_cli.trees.training",
-        version=2,
+        version=3,
         uses=("clean_weight", "evasions"),
         reads_threat=True,
         deterministic=True,
         provable=True,
         on_cells=True,
         ranks=True,
+        trees=True,
     ),
-    "standard": Trainer(_built_in("standard"), baseline=""),
+    "standard": Trainer("robusta_cli.classifiers.standard", baseline=""),
     "adversarial": Trainer(
-        _built_in("adversarial"),
-        2,
-        (*_DESCENT, "attack_steps"),
+        "robusta_cli.classifiers.adversarial",
+        version=2,
+        uses=(*_DESCENT, "attack_steps"),
         reads_threat=True,
         on_pixels=1,
         baseline=", adversarial training",
     ),
     "certified": Trainer(
-        _built_in("certified"), 1, _ON_BITS, reads_threat=True, provable=True, suits=_like_pixels
+        "robusta_cli.classifiers.worst_case",
+        function="fit_certified",
+        uses=_ON_BITS,
+        reads_threat=True,
+        provable=True,
+        suits=_like_pixels,
     ),
     "additive": Trainer(
-        _built_in("additive"), 1, _ON_BITS, reads_threat=True, provable=True, linear=True
+        "robusta_cli.classifiers.worst_case",
+        function="fit_additive",
+        uses=_ON_BITS,
+        reads_threat=True,
+        provable=True,
+        linear=True,
     ),
-    "boosting": Trainer("robusta_cli.trees.plain", deterministic=True, baseline=", boosting"),
-    "svm": Trainer(_built_in("svm"), 1, ("C", "rows"), deterministic=True, linear=True),
+    "boosting": Trainer(
+        "robusta_cli.trees.training",
+        function="fit_plain",
+        version=2,
+        deterministic=True,
+        baseline=", boosting",
+        trees=True,
+    ),
+    "svm": Trainer(
+        "robusta_cli.classifiers.standard",
+        function="fit_svm",
+        uses=("C", "rows"),
+        deterministic=True,
+        linear=True,
+    ),
     "fdrop": Trainer(
-        _built_in("fdrop.trainer"),
-        1,
-        ("C", "rows"),
+        "robusta_cli.classifiers.fdrop.trainer",
+        uses=("C", "rows"),
         reads_threat=True,
         deterministic=True,
         provable=True,
