@@ -3,12 +3,12 @@
 import numpy as np
 
 from robusta_cli.trees.search.compiling import compiled, inlined
-from robusta_cli.trees.search.limits import Rules
 from robusta_cli.trees.search.nodes import (
     GUARDS,
     Node,
     Record,
 )
+from robusta_cli.trees.search.packing import Rules
 from robusta_cli.trees.search.sides import VOTES, Trees
 from robusta_cli.trees.search.walk import Scratch, bit, walk
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from robusta_cli.trees.search.compiling import compiled
-from robusta_cli.trees.search.limits import DELETABLE, Rules
 from robusta_cli.trees.search.nodes import ABOVE, BELOW, BY_DELETION, BY_LEVELS, Node
+from robusta_cli.trees.search.packing import DELETABLE, Rules
 from robusta_cli.trees.search.sides import Trees
 from robusta_cli.trees.search.walk import need
 

@@ -7,7 +7,6 @@ import numpy as np
 from robusta_cli.trees.search.bound import FRAME, bound
 from robusta_cli.trees.search.choice import BLAME, choose
 from robusta_cli.trees.search.compiling import compiled, inlined
-from robusta_cli.trees.search.limits import Features, Rules
 from robusta_cli.trees.search.nodes import (
     CLOSED,
     HOLDS,
@@ -16,6 +15,7 @@ from robusta_cli.trees.search.nodes import (
     Record,
     split,
 )
+from robusta_cli.trees.search.packing import Packing, Rules
 from robusta_cli.trees.search.relations import mend, settle
 from robusta_cli.trees.search.sides import Trees
 from robusta_cli.trees.search.walk import STEP, TREE, Scratch
@@ -41,7 +41,7 @@ class Stack(NamedTuple):
     tallies: np.ndarray
 
 
-def workspace(trees: Trees, features: Features) -> tuple[Stack, Scratch]:
+def workspace(trees: Trees, features: Packing) -> tuple[Stack, Scratch]:
     """Its sizes are generous, since memory that is not touched is not taken."""
     count, sides = len(trees.roots), len(trees.sides)
     depth = max(64, min(4096, 2**22 // (len(features) + count)))

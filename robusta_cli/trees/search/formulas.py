@@ -4,7 +4,6 @@ interval arithmetic. It stays as the row has it until a part changes, and is bla
 import numpy as np
 
 from robusta_cli.trees.search.compiling import compiled, inlined
-from robusta_cli.trees.search.limits import DELETABLE, DELETED, KEPT, NUMBER, PART, SIGNS, Rules
 from robusta_cli.trees.search.nodes import (
     ABOVE,
     BELOW,
@@ -18,6 +17,7 @@ from robusta_cli.trees.search.nodes import (
     has,
     only,
 )
+from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, NUMBER, PART, SIGNS, Rules
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER = map(SIGNS.index, ("+", "-", "*", "/", "**"))
 STAYS, CHANGES, BLANK = 1, 2, 4  # what a feature can do

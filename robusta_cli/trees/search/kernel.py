@@ -5,8 +5,8 @@ import numpy as np
 from robusta_cli.trees.search.bound import bound
 from robusta_cli.trees.search.compiling import compiled, entry, inlined
 from robusta_cli.trees.search.depth_first import Stack, explore, node_at, start
-from robusta_cli.trees.search.limits import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.trees.search.nodes import HOLDS, Node, Record, copy, only, unchanged
+from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.trees.search.relations import mend, settle
 from robusta_cli.trees.search.sides import Trees
 from robusta_cli.trees.search.walk import Scratch

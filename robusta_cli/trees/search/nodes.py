@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from robusta_cli.trees.search.compiling import compiled, inlined
-from robusta_cli.trees.search.limits import DELETABLE, DELETED, KEPT, Rules
+from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, Rules
 
 SPAN = np.dtype(
     [(name, float) for name in ("low", "high", "point", "was", "length")]

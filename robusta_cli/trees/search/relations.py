@@ -4,7 +4,6 @@ import numpy as np
 
 from robusta_cli.trees.search.compiling import compiled
 from robusta_cli.trees.search.formulas import follow, mend_formula
-from robusta_cli.trees.search.limits import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.trees.search.nodes import (
     ABOVE,
     BELOW,
@@ -17,6 +16,7 @@ from robusta_cli.trees.search.nodes import (
     has,
     place,
 )
+from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, Rules
 
 PASSES = 6
 SLACK = 1e-14  # the rounding of a sum, as a share of its terms

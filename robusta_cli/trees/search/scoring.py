@@ -8,48 +8,59 @@ from robusta_cli.trees.search.compiling import entry
 CELLS_AT_ONCE = 2**15  # they stay in the processor's cache, while one tree after another reads them
 
 
-def scores(forest: Forest, x: np.ndarray) -> np.ndarray:
-    found = np.zeros((len(x), len(forest.base)))
-    step = max(1, CELLS_AT_ONCE // (forest.width + len(forest.sets)))
-    nodes = (forest.roots, forest.column, forest.left, forest.right)
-    given = [np.require(each, np.int64, ["C", "W"]) for each in nodes]
-    given += [np.require(each, float, ["C", "W"]) for each in (forest.threshold, forest.value)]
-    given += [np.require(forest.blank_left, bool, ["C", "W"]), *np.empty((2, step), np.uint64)]
-    for start in range(0, len(x), step):
-        rows = np.require(forest.tested(x[start : start + step]), requirements=["C", "W"])
-        _add_leaves(*given, rows, found[start : start + step])
-    return found + forest.base
+def scores(forest: Forest, values: np.ndarray) -> np.ndarray:
+    """Return float64 (rows, classes). The greatest decides."""
+    sums = np.zeros((len(values), len(forest.base)))
+    step = max(1, CELLS_AT_ONCE // max(1, values.shape[1]))
+    links = (forest.roots, forest.feature, forest.level_set, forest.left, forest.right)
+    # Numba compiles again for each other type or layout.
+    arrays = [np.require(array, np.int64, "CW") for array in links]
+    arrays += [np.require(array, float, "CW") for array in (forest.threshold, forest.value)]
+    arrays += [np.require(array, bool, "CW") for array in (forest.blank_left, forest.sets)]
+    nodes, walking = np.empty((2, step), np.uint64)
+    for start in range(0, len(values), step):
+        rows = np.require(values[start : start + step], float, "CW")
+        _add_leaves(*arrays, nodes, walking, rows, sums[start : start + step])
+    return sums + forest.base
 
 
 @entry
 def _add_leaves(
     roots: np.ndarray,
-    column: np.ndarray,
+    feature: np.ndarray,
+    level_set: np.ndarray,
     left: np.ndarray,
     right: np.ndarray,
     threshold: np.ndarray,
     value: np.ndarray,
     blank_left: np.ndarray,
+    sets: np.ndarray,
     nodes: np.ndarray,
     walking: np.ndarray,
-    x: np.ndarray,
-    found: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """All rows take a step together, with no jump that the processor would have to guess."""
+    """Add each row's leaves to `sums`. `nodes` holds where each row is, and `walking` lists those
+    not yet at a leaf. They step together, by arithmetic, as the processor would misguess a jump."""
     for root in roots:
-        for row in range(len(x)):
-            nodes[row], walking[row] = root, row
-        count = len(x) if column[root] >= 0 else 0
+        for row in range(len(rows)):
+            nodes[row] = root
+            walking[row] = row
+        count = len(rows) if feature[root] >= 0 else 0
         while count:
             kept = np.uint64(0)
             for index in range(count):
-                at = nodes[walking[index]]
-                seen = x[walking[index], np.uint64(column[at])]
-                goes_left = (seen <= threshold[at]) | (np.isnan(seen) & blank_left[at])
+                walker = walking[index]
+                at = nodes[walker]
+                cell = rows[walker, np.uint64(feature[at])]
+                goes_left = (cell <= threshold[at]) | (np.isnan(cell) & blank_left[at])
+                if level_set[at] >= 0 and 0 <= cell < sets.shape[1]:
+                    goes_left = sets[level_set[at], int(cell)]
                 at = np.uint64(right[at] + goes_left * (left[at] - right[at]))
-                nodes[walking[index]], walking[kept] = at, walking[index]
-                kept += np.uint64(column[at] >= 0)
+                nodes[walker] = at
+                walking[kept] = walker
+                kept += np.uint64(feature[at] >= 0)
             count = np.int64(kept)
-        for row in range(len(x)):
-            for label in range(found.shape[1]):
-                found[row, label] += value[nodes[row], label]
+        for row in range(len(rows)):
+            for label in range(sums.shape[1]):
+                sums[row, label] += value[nodes[row], label]

@@ -6,12 +6,12 @@ import numpy as np
 
 from robusta_cli.trees.forest import Forest
 from robusta_cli.trees.search.compiling import entry
-from robusta_cli.trees.search.limits import Features
+from robusta_cli.trees.search.packing import Packing
 
 SIDE = np.dtype(
     [("low", float), ("high", float)]
     + [("feature", np.uint32), ("end", np.uint32)]
-    + [(name, np.int32) for name in ("parent", "earlier", "node")]
+    + [(name, np.int32) for name in ("parent", "earlier")]
     + [(name, bool) for name in ("blank", "deleted", "leaf", "votes")],
     align=True,
 )
@@ -34,99 +34,105 @@ class Trees(NamedTuple):
     tolerance: np.ndarray  # (classes,) how far the real model's score may be from ours
 
 
-def trees_of(forest: Forest, features: Features, tolerance: np.ndarray) -> Trees:
-    leaf, column = forest.column < 0, np.maximum(forest.column, 0)
-    # A test reads one column, or the sum of a set of levels.
-    place = np.argsort(features.column + len(features.column) * features.blank)[: forest.width]
-    members = forest.sets[:, features.column] & ~features.blank
-    owner = features.owner[np.append(place, members.argmax(1))]
-    ones = np.zeros((len(owner), features.words), np.uint64)
-    if features.words:
-        word, bit = np.divmod(features.level[place], 64)
-        ones[np.arange(forest.width), word] = np.uint64(1) << bit.astype(np.uint64)
-        ones[forest.width :] = np.bitwise_or.reduce(features.masks(members), axis=1)
-    feature, threshold = owner[column], forest.threshold
-    category = features.category[feature]
-    one_left, zero_left = (threshold[:, None] >= value for value in (1, 0))
-    levels_left = ones[column] * one_left | ~ones[column] * zero_left
-    blank_left = forest.blank_left
-    if (empty := (column >= forest.width) & ~category).any():  # a set of no levels sums to zero
-        blank_left = np.where(empty, threshold >= 0, blank_left)
-        threshold = np.where(empty, np.where(blank_left, np.inf, -np.inf), threshold)
-    deleted = np.where(category, 0, features.per_feature(features.limits.deleted)[feature])
-    deleted_left = np.where(np.isnan(deleted), blank_left, deleted <= threshold)
+def trees_of(forest: Forest, packing: Packing, tolerance: np.ndarray) -> Trees:
+    place, size = _depth_first(forest)
+    node = np.empty_like(place)
+    node[place] = np.arange(len(place))
+    splits = np.flatnonzero(forest.feature >= 0)
+    left = place[forest.left[splits]]
+    right = place[forest.right[splits]]
+    feature = forest.feature[splits]
+    on_number = forest.level_set[splits] < 0
+    threshold = np.where(on_number, forest.threshold[splits], np.nan)
+    value = np.ascontiguousarray(forest.value[node], float)
 
-    sides, masks = np.zeros(len(leaf), SIDE), np.empty((len(leaf), features.words), np.uint64)
-    flags = np.column_stack([leaf, category, blank_left, deleted_left]).astype(bool)
-    links = np.column_stack([feature, forest.left, forest.right]).astype(np.int64)
-    pending = np.zeros((len(leaf) + 1, 2), np.int64)
-    roots, threshold = np.array(forest.roots, np.int64), np.array(threshold, float)
-    _lay_out(roots, links, flags, threshold, levels_left, pending, sides, masks)
-    node, roots = sides["node"], np.flatnonzero(sides["parent"] < 0)
-    value = np.ascontiguousarray(forest.value[node] * leaf[node, None], float)
+    sides = np.zeros(len(node), SIDE)
+    sides["end"] = (place + size)[node]
+    sides["parent"] = sides["earlier"] = -1
+    sides["leaf"] = forest.feature[node] < 0
     sides["votes"] = (value == value.round()).all(1)
-    forks = np.zeros(len(sides), FORK)
-    forks["threshold"] = np.where(leaf | category, np.nan, threshold)[node]
-    forks["feature"], forks["right"][:-1] = feature[node], sides["end"][1:]
+    sides["blank"] = sides["deleted"] = True
+    sides["low"] = -np.inf
+    sides["high"] = np.inf
+    sides["high"][left] = threshold
+    sides["low"][right] = np.nextafter(threshold, np.inf)
+    no_number = np.append(left[~on_number], right[~(threshold < np.inf)])
+    sides["low"][no_number] = np.inf
+    sides["high"][no_number] = -np.inf
+    deleted_left = forest.goes_left(splits, packing.deleted_value[feature])
+    for children, is_left in ((left, True), (right, False)):
+        sides["parent"][children] = place[splits]
+        sides["feature"][children] = feature
+        sides["blank"][children] = forest.blank_left[splits] == is_left
+        sides["deleted"][children] = deleted_left == is_left
+    masks = np.full((len(node), packing.words), ~np.uint64(0))
+    masks[left] = _levels_going_left(forest, packing, splits)
+    masks[right] = ~masks[left]
+    _narrow_by_earlier_tests(sides, masks)
+
     # Where no number reaches one child, all go to the other.
-    numeric, empty = np.flatnonzero(~np.isnan(forks["threshold"])), sides["low"] > sides["high"]
-    forks["threshold"][numeric[empty[numeric + 1]]] = -np.inf
-    forks["threshold"][numeric[empty[forks["right"][numeric]]]] = np.inf
-    forks["right"][sides["leaf"]] = ~sides["votes"][sides["leaf"]]
+    unreached = sides["low"] > sides["high"]
+    threshold[on_number & unreached[left]] = -np.inf
+    threshold[on_number & unreached[right]] = np.inf
+    forks = np.zeros(len(node), FORK)
+    forks["threshold"] = np.nan
+    forks["right"] = ~sides["votes"]
+    forks["threshold"][place[splits]] = threshold
+    forks["feature"][place[splits]] = feature
+    forks["right"][place[splits]] = right
+
+    roots = place[forest.roots]
     scored = np.ascontiguousarray(np.logical_or.reduceat(value != 0, roots))
-    base, tolerance = np.array(forest.base, float), np.array(tolerance, float)
-    return Trees(roots, sides, forks, masks, value, scored, base, tolerance)
+    base = np.array(forest.base, float)
+    return Trees(roots, sides, forks, masks, value, scored, base, np.array(tolerance, float))
+
+
+def _depth_first(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """Return each node's place in depth-first order, left before right, and its subtree's size."""
+    layers = []
+    nodes = forest.roots
+    while len(nodes):
+        splits = nodes[forest.feature[nodes] >= 0]
+        layers.append((splits, forest.left[splits], forest.right[splits]))
+        nodes = np.append(forest.left[splits], forest.right[splits])
+    size = np.ones(len(forest.feature), np.int64)
+    for splits, left, right in reversed(layers):
+        size[splits] += size[left] + size[right]
+    place = np.arange(len(size))
+    for splits, left, right in layers:
+        place[left] = place[splits] + 1
+        place[right] = place[left] + size[left]
+    return place, size
+
+
+def _levels_going_left(forest: Forest, packing: Packing, splits: np.ndarray) -> np.ndarray:
+    """Return a mask for each of the splits. One on a number has none."""
+    masks = np.zeros((len(splits), packing.words), np.uint64)
+    features = forest.feature[splits]
+    for feature, codes in packing.codes.items():
+        chosen = np.flatnonzero(features == feature)
+        if len(chosen):
+            levels_left = forest.sets[forest.level_set[splits[chosen]], : len(codes) - 1]
+            members = np.column_stack([levels_left, forest.blank_left[splits[chosen]]])
+            masks[chosen] = packing.masks(feature, members)
+    return masks
 
 
 @entry
-def _lay_out(
-    roots: np.ndarray,
-    links: np.ndarray,
-    flags: np.ndarray,
-    threshold: np.ndarray,
-    levels_left: np.ndarray,
-    pending: np.ndarray,
-    sides: np.ndarray,
-    masks: np.ndarray,
-) -> None:
-    at = 0
-    for root in roots:
-        pending[0, 0], pending[0, 1], top = root, -1, 1
-        while top:
-            top -= 1
-            node, parent, side = pending[top, 0], pending[top, 1], sides[at]
-            side.node, side.parent, side.earlier, side.end = node, parent, -1, at + 1
-            side.low, side.high, side.blank, side.deleted = -np.inf, np.inf, True, True
-            side.leaf = flags[node, 0]
-            for word in range(masks.shape[1]):
-                masks[at, word] = ~np.uint64(0)
-            if parent >= 0:
-                test = sides[parent].node
-                side.feature, left = links[test, 0], node == links[test, 1]
-                side.blank, side.deleted = flags[test, 2] == left, flags[test, 3] == left
-                if flags[test, 1] or (not left and threshold[test] == np.inf):
-                    side.low, side.high = np.inf, -np.inf
-                elif left:
-                    side.high = threshold[test]
-                else:
-                    side.low = np.nextafter(threshold[test], np.inf)
-                for word in range(masks.shape[1]):
-                    masks[at, word] = levels_left[test, word] if left else ~levels_left[test, word]
-                while sides[parent].parent >= 0 and sides[parent].feature != side.feature:
-                    parent = sides[parent].parent
-                if sides[parent].parent >= 0:
-                    earlier, side.earlier = sides[parent], parent
-                    side.low, side.high = max(side.low, earlier.low), min(side.high, earlier.high)
-                    side.blank &= earlier.blank
-                    side.deleted &= earlier.deleted
-                    for word in range(masks.shape[1]):
-                        masks[at, word] &= masks[parent, word]
-            if not side.leaf:
-                for child in (2, 1):
-                    pending[top, 0], pending[top, 1] = links[node, child], at
-                    top += 1
-            at += 1
-    for at in range(len(sides) - 1, 0, -1):
-        if sides[at].parent >= 0:
-            above = sides[sides[at].parent]
-            above.end = max(above.end, sides[at].end)
+def _narrow_by_earlier_tests(sides: np.ndarray, masks: np.ndarray) -> None:
+    """Leave each side only the values that also pass the tests of its feature above it."""
+    for at in range(len(sides)):
+        side = sides[at]
+        above = side.parent
+        while above >= 0 and sides[above].feature != side.feature:
+            above = sides[above].parent
+        if above < 0 or sides[above].parent < 0:  # a root has passed no test
+            continue
+        earlier = sides[above]
+        side.earlier = above
+        side.low = max(side.low, earlier.low)
+        side.high = min(side.high, earlier.high)
+        side.blank &= earlier.blank
+        side.deleted &= earlier.deleted
+        for word in range(masks.shape[1]):
+            masks[at, word] &= masks[above, word]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from robusta_cli.trees.search.compiling import inlined
-from robusta_cli.trees.search.limits import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.trees.search.nodes import (
     CHANGE,
     DELETION,
@@ -19,6 +18,7 @@ from robusta_cli.trees.search.nodes import (
     length_of,
     unchanged,
 )
+from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, Rules
 from robusta_cli.trees.search.sides import Trees
 
 BARRED = -1  # in place of counts
