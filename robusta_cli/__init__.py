@@ -11,7 +11,7 @@ _HOMES = {
     "StabilitySelector": "selection.estimators.baselines",
     "ConcreteSelector": "selection.estimators.baselines",
     "RobustaClassifier": "select.estimator",
-    "audit": "auditing.audit",
+    "audit": "auditing.api",
     "prove": "auditing.proving",
     "FDropClassifier": "classifiers.fdrop.estimator",
     "ThreatSpec": "threats.spec",

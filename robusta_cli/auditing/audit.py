@@ -1,201 +1,350 @@
-"""`audit` in Python: attack and prove a model that the user already has."""
+"""One audit: a model, its rows, a threat, and what follows from their verdicts."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
-from pydantic import ValidationError
+import numpy as np
+import pandas as pd
 
-from robusta_cli.auditing.advice import Fix
-from robusta_cli.auditing.auditor import Auditor
-from robusta_cli.auditing.evidence import advised, findings_of
-from robusta_cli.auditing.result import AuditResult
-from robusta_cli.errors import RobustaError
-from robusta_cli.progress import State
-from robusta_cli.readers.any_model import model_of
-from robusta_cli.readers.data import Data
-from robusta_cli.readers.operating_point import Asked
-from robusta_cli.report.files import write_audit
-from robusta_cli.report.findings import AuditFindings
-from robusta_cli.report.origin import Origin, file_or, hashes
-from robusta_cli.report.page import page
+from robusta_cli.auditing.advice import Trial, fix, weaknesses
+from robusta_cli.auditing.budgets import budget_curve, cost_curve
+from robusta_cli.auditing.checks import checked
+from robusta_cli.auditing.decide import cheapened, decide, is_exact, method_in_words
+from robusta_cli.auditing.evasions import Evasions
+from robusta_cli.auditing.gate import Gate, gate
+from robusta_cli.auditing.rule_notes import rule_notes
+from robusta_cli.progress import SILENT, Deadline, Progress, State
+from robusta_cli.readers.model import Model
+from robusta_cli.report.detection import Detection, Ranking
+from robusta_cli.report.files import page, report_files, write_files
+from robusta_cli.report.findings import AuditFindings, Evidence, Fix
+from robusta_cli.report.origin import Origin
+from robusta_cli.report.scores import Estimate, Scores
 from robusta_cli.store.folder import replacing
-from robusta_cli.tables.read.inputs import as_frame, as_table, is_file
-from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.threads import computing
-from robusta_cli.threats.of_table import spec_of
-from robusta_cli.timetable import TIME_LIMIT, Deadline
+from robusta_cli.tables.splits import sample_by_class
+from robusta_cli.tables.table import Table
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.verdicts import Verdicts
 
-BETTER = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
+MAIN_SHARE = 0.75  # of the time; the rest is for the report's further evidence
+CHEAPEST_SHARE = 0.6  # of that rest
+LEAST_SECONDS = 3.0  # even when the time is up, since a row that nobody attacks looks safe
+ROWS_FOR_BUDGETS = 400
+ROWS_FOR_ADVICE = 200
+RESTORED = 0.9  # of the clean recall, unless the user says what to restore
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of an audit's report and its gate."""
+
+    origin: Callable[[], Origin] = Origin
+    title: str = ""
+    better: str = ""  # how to get a better model
+    seconds: float = math.inf  # for the further evidence
+    restore: float | None = None
+    fail_under: float | None = None
+    fail_under_proved: float | None = None
+    progress: Progress = SILENT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(AuditResult):
-    """What `audit` returns."""
+class Audit:
+    """What `audit` returns. Figures are percentages of the rows."""
 
-    origin: Callable[[], Origin] = Origin
-    seconds: float = TIME_LIMIT  # for the report's further evidence
-    restore: float | None = None
-    bars: tuple[float | None, float | None] = (None, None)
+    model: Model
+    table: Table
+    region: Region
+    verdicts: Verdicts
+    balanced: bool
+    fpr: float | None  # that its threshold was set for
+    cheapest_seconds: float  # to make the evasions cheap, once they are asked for
+    request: Request = Request()
+
+    @classmethod
+    def run(
+        cls,
+        model: Model,
+        table: Table,
+        threat: Threat,
+        deadline: Deadline,
+        *,
+        balanced: bool = False,
+        proof_seconds: float = math.inf,
+        fpr: float | None = None,
+        cheapest_seconds: float = 0.0,
+        seed: int = 0,
+    ) -> Self:
+        region = Region.around(threat, table.values, table.y)
+        verdicts = decide(
+            model,
+            region,
+            effort="exact" if proof_seconds else "bounds",
+            deadline=max(time.monotonic() + LEAST_SECONDS, deadline.share(MAIN_SHARE)),
+            proof_seconds=proof_seconds,
+            seed=seed,
+            progress=deadline.progress,
+        )
+        model, verdicts = checked(model, region, verdicts)
+        cheapest_seconds = min(cheapest_seconds, max(0, CHEAPEST_SHARE * deadline.seconds_left))
+        return cls(
+            model, table, region, verdicts, balanced, fpr or model.point.fpr, cheapest_seconds
+        )
+
+    @property
+    def threat(self) -> Threat:
+        return self.region.threat
+
+    @property
+    def clean(self) -> float:
+        return self.verdicts.score("clean", self.balanced)
+
+    @property
+    def white_box(self) -> float:
+        """The score under the best attack found."""
+        return self.verdicts.score("white_box", self.balanced)
+
+    @property
+    def certified(self) -> float | None:
+        """The score that no attack within the threat can go under; None without a proof."""
+        return self.verdicts.score("certified", self.balanced) if self.verdicts.provable else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which a row is positive; None if the model decides otherwise."""
+        return self.model.point.threshold
+
+    @property
+    def recall(self) -> dict[str, dict[str, float | None]]:
+        return self.scores.summary()["recall"]
+
+    @property
+    def undecided(self) -> int:
+        """How many rows are neither broken nor proved safe."""
+        return int((self.verdicts.undecided & self.region.active).sum())
+
+    @cached_property
+    def evasions(self) -> pd.DataFrame:
+        """The rows that fool the model, with the columns and the index of `X`."""
+        return self._evasions.frame()
+
+    @property
+    def costs(self) -> pd.Series:
+        """What each of `evasions` costs: under a ball the length of its change, and otherwise the
+        share of the budgets that it needs."""
+        return self._evasions.details.cost
+
+    @property
+    def fix(self) -> Fix | None:
+        """The columns whose freezing would restore the recall. The first use seeks them."""
+        return self.all_findings.evidence.fix
+
+    @cached_property
+    def notes(self) -> list[str]:
+        misfits = rule_notes(self.region, self.table.ids)
+        return [
+            *self.table.given.notes,
+            *misfits,
+            *sorted(self.verdicts.warnings),
+            *self._unproved(),
+        ]
+
+    def gate(self, fail_under: float | None = None, fail_under_proved: float | None = None) -> Gate:
+        """By default, at the bars that `audit` was given."""
+        if fail_under is None and fail_under_proved is None:
+            fail_under = self.request.fail_under
+            fail_under_proved = self.request.fail_under_proved
+        exact = is_exact(self.model) and self.verdicts.provable
+        return gate(self.scores, fail_under, fail_under_proved, self.verdicts.timed_out, exact)
 
     def failures(
         self, fail_under: float | None = None, fail_under_proved: float | None = None
     ) -> list[str]:
         """Say why the gate shuts, by default at the bars that `audit` was given."""
-        asked = (fail_under, fail_under_proved)
-        return self.gate(*(self.bars if asked == (None, None) else asked)).failures
-
-    @property
-    def fix(self) -> Fix | None:
-        """The columns whose freezing would restore the recall. The first use seeks them."""
-        return self._whole.evidence.fix
+        return self.gate(fail_under, fail_under_proved).failures
 
     def summary(self) -> State:
         """Return what the command prints as JSON."""
-        return findings_of(self).summary()
+        return self.findings().summary()
 
     def report(self) -> str:
         """Return the report as one HTML page. The first call measures its further evidence."""
-        return page(self._whole, self.origin(), better=BETTER)
+        request = self.request
+        return page(self.all_findings, request.origin(), request.title, better=request.better)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the report, the figures and the evasions to a new folder."""
         with replacing(Path(folder), overwrite) as staged:
-            write_audit(staged, self._whole, self.evasions_csv(), self.origin(), "", BETTER)
+            self.write(staged)
+
+    def write(self, folder: Path) -> None:
+        request = self.request
+        files = report_files(
+            self.all_findings,
+            self.evasions_csv(),
+            request.origin(),
+            request.title,
+            better=request.better,
+        )
+        write_files(folder, files)
+
+    def evasions_csv(self) -> str:
+        return self._evasions.csv()
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.scores.headline(), self.model.point.in_words(self.table.labels)])
 
     @cached_property
-    def _whole(self) -> AuditFindings:
-        return advised(self, Deadline(deadline=time.monotonic() + self.seconds), self.restore)
+    def scores(self) -> Scores:
+        return self.scores_of(self.verdicts)
 
+    def scores_of(self, verdicts: Verdicts) -> Scores:
+        labels = self.table.labels
+        positive = None if self._alarm is None else labels[self._alarm]
+        return Scores.of(verdicts, labels, self.balanced, self.threat.attackers, positive)
 
-def audit(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    threat: Any = None,
-    *,
-    eps: float | None = None,
-    train: Any = None,
-    classes: Sequence[Any] | None = None,
-    positive: Any = None,
-    threshold: float | None = None,
-    fpr: float | None = None,
-    missing: float | None = None,
-    first_index: int | None = None,
-    metric: Literal["accuracy", "balanced"] = "accuracy",
-    rows: int | None = None,
-    time_limit: float = TIME_LIMIT,
-    random_state: int = 0,
-    restore: float | None = None,
-    fail_under: float | None = None,
-    fail_under_proved: float | None = None,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    **keys: Any,
-) -> Audit:
-    """Attack a fitted classifier on the rows `X`, and prove what can be proved.
+    @cached_property
+    def all_findings(self) -> AuditFindings:
+        self._cheapest  # noqa: B018  # it has time of its own
+        deadline = Deadline(time.monotonic() + self.request.seconds, self.request.progress)
+        return self.findings(deadline, advice=True)
 
-    Parameters
-    ----------
-    model : classifier, pipeline, booster, torch module, function or path
-        A function takes rows like `X` and gives a score for each class, or one for the second.
-    X : DataFrame, array, sparse matrix or path
-        Rows that the model was not trained on. An array's columns are named x0, x1 and so on.
-    y : array of labels, or the name of their column in `X`
-    threat : {"linf", "deletion"}, ThreatSpec, dict or path, optional
-        By default "linf", or for what Robusta trained, the threat that it was made for.
-    eps : float, optional
-        The default budget, in robust spreads; under "deletion", the number of columns.
-    train : like `X`, optional
-        The rows whose spreads and ranges the threat speaks of. By default, `X`.
-    classes : sequence, optional
-        The label of each of the model's outputs, if it only numbers them.
-    positive : label, optional
-        The class that raises an alarm.
-    threshold : float, optional
-        A row is `positive` when that class's probability is at least this. By default the model
-        decides as its own `predict` does.
-    fpr : float, optional
-        Set the threshold on these rows, so that at most this share of the others raise an alarm.
-    missing : float, optional
-        The number that an XGBoost file or booster takes for a blank, which it does not record.
-    first_index : {0, 1}, optional
-        In a LIBSVM file, the index of the model's first column.
-    metric : {"accuracy", "balanced"}, default="accuracy"
-    rows : int, optional
-        Audit a sample of this many rows.
-    time_limit : float, default=600
-        Seconds, after which the rows that are still open stay undecided.
-    random_state : int, default=0
-        Also called `seed`.
-    restore : float, optional
-        The recall, in %, that the result's `fix` should win back by freezing columns.
-    fail_under, fail_under_proved : float, optional
-        The bars of the result's `failures()`, for the attacked figures and for the proved ones.
-    out : path, optional
-        Save the result there, over an earlier one if `overwrite` is true.
-    **keys
-        The command's keys for a table, such as `drop`, `categorical`, `numeric` and `sep`.
+    def findings(self, deadline: Deadline | None = None, *, advice: bool = False) -> AuditFindings:
+        """With a deadline, other budgets are tried too, and with `advice`, freezing columns."""
+        evidence: dict[str, Any] = {}
+        cut_short = []
+        if deadline:
+            if advice and self.verdicts.broken.any():
+                evidence |= self._advice(deadline)
+            evidence |= self._other_budgets(deadline)
+            cut_short = deadline.notes()
 
-    Returns
-    -------
-    Audit
-        With `clean`, `white_box`, `certified`, `recall`, `evasions`, `costs`, `fix`, `notes`,
-        `failures()` and `save(folder)`.
-    """
-    if not time_limit > 0:
-        raise RobustaError(f"time_limit={time_limit}: should be greater than 0.")
-    timetable = Deadline(deadline=time.monotonic() + time_limit)
-    if metric not in ("accuracy", "balanced"):
-        raise RobustaError(f"metric={metric}: should be accuracy or balanced.")
-    if rows is not None and not rows >= 1:
-        raise RobustaError(f"rows={rows}: should be at least 1.")
-    random_state = keys.pop("seed", random_state)
-    asked = Asked(positive, threshold, fpr)
-    options = _table_options({"target": y} | keys if isinstance(y, str | None) else keys)
-    X = as_table(X, options).frame() if is_file(X) and options.target is None else X
-    read = model_of(model, 0 if is_file(X) else as_frame(X).shape[1])
-    if is_file(X):
-        data = Data.in_file(Path(X).expanduser(), options, train, read, first_index)
-    else:
-        # A RobustaClassifier takes all the columns that it was fitted on; its export has fewer.
-        whole = hasattr(model, "export_")
-        names = getattr(model, "feature_names_in_", ()) if whole else read.names
-        data = Data.in_memory(X, y, train, names, options)
-    classes = None if classes is None else list(classes)
-    data = replace(data, classes=classes, most_rows=rows, asked=asked, missing=missing)
-    with computing():
-        auditor = Auditor.of(read, data, *spec_of(threat, eps), random_state)
-    found = Audit.run(auditor, data, timetable, metric == "balanced", cheapest_seconds=time_limit)
-
-    def origin() -> Origin:
-        """A model in memory has no bytes of its own, so its scores on the rows stand for it."""
-        audited = found.auditor.model
-        scores = None if is_file(model) else audited.score(audited.cells, audited.y)[:, None]
-        given = hashes(
-            model=model if is_file(model) else None,
-            scores_of_the_model=scores,
-            data=X if is_file(X) else data.frame.assign(_label=data.labels.to_numpy()),
-            threat=file_or(threat, auditor.asked),
+        labels = self.table.labels
+        point = self.model.point
+        if point.threshold is not None and self._alarm not in (None, point.positive):
+            point = replace(point, positive=self._alarm, threshold=1 - point.threshold)
+        scored = "its own class" if self._alarm is None else f"“{labels[self._alarm]}”"
+        caught = self._subject_rows & self.verdicts.clean
+        priced = self.cheapest_seconds > 0
+        return AuditFindings(
+            model=self.model.kind,
+            labels=labels,
+            threat=self.threat.in_words(),
+            moves=dict(zip(self.threat.schema.names, self.threat.describe(), strict=True)),
+            scores=self.scores,
+            detection=self._detection(),
+            evaded=int(self.verdicts.broken.sum()),
+            examples=self._evasions.examples(),
+            undecided=self.table.ids[self.verdicts.undecided & self.region.active].tolist(),
+            evidence=Evidence(**evidence),
+            notes=[*self.notes, *cut_short],
+            method=method_in_words(self.model, self.region),
+            decision=point.in_words(labels),
+            threshold=point.threshold,
+            scored=f"{'probability' if self.model.probabilities else 'score'} of {scored}",
+            subject=None if self._subject is None else labels[self._subject],
+            costs=cost_curve(self.region[caught], self._cheapest[caught]) if priced else None,
+            timed_out=self.verdicts.timed_out,
+            unproved=[*self._unproved(), *cut_short],
         )
-        return Origin(f"robusta_cli.audit({audited.kind}, …, seed={random_state})", given)
 
-    restore = fail_under if restore is None else restore
-    left = timetable.seconds_left - found.cheapest_seconds
-    found = replace(
-        found, origin=origin, seconds=left, restore=restore, bars=(fail_under, fail_under_proved)
-    )
-    if out is not None:
-        found.save(out, overwrite)
-    return found
+    @cached_property
+    def _alarm(self) -> int | None:
+        """The class that the model is a detector of: the one named, or else the rarer of two."""
+        if self.model.point.named:
+            return self.model.point.positive
+        return int(self.table.y.mean() <= 0.5) if len(self.table.labels) == 2 else None
 
+    @property
+    def _subject(self) -> int | None:
+        """The class that costs and advice are about; None for all that attack."""
+        attacks = self._alarm is not None and self.threat.attackers[self._alarm]
+        return self._alarm if attacks else None
 
-def _table_options(keys: dict[str, Any]) -> TableOptions:
-    try:
-        return TableOptions(**keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise RobustaError(f"{first['loc'][0]}=: {first['msg']}.") from None
+    @property
+    def _subject_rows(self) -> np.ndarray:
+        return self.region.active if self._subject is None else self.table.y == self._subject
+
+    @cached_property
+    def _cheapest(self) -> Verdicts:
+        """The verdicts with the cheapest evasions that time allows, which are slow to find."""
+        return cheapened(self.model, self.region, self.verdicts, self.cheapest_seconds)
+
+    @cached_property
+    def _evasions(self) -> Evasions:
+        rows = np.flatnonzero(self.verdicts.broken)
+        before = self.table.with_rows(rows)
+        after = self._cheapest.evasions[rows]
+        classes = before.y if self._alarm is None else self._alarm
+        details = {
+            "cost": self.region[rows].cost(after),
+            "score_before": self.model.confidence(before.values, classes),
+            "score_after": self.model.confidence(after, classes),
+        }
+        return Evasions(before, after, self.model.predict(after), pd.DataFrame(details, before.ids))
+
+    def _unproved(self) -> list[str]:
+        """Say why proofs are missing."""
+        if self.model.doubt:
+            return [f"No proof is reported. {self.model.doubt}"]
+        lines = []
+        if self.undecided and self.model.unread:
+            lines.append(f"The model could not be read. {self.model.unread}")
+        if self.undecided and self.verdicts.provable:
+            why = (
+                "Time ran out first."
+                if self.verdicts.timed_out
+                else "Our proofs cannot settle them."
+            )
+            lines.append(f"Rows left undecided: {self.undecided:,}. {why}")
+        return lines
+
+    def _detection(self) -> Detection | None:
+        """Return None without a positive class, or without rows on both sides of it."""
+        is_positive = self.table.y == self._alarm
+        if self._alarm is None or is_positive.all() or not is_positive.any():
+            return None
+        flagged = self.model.predict(self.table.values) == self._alarm
+        flagged_under_attack = flagged | (self.model.predict(self.verdicts.evasions) == self._alarm)
+        ranking = Ranking(self.model.confidence(self.table.values, self._alarm), is_positive)
+        roc_auc, average_precision = ranking.areas()
+        return Detection(
+            self.table.labels[self._alarm],
+            self.fpr,
+            Estimate.of(flagged[~is_positive]),
+            Estimate.of(flagged_under_attack[~is_positive]),
+            roc_auc,
+            average_precision,
+            100 * float(is_positive[flagged].mean()) if flagged.any() else None,
+            ranking.curves(),
+        )
+
+    def _sample(self, among: np.ndarray, most: int) -> np.ndarray:
+        rows = np.flatnonzero(among)
+        return rows[sample_by_class(self.table.y[rows], most)]
+
+    def _other_budgets(self, deadline: Deadline) -> State:
+        rows = self._sample(self.region.active, ROWS_FOR_BUDGETS)
+        if not len(rows) or self.threat.frozen.all():
+            return {"rows": len(rows)}
+        curve = budget_curve(self.model, self.region[rows], self._cheapest[rows], deadline)
+        return {"rows": len(rows), "curve": {at: self.scores_of(curve[at]) for at in curve}}
+
+    def _advice(self, deadline: Deadline) -> State:
+        rows = self._sample(self._subject_rows, ROWS_FOR_ADVICE)
+        if not len(rows):
+            return {}
+        wanted = self.request.restore
+        if wanted is None:
+            wanted = round(RESTORED * self.verdicts[self._subject_rows].score("clean"))
+        trial = Trial(self.model, self.region[rows], self._cheapest[rows], deadline)
+        return {
+            "weaknesses": weaknesses(trial),
+            "fix": fix(trial, self.region[self._subject_rows], wanted),
+        }

@@ -1,37 +1,69 @@
-"""The figures under smaller and larger budgets."""
+"""What evading costs the attacker, and the verdicts under smaller and larger budgets."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from robusta_cli.auditing.auditor import QUICK, Auditor
-from robusta_cli.auditing.costs import budget_of
-from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.timetable import Deadline
+from robusta_cli.auditing.decide import QUICK, decide
+from robusta_cli.progress import Deadline
+from robusta_cli.readers.model import Model
+from robusta_cli.report.findings import CostCurve
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.verdicts import Verdicts
 
 FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
-SECONDS = 1.0  # of the solver, for each
+SECONDS = 1.0  # of costly proofs, for each
+POINTS = 200
+ROUNDING = 1 + 1e-8
+
+
+def cost_limits(region: Region, verdicts: Verdicts) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each row the least that evading it can cost, and what its evasion does cost."""
+    paid = np.where(verdicts.broken, region.cost(verdicts.evasions), np.inf)
+    least = np.minimum(verdicts.floors, paid) if verdicts.provable else np.zeros(len(paid))
+    return least, paid
+
+
+def cost_curve(region: Region, verdicts: Verdicts) -> CostCurve:
+    least, paid = cost_limits(region, verdicts)
+    budget = region.threat.whole_budget
+    costs = np.linspace(0, budget, POINTS + 1)
+
+    def share_within(limits: np.ndarray) -> list[float]:
+        counts = np.searchsorted(np.sort(limits), costs * ROUNDING, "right")
+        return (100 * counts / max(1, len(limits))).round(4).tolist()
+
+    evaded = paid[verdicts.broken]
+    return CostCurve(
+        budget,
+        region.threat.ball is not None,
+        costs.tolist(),
+        share_within(paid),
+        share_within(least) if verdicts.provable else None,
+        float(np.quantile(evaded, 0.5, method="lower")) if len(evaded) else None,
+    )
 
 
 def budget_curve(
-    auditor: Auditor, found: Measurement, least: np.ndarray, known: np.ndarray, timetable: Deadline
-) -> dict[float, Measurement]:
-    """Only rows that their costs leave open are attacked again: for trees, none up to 1."""
-    stands, safe = {0.0: found.clean}, {0.0: found.clean}
-    for factor in timetable.each("Trying other budgets", FACTORS):
-        budget = factor * budget_of(auditor) * (1 + 1e-8)
-        stands[factor] = stands[max(stands)] & torch.from_numpy(known > budget)
-        safe[factor] = stands[factor] & torch.from_numpy(least > budget) & (factor <= 1)
-        if factor != 1 and len(places := np.flatnonzero(stands[factor] & ~safe[factor])):
-            again = auditor.on(places).scaled(factor).measure(QUICK, **timetable.limits(SECONDS))
-            stands[factor][places] = again.white_box
-            safe[factor][places] = False if again.certified is None else again.certified
-    # A proof holds at every smaller budget. Past 1 it counts only for rows that were checked.
-    curve, proved = {}, torch.zeros_like(found.clean)
-    for factor in reversed(stands):
-        stands[factor] = found.white_box if factor == 1 else stands[factor]
-        proved = proved | (safe[factor] & (torch.from_numpy(least == np.inf) | (factor < 1)))
-        certified = None if found.certified is None else proved & stands[factor]
-        curve[factor] = replace(found, white_box=stands[factor], certified=certified)
-    return dict(reversed(curve.items()))
+    model: Model, region: Region, verdicts: Verdicts, deadline: Deadline
+) -> dict[float, Verdicts]:
+    """Return the verdicts at each multiple of the threat's budgets.
+
+    A row is attacked again only where its costs leave the answer open.
+    """
+    least, paid = cost_limits(region, verdicts)
+    broken = np.zeros(len(region), bool)
+    curve = {0.0: replace(verdicts, broken=broken, floors=np.full(len(region), np.inf))}
+    for factor in deadline.each("Trying other budgets", FACTORS):
+        budget = factor * region.threat.whole_budget * ROUNDING
+        broken = broken | (paid <= budget)
+        floors = np.where((least > budget) & (factor <= 1), np.inf, 0)
+        rows = np.flatnonzero(verdicts.clean & ~broken & (floors == 0))
+        if factor != 1 and len(rows):
+            scaled = region[rows].under(region.threat.scaled(factor))
+            again = decide(model, scaled, QUICK, deadline=deadline.at, proof_seconds=SECONDS)
+            broken[rows] = again.broken
+            # Past the budget, a proof counts only for the rows whose first proof was checked.
+            floors[rows[again.certified & (verdicts.certified[rows] | (factor < 1))]] = np.inf
+        curve[factor] = verdicts if factor == 1 else replace(verdicts, broken=broken, floors=floors)
+    return curve

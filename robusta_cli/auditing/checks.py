@@ -3,111 +3,112 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.classifiers.tensors import generator
-from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.readers.audited import AuditedModel
+from robusta_cli.readers.model import Model
 from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.verdicts import Verdicts
+from robusta_cli.trees.forest import Forest
 
-FEWEST_POINTS, MOST_POINTS = 400, 1200  # and between those, one for every other row
+FEWEST_POINTS = 400
+MOST_POINTS = 1200  # and between those, one for every other row
 MOST_CELLS = 2_000_000
 
 
-def checked(
-    model: AuditedModel, threat: Threat, region: TensorRegion, found: Measurement
-) -> tuple[AuditedModel, Measurement]:
+def checked(model: Model, region: Region, verdicts: Verdicts) -> tuple[Model, Verdicts]:
     """Compare our reading with the library on attacked rows, and then try the real model around
     certified rows. A difference withdraws the proof, but not the evasions."""
-    if found.certified is None or not region.active.any():
-        return model, found
-    rng, doubt = generator(0), _unknown_levels(model, threat)
-    rows = _sample(region, found.certified, rng)
-    part = region[rows]
-    points = _attacked(model, part, rng)
-    if model.reading:
-        cells, real = points.numpy(), model.reading.classifier.real
-        scores, decided = real.answers(cells)
-        real.remember(cells, decided)
-        if (differs := model.reading.differs(cells, scores, decided)).any():
-            doubt = (
-                f"We read this model differently from its own library, on {differs.sum():,} of "
-                f"{len(differs):,} attacked rows."
-            )
-    safe = found.certified[rows]
-    rows, part = rows[safe], part[safe]
-    points = part.repair(points[safe])
-    fooled = part.allows(points) & (torch.from_numpy(model.decide(points.numpy())) != part.labels)
+    if not verdicts.provable or not region.active.any():
+        return model, verdicts
+    rng = np.random.default_rng(0)
+    swaps = _every_swap(region.threat)
+    count = max(FEWEST_POINTS, min(len(region) // 2, MOST_POINTS), 2 * len(swaps))
+    count = max(1, min(count, MOST_CELLS // region.x.shape[1]))
+    odds = region.active * (1 + 2.0 * verdicts.certified)
+    rows = rng.choice(len(region), count, p=odds / odds.sum())
+    points = _swapped(region[rows], _moved(model, region[rows], rng), swaps, rng)
+
+    doubt = _unknown_levels(model, region.threat)
+    if model.misread and (misread := model.misread(points).sum()):
+        doubt = (
+            f"We read this model differently from its own library, on {misread:,} of "
+            f"{count:,} attacked rows."
+        )
+    safe = verdicts.certified[rows]
+    rows = rows[safe]
+    points = region[rows].project(points[safe], priority=rng.random(points[safe].shape))
+    fooled = model.predict(points) != region.labels[rows]
     if fooled.any():
-        rows, standing, examples = rows[fooled], found.white_box.clone(), found.examples.clone()
-        standing[rows], examples[rows] = False, points[fooled]
-        found = replace(found, white_box=standing, examples=examples)
+        verdicts.broken[rows[fooled]] = True
+        verdicts.evasions[rows[fooled]] = points[fooled]
         doubt = doubt or (
-            f"The model itself was fooled near {len(rows.unique()):,} of the rows that our "
+            f"The model itself was fooled near {len(set(rows[fooled])):,} of the rows that our "
             "reading of it called safe."
         )
     if doubt is None:
-        return model, found
-    return replace(model, doubt=doubt), replace(found, certified=None)
+        return model, verdicts
+    return replace(model, doubt=doubt), replace(verdicts, provable=False)
 
 
-def _unknown_levels(model: AuditedModel, threat: Threat) -> str | None:
-    free = [
-        at for at in sorted(model.unnamed) if threat.flippable[at] and not threat.rules[at].becomes
+def _unknown_levels(model: Model, threat: Threat) -> str | None:
+    names = [
+        threat.features[feature].name
+        for feature in sorted(model.unnamed)
+        if threat.flippable[feature] and not threat.rules[feature].becomes
     ]
-    if not (threat.flips and free):
+    if not names:
         return None
     return (
-        f"A flip could reach levels of {listing(model.columns.features[at].name for at in free)} "
-        "that only the model knows. Give the training rows as train=, or list levels in becomes."
+        f"A flip could reach levels of {listing(names)} that only the model knows. Give the "
+        "training rows as train=, or list levels in becomes."
     )
 
 
-def _sample(region: TensorRegion, certified: Tensor, rng: torch.Generator) -> Tensor:
-    """Draw attacked rows, mostly certified ones, and enough for every level and blank."""
-    moves = max((len(kind.distinct_moves) for kind in region.threat.swaps), default=0)
-    count = max(FEWEST_POINTS, min(len(certified) // 2, MOST_POINTS), 2 * moves)
-    count = max(1, min(count, MOST_CELLS // region.x.shape[1]))
-    weights = region.active * (1 + 2.0 * certified)
-    return torch.multinomial(weights, count, replacement=True, generator=rng)
+def _every_swap(threat: Threat) -> list[tuple[int, float]]:
+    """Return each feature with each value that a flip or a deletion can give it."""
+    swaps = [
+        (feature, threat.deleted_value[feature]) for feature in np.flatnonzero(threat.deletable)
+    ]
+    for feature in np.flatnonzero(threat.flippable):
+        swaps += [(feature, value) for value in threat.flip_targets(feature)]
+    return swaps
 
 
-def _attacked(model: AuditedModel, region: TensorRegion, rng: torch.Generator) -> Tensor:
-    """Return rows within the box and the swaps. Half make each move of a kind in turn, a quarter
-    as many moves as they may, and the rest none."""
-    points, count = _moved(model, region), len(region.x)
-    for kind in region.threat.swaps:
-        turn = torch.randperm(count, generator=rng)
-        moves = kind.distinct_moves[turn % len(kind.distinct_moves)]
-        legal = kind.legal_from(region.x).expand(count, -1).gather(1, moves[:, None])[:, 0]
-        points = kind.apply(points, moves, legal & (turn < count / 2))
-        points = kind.random(points, turn >= 0.75 * count, rng)
-    return points
+def _swapped(
+    region: Region, points: np.ndarray, swaps: list[tuple[int, float]], rng: np.random.Generator
+) -> np.ndarray:
+    """Make each swap in turn in half of the rows, and several at random in a quarter."""
+    if not swaps:
+        return points
+    half = len(points) // 2
+    features, values = np.resize(rng.permutation(swaps), (half, 2)).T
+    points[np.arange(half), features.astype(int)] = values
+    several = rng.random(points.shape) < 0.5
+    several[: half + half // 2] = False
+    swapped = region.random_swaps(rng)
+    return np.where(several & (region.can_flip | region.can_delete), swapped, points)
 
 
 @np.errstate(invalid="ignore")  # a blank has no range
-def _moved(model: AuditedModel, region: TensorRegion) -> Tensor:
+def _moved(model: Model, region: Region, rng: np.random.Generator) -> np.ndarray:
     """Move a few numbers or all: to an end of their range, to zero, or to a side of a threshold."""
-    rng, (x, low, high) = (
-        np.random.default_rng(0),
-        (t.numpy() for t in (region.x, region.low, region.high)),
-    )
-    way, share, moves = rng.random((3, *x.shape))
-    inner, layout = low + share * (high - low), region.threat.layout
-    if (forest := getattr(model.classifier, "forest", None)) and layout:
-        order = np.lexsort((forest.threshold, forest.column))
-        starts = forest.column[order].searchsorted(np.arange(x.shape[1] + 1))
-        for column in np.flatnonzero(np.diff(starts) * (low < high).any(0)):
-            edges = forest.threshold[order[starts[column] : starts[column + 1]]]
-            first, end = edges.searchsorted(low[:, column]), edges.searchsorted(high[:, column])
-            edge = edges.take((first + share[:, column] * (end - first)).astype(int), mode="clip")
-            below = np.floor(edge) if layout.integer[column] else edge
-            above = below + 1 if layout.integer[column] else np.nextafter(edge, np.inf)
-            inner[:, column] = np.where(way[:, column] < 0.75, below, above)
-    to_corner = (way < 0.4) | (rng.random((len(x), 1)) < 0.25)
+    low = region.low
+    high = region.high
+    way, share, draw = rng.random((3, *low.shape))
+    inner = low + share * (high - low)
+    if isinstance(forest := model.structure, Forest):
+        for feature in np.intersect1d(forest.feature, np.flatnonzero((low < high).any(0))):
+            edges = np.sort(forest.threshold[forest.feature == feature])
+            first, end = edges.searchsorted([low[:, feature], high[:, feature]])
+            below = edges.take((first + share[:, feature] * (end - first)).astype(int), mode="clip")
+            above = np.nextafter(below, np.inf)
+            if region.threat.integer[feature]:
+                below = np.floor(below)
+                above = below + 1
+            inner[:, feature] = np.where(way[:, feature] < 0.75, below, above)
+    to_corner = (way < 0.4) | (rng.random((len(low), 1)) < 0.25)
     points = np.where(to_corner, np.where(share < 0.5, low, high), np.where(way < 0.5, 0, inner))
-    moving = (moves < 4 * rng.random((len(x), 1)) ** 3) & (low < high) & np.isfinite(high - low)
-    return region.snap(torch.from_numpy(np.where(moving, points.clip(low, high), x)))
+    points = np.where(region.threat.integer, points.round(), points).clip(low, high)
+    moving = (draw < 4 * rng.random((len(low), 1)) ** 3) & (low < high) & np.isfinite(high - low)
+    return np.where(moving, points, region.x)

@@ -1,109 +1,111 @@
-"""The rows that fool a model: from cells back to the table's own columns and units."""
+"""The rows that fool a model, back in the table's own columns, cells and units."""
 
-import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
-import torch
 
-from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.presentation.table import csv_text
-from robusta_cli.tables.schema import Feature, Schema, locate
+from robusta_cli.report.findings import Change, Example
+from robusta_cli.tables.schema import Feature, locate, same
+from robusta_cli.tables.table import Table
 
-Decide = Callable[[np.ndarray], np.ndarray]  # cells to class numbers
-Value = float | str | None  # a number, a level or a blank
+MOST_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Evasions:
-    """The rows that a model gets right as they are, and wrong once the attacker has moved."""
-
-    encoder: Schema
-    rows: np.ndarray  # positions among the rows that were attacked
-    labels: np.ndarray
-    becomes: np.ndarray
-    before: np.ndarray  # cells
+    before: Table  # the broken rows, as they were
     after: np.ndarray
-    deleted: np.ndarray  # which of those are blanks that the attacker made
+    becomes: np.ndarray  # the class that each passes as
+    details: pd.DataFrame  # `cost`, `score_before` and `score_after`, under the rows' ids
 
-    @classmethod
-    def among(
-        cls, decide: Decide, encoder: Schema, region: TensorRegion, examples: np.ndarray
-    ) -> Self:
-        """Replay `examples`, one for each row of `region`."""
-        cells, labels, becomes = region.x.numpy(), region.labels.numpy(), decide(examples)
-        rows = np.flatnonzero((decide(cells) == labels) & (becomes != labels))
-        before, after = cells[rows], examples[rows]
-        deleted = _blanked(region, rows, after)
-        return cls(encoder, rows, labels[rows], becomes[rows], before, after, deleted)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
+    @property
     def changed(self) -> np.ndarray:
-        """Return which features (evasions, features) each evasion changes."""
-        return np.column_stack([self._differ(own) for _, own in self._features()])
+        return ~same(self.before.values, self.after)
 
-    def changes(self) -> Iterator[tuple[Feature, np.ndarray, list[Value]]]:
-        """Yield each feature that changes, the evasions in which it does, and its new values."""
-        for feature, own in self._features():
-            if len(rows := np.flatnonzero(self._differ(own))):
-                cells, gone = self.after[rows, own], self.deleted[rows, own.start]
-                values = [_value(feature, each) for each in cells]
-                yield feature, rows, [None if g else v for v, g in zip(values, gone, strict=True)]
+    def frame(self) -> pd.DataFrame:
+        """Return them with the columns, the types and the index of the user's rows."""
+        table = self.before
+        frame = table.given.frame.iloc[table.positions].copy()
+        places = locate(table.schema.names, list(map(str, frame.columns)))
+        changed = self.changed
+        for index in np.flatnonzero(changed.any(0)):
+            old = frame.iloc[:, places[index]].reset_index(drop=True).astype(object)
+            new = pd.Series(table.schema.features[index].native.column(self.after[:, index]))
+            # An unchanged cell may not come back from its value, as a rare level does not.
+            lost = ~changed[:, index] & (old != new.astype(object)) & old.notna()
+            if lost.any():
+                new = new.astype(object).mask(lost, old).infer_objects()
+            frame.isetitem(places[index], new.array)
+        return frame if table.given.has_names else frame.set_axis(range(frame.shape[1]), axis=1)
 
-    def csv(
-        self, typed: pd.DataFrame, spell: Callable[[str, float], str], details: pd.DataFrame
-    ) -> str:
-        """Write evasions.csv. `typed` holds these rows as given, indexed by their source rows."""
-        names, table = list(map(str, typed.columns)), typed.to_numpy(object, copy=True)
-        table[pd.isna(table)] = ""
-        features = [feature.name for feature in self.encoder.features]
-        place = dict(zip(features, locate(features, names), strict=True))
-        for feature, rows, values in self.changes():
-            table[rows, place[feature.name]] = [
-                spell(feature.name, value) if isinstance(value, float) else value or ""
-                for value in values
-            ]
-        details = details.set_axis(typed.index).reset_index(names="source_row")
+    def csv(self) -> str:
+        """Return evasions.csv: the rows as they were typed, with the changes made."""
+        table = self.before
+        typed = table.given.as_typed(table.positions)
+        names = list(map(str, typed.columns))
+        cells = typed.to_numpy(object, copy=True)
+        cells[pd.isna(cells)] = ""
+        places = locate(table.schema.names, names)
+        changed = self.changed
+        for row, index in zip(*changed.nonzero(), strict=True):
+            feature = table.schema.features[index]
+            value = self.after[row, index]
+            if feature.levels or np.isnan(value):
+                cells[row, places[index]] = _level_text(feature, value)
+            else:
+                cells[row, places[index]] = table.given.notation.spell(feature.name, value)
+
+        details = self.details.set_axis(typed.index).reset_index(names="source_row")
+        features = np.array(table.schema.names, object)
+        details.insert(2, "changed", ["; ".join(features[marks]) for marks in changed])
         for name in details:
             while name in names:
                 name += "_"
             names.append(name)
-        return csv_text([names, *np.hstack([table, details.to_numpy(object)])])
+        return csv_text([names, *np.hstack([cells, details.to_numpy(object)])])
 
-    def in_words(self, evasion: int) -> Iterator[tuple[str, str, str]]:
-        """Yield each feature that an evasion changes, with its old value and its new one."""
-        for (feature, own), changed in zip(self._features(), self.changed()[evasion], strict=True):
-            if changed:
-                before, after = (_text(feature, x[evasion, own]) for x in (self.before, self.after))
-                yield feature.name, before, "(blank)" if self.deleted[evasion, own.start] else after
+    def examples(self) -> list[Example]:
+        """Return a few that differ in what they change: the cheapest, and then each time the
+        cheapest that shares the least with those before."""
+        labels = self.before.y
+        traits = np.hstack([self.changed, labels[:, None] == np.unique(labels)])
+        left = np.argsort(self.details.cost.to_numpy(), kind="stable")
+        shown: list[int] = []
+        while len(left) and len(shown) < MOST_SHOWN:
+            shared = (traits[left] & traits[shown].any(0)).sum(1) / traits[left].sum(1)
+            shown.append(left[shared.argmin()])
+            left = left[left != shown[-1]]
+        return list(map(self._example, shown))
 
-    def _features(self) -> Iterator[tuple[Feature, slice]]:
-        start = 0
-        for feature in self.encoder.features:
-            yield feature, slice(start, start := start + feature.width)
-
-    def _differ(self, own: slice) -> np.ndarray:
-        before, after = self.before[:, own], self.after[:, own]
-        moved = (before != after) & ~(np.isnan(before) & np.isnan(after))
-        return (moved | self.deleted[:, own]).any(1)
-
-
-def _blanked(region: TensorRegion, rows: np.ndarray, after: np.ndarray) -> np.ndarray:
-    deleted = region[torch.from_numpy(rows)].deleted(torch.from_numpy(after))
-    return (deleted & region.layout.blanked).numpy()
-
-
-def _value(feature: Feature, cells: np.ndarray) -> Value:
-    if feature.kind == "category":
-        return feature.levels[cells.argmax()] if cells.any() else None
-    return None if math.isnan(cells[0]) else float(cells[0])
+    def _example(self, row: int) -> Example:
+        table = self.before
+        changes = []
+        for index in np.flatnonzero(self.changed[row]):
+            feature = table.schema.features[index]
+            before = _in_words(feature, table.values[row, index])
+            changes.append(Change(feature.name, before, _in_words(feature, self.after[row, index])))
+        (name,) = table.ids[[row]].tolist()
+        return Example(
+            int(table.y[row]),
+            int(self.becomes[row]),
+            changes,
+            name if isinstance(name, int) else str(name),
+            *self.details.iloc[row].tolist(),
+        )
 
 
-def _text(feature: Feature, cells: np.ndarray) -> str:
-    value = _value(feature, cells)
-    return f"{value:.10g}" if isinstance(value, float) else value or "(blank)"
+def _level_text(feature: Feature, value: float) -> str:
+    if np.isnan(value):
+        return ""
+    cell = feature.native.cells[int(value)]
+    if cell is None:
+        return ""
+    return cell if isinstance(cell, str) else feature.levels[int(value)]
+
+
+def _in_words(feature: Feature, value: float) -> str:
+    if feature.levels or np.isnan(value):
+        return _level_text(feature, value) or "(blank)"
+    return f"{value:.10g}"

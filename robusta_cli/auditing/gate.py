@@ -1,8 +1,19 @@
 """Whether a model's figures are good enough to let a build pass."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from robusta_cli.report.scores import Scores
+from robusta_cli.settings.base import Settings
+
+Percentage = Annotated[float, Field(ge=0, le=100)]
+
+
+class GateOptions(Settings):
+    fail_under: Percentage | None = None
+    fail_under_proved: Percentage | None = None
 
 
 @dataclass(frozen=True)
@@ -22,10 +33,12 @@ def gate(
     attacking. Where the method is `exact`, undecided rows count against `fail_under` too."""
     watched = {"score": scores.overall}
     watched |= {f"recall of {label}": scores.recall[label] for label in scores.attackers}
-    failures, remarks = [], []
+    failures = []
+    remarks = []
     for bar, needs_proof in ((fail_under, exact), (fail_under_proved, True)):
         for name, figures in watched.items():
-            attacked, proved = figures.white_box, figures.certified
+            attacked = figures.white_box
+            proved = figures.certified
             if bar is None or attacked is None or (proved and proved.value >= bar):
                 continue
             known = f"only {proved.value:.1f} is proved" if proved else "nothing is proved"

@@ -1,18 +1,17 @@
 """A proof for each decision of an export, under the threat that it was made for."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from robusta_cli.auditing.auditor import QUICK, Auditor
+from robusta_cli.auditing.decide import QUICK, decide
 from robusta_cli.errors import RobustaError
 from robusta_cli.export.export import Export, load_export
-from robusta_cli.readers.data import Data
-from robusta_cli.tables.schema import Schema
-from robusta_cli.threads import computing
+from robusta_cli.readers.inputs import model_of_export
+from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Threat
 
 ROWS_AT_ONCE = 2000
@@ -33,7 +32,7 @@ def prove(export: Export | str | Path, X: Any) -> np.ndarray:
         As for `export.predict`, and with the columns that the threat's rules tie to those.
     """
     prover = Prover(export if isinstance(export, Export) else load_export(export))
-    return prover(prover.export.read(X, prover.encoder))
+    return prover(prover.export.read(X, prover.schema))
 
 
 class Prover:
@@ -43,19 +42,18 @@ class Prover:
                 "This export is from before they held their threat, so nothing can be proved of "
                 "its decisions. Run `robusta select` again, or `robusta audit` with threat=."
             )
-        self.export, threat = export, Threat.from_json(export.threat)
+        threat = Threat.from_json(export.threat)
+        self.export = export
+        self.model = model_of_export(export)
         self.threat = replace(threat, attackers=np.ones_like(threat.attackers))
-        self.encoder = Schema(list(threat.scope.features), export.encoder.positions)
+        self.schema = replace(export.schema, features=list(threat.features))
 
-    def __call__(self, columns: pd.DataFrame) -> np.ndarray:
-        """Take the encoder's columns, as they were read."""
-        proved = np.zeros(len(columns), bool)
-        for start in range(0, len(columns), ROWS_AT_ONCE):
-            rows = columns.iloc[start : start + ROWS_AT_ONCE]
-            answers = np.array(self.export.labels, object)[self.export.scores(rows).argmax(1)]
-            with computing():
-                auditor = Auditor.of(self.export, Data(rows, pd.Series(answers), rows.take))
-                found = replace(auditor, asked=self.threat).measure(QUICK, seconds=SECONDS)
-            if found.certified is not None:
-                proved[start + auditor.model.rows] = found.certified.numpy()
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Take the values of the schema's features."""
+        proved = np.zeros(len(values), bool)
+        for start in range(0, len(values), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            region = Region.around(self.threat, values[rows], self.model.predict(values[rows]))
+            verdicts = decide(self.model, region, QUICK, deadline=time.monotonic() + SECONDS)
+            proved[rows] = verdicts.certified
         return proved

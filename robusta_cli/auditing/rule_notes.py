@@ -1,51 +1,57 @@
-"""Telling the user which rows do not fit their threat's relations and formulas."""
+"""Telling the user where their rows, or their model, do not fit the threat."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from torch import Tensor
+import pandas as pd
 
-from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.tables.read.names import quoted
-from robusta_cli.threats.threat import Threat
+from robusta_cli.tables.read.names import listing, quoted
+from robusta_cli.threats.inequalities import AS_SAVED
+from robusta_cli.threats.region import Region
 
 MOST_NAMED = 10
 NEAR = 0.01  # of a derived column's value or spread: files hold rounded numbers
 
 
-def rule_notes(threat: Threat, region: TensorRegion, row_names: np.ndarray) -> list[str]:
-    """`region` has every column."""
+def rule_notes(region: Region, ids: pd.Index) -> list[str]:
+    threat = region.threat
     notes = []
-    for what, marks, outcome in _misfits(threat, region):
-        if len(rows := row_names[marks.cpu().numpy()]):
-            named = ", ".join([*map(str, rows[:MOST_NAMED]), *["..."] * (len(rows) > MOST_NAMED)])
-            notes.append(f"Rows {what}: {len(rows):,} (source rows {named}). {outcome}")
+    for what, rows, outcome in _misfits(region):
+        if rows.any():
+            named = list(map(str, ids[rows][:MOST_NAMED]))
+            if rows.sum() > MOST_NAMED:
+                named.append("...")
+            notes.append(f"Rows {what}: {rows.sum():,} (source rows {', '.join(named)}). {outcome}")
+    if threat.spec.deletions and not threat.blankable.all():
+        refused = listing(np.array(threat.schema.names, object)[~threat.blankable])
+        notes.append(f"The model refuses blanks in {refused}; deleting needs a deleted_value.")
     return notes
 
 
-def _misfits(threat: Threat, region: TensorRegion) -> Iterator[tuple[str, Tensor, str]]:
-    if relations := region.threat.relations:
-        texts = np.array([threat.relations[at].text for at in relations.clause.tolist()])
-        broken = relations.broken(region)
-        for text in dict.fromkeys(texts.tolist()):
-            yield (
-                f"that break {quoted(text)} to begin with",
-                broken[:, np.flatnonzero(texts == text)].any(1),
-                "The attacker may not break it further there.",
-            )
-    if (derived := region.threat.derived) and region.enclosure:
-        blank = derived.blanks(region)
-        for rule in derived.rules:
-            feature = threat.scope.features[int(region.layout.feature[rule.column])]
-            name, value = quoted(feature.name), derived.computed(rule, region.x)
-            apart = (value - region.x[:, rule.column]).abs() > NEAR * (value.abs() + feature.scale)
-            yield (
-                f"whose {name} is not what its formula gives",
-                apart & ~blank[:, rule.parts.any(0)].any(1) & ~blank[:, rule.column],
-                "Check the formula: it replaces the value once a part changes.",
-            )
-            yield (
-                f"on which the formula for {name} may have no value, as by dividing by zero",
-                region.enclosure.unbounded[:, rule.column],
-                "They get no proof. Give its parts a min, or add a number to the divisor.",
-            )
+def _misfits(region: Region) -> Iterator[tuple[str, np.ndarray, str]]:
+    """Yield a fault, the rows that have it, and what follows from it."""
+    threat = region.threat
+    numbers = threat.numbers(region.x)
+    inequalities = threat.inequalities
+    broken = inequalities.unmet(numbers, inequalities.bounds, inequalities.strict, AS_SAVED)
+    texts = np.array([clause.text for clause in threat.relations], object)[inequalities.clause]
+    for text in dict.fromkeys(texts):
+        yield (
+            f"that break {quoted(text)} to begin with",
+            broken[:, texts == text].any(1),
+            "The attacker may not break it further there.",
+        )
+    for index, formula, parts in threat.formulas:
+        feature = threat.features[index]
+        value, _ = formula.between(numbers[:, parts].T, numbers[:, parts].T)
+        yield (
+            f"whose {quoted(feature.name)} is not what its formula gives",
+            abs(value - numbers[:, index]) > NEAR * (abs(value) + feature.scale),
+            "Check the formula: it replaces the value once a part changes.",
+        )
+        yield (
+            f"on which the formula for {quoted(feature.name)} may have no value, as by dividing "
+            "by zero",
+            region.enclosure.unbounded[:, index],
+            "They get no proof. Give its parts a min, or add a number to the divisor.",
+        )

@@ -1,117 +1,125 @@
-"""Making evasions cheap and plain: the least cost, no needless change, and short decimals."""
+"""Making evasions cheap and plain: a low cost, no needless change, and short decimals."""
 
 import time
-from contextlib import suppress
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from robusta_cli.attacks.edit import same
-from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.attacks.victim import OutOfTime, Victim
-from robusta_cli.black_box.decimals import shortened
-from robusta_cli.black_box.enumeration import CHEAPEST_VARIANT
-from robusta_cli.classifiers.base import Classifier
-from robusta_cli.progress import Progress
-from robusta_cli.verify.chain import verify
-from robusta_cli.verify.trees import CHEAPEST_WORK, branch_and_bound
+from robusta_cli.tables.schema import same
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.verdicts import OnValues
 
 HALVINGS = 12
 SHARES = (1e-3, -1e-3, 1e-5, -1e-5, 1e-8)  # of a move, by which it may grow, or else shrink
-LEAST_SECONDS = 2.0  # for thinning and rounding, even when no time is given
+TINY = 1e-6  # a move under this share of its budget only crosses a threshold at the row's value
 
 
-def cheapened(
-    classifier: Classifier,
-    region: TensorRegion,
-    evasions: Tensor,
-    seconds: float,
-    progress: Progress,
-) -> tuple[Tensor, Tensor]:
-    """Return better `evasions` of float64 rows, and for each row a cost that none can be under.
+class Polisher:
+    """Each method improves `evasions` in place until its deadline, so a late one loses nothing."""
 
-    The least cost is found for trees, and where every allowed row can be tried.
-    """
-    started, threat = time.monotonic(), region.threat
-    work = _Evasions(Victim(classifier), region, evasions.clone())
-    rest, floors = torch.arange(len(evasions)).to(region.labels), evasions.new_zeros(len(evasions))
-    work.victim.deadline = started + 0.4 * seconds
-    exact = branch_and_bound(CHEAPEST_WORK, progress, cheapest=True)
-    if not (trees := exact.supports(classifier, threat)):
-        exact = CHEAPEST_VARIANT
-        with suppress(OutOfTime):
-            if threat.ball:  # where each change adds to the cost
-                work.thin(rest)
-            work.shrink(rest)
-    if exact.supports(classifier, threat):
-        found = verify(classifier, region, [exact], deadline=started + 0.7 * seconds)
-        new, old = (region.cost(each) for each in (found.examples, work.points))
-        better = found.broken & (new <= old * (1 + 1e-9))
-        work.points[better], rest = found.examples[better], rest[~(better & trees)]
-        assert found.floors is not None
-        floors = found.floors.masked_fill(found.safe, 0).minimum(old)
-    left = max(LEAST_SECONDS, started + seconds - time.monotonic())
-    with suppress(OutOfTime):
-        work.victim.deadline = time.monotonic() + left / 2
-        work.thin(rest)
-    with suppress(OutOfTime):
-        work.victim.deadline += left / 2
-        work.shorten()
-    return work.points, floors
+    def __init__(self, predict: OnValues, region: Region, evasions: np.ndarray) -> None:
+        self.predict = predict
+        self.region = region
+        self.evasions = evasions
 
-
-class _Evasions:
-    """Each method changes `points` in place, so that running out of time loses nothing."""
-
-    def __init__(self, victim: Victim, region: TensorRegion, points: Tensor) -> None:
-        self.victim, self.region, self.points = victim, region, points
-
-    def _offer(self, rows: Tensor, tried: Tensor, mending: bool = False) -> Tensor:
-        """Take the `tried` rows that are allowed, or can be mended, and still evade."""
+    def offer(self, rows: np.ndarray, tried: np.ndarray) -> np.ndarray:
+        """Take those of the `tried` rows that are allowed and still evade, and say which."""
         part = self.region[rows]
-        tried = part.repair(tried) if mending else part.follow(tried)
-        good = part.allows(tried)
+        tried = part.follow(tried)
+        good = part.contains(tried)
         if good.any():
-            good[good.clone()] = self.victim.fooled(tried[good], part.labels[good])
-        self.points[rows[good]] = tried[good]
+            good[good] = self.predict(tried[good]) != part.labels[good]
+        self.evasions[rows[good]] = tried[good]
         return good
 
-    def thin(self, rows: Tensor) -> None:
-        """Undo each change that an evasion does not need."""
-        x, layout = self.region.x, self.region.layout
-        changed = ~same(self.points[rows], x[rows]) & ~layout.derived
-        for feature in layout.feature[changed.any(0)].unique():
-            own = layout.feature == feature
-            some = rows[changed[:, own].any(1)]
-            self._offer(some, torch.where(own, x[some], self.points[some]))
-
-    def shrink(self, rows: Tensor) -> None:
-        """Bisect: in a ball, along the line to the row; and otherwise, on the size of the box."""
-        part, start = self.region[rows], self.points[rows]
-        layout, (down, up) = part.layout, part.threat.box.allowance(part.x)
-        moved = ~(same(start, part.x) | part.deleted(start) | layout.category | layout.derived)
-        if not moved.any():
-            return
-        move, cost = start - part.x, part.cost(start)
-        low, high = torch.zeros_like(cost), torch.ones_like(cost)
-        for _ in range(HALVINGS):
-            share = ((low + high) / 2)[:, None]
-            near = part.x + (
-                share * move if part.threat.ball else move.clamp(-share * down, share * up)
-            )
-            whole = torch.where(move > 0, near.floor().fmax(part.x), near.ceil().fmin(part.x))
-            near = torch.where(layout.integer, whole, near).clamp(part.low, part.high)
-            tried = part.repair(torch.where(moved, near, start))
-            good = part.cost(tried) <= cost
-            good[good.clone()] = self._offer(rows[good], tried[good])
-            low, high = torch.where(good, low, share[:, 0]), torch.where(good, share[:, 0], high)
-
-    def shorten(self) -> None:
-        """Give each moved number few digits. At last, one that a relation ties to it may follow."""
-        rows = torch.arange(len(self.points)).to(self.region.labels)
-        for share, mending in [*((share, False) for share in SHARES), (SHARES[0], True)]:
-            tried = shortened(self.region[rows], self.points[rows], share)
-            changed = ~same(tried, self.points[rows]).all(1)
-            if not changed.any():
+    def thin(self, among: np.ndarray, deadline: float) -> None:
+        """Undo each change that an evasion of the marked rows does not need."""
+        changed = self.region.changed(self.evasions) & among[:, None]
+        for feature in np.flatnonzero(changed.any(0)):
+            if time.monotonic() > deadline:
                 return
-            rows = rows[changed][~self._offer(rows[changed], tried[changed], mending)]
+            rows = np.flatnonzero(changed[:, feature])
+            tried = self.evasions[rows]
+            tried[:, feature] = self.region.x[rows, feature]
+            self.offer(rows, tried)
+
+    def shrink(self, deadline: float) -> None:
+        """Bisect: in a ball, along the line to the row; and otherwise, on the size of the box."""
+        region = self.region
+        start = self.evasions.copy()
+        moved = _moved(region, start)
+        move = np.where(moved, start - region.x, 0)
+        down, up = region.threat.budgets(region.x)
+        cost = region.cost(start)
+        low = np.zeros((len(region), 1))
+        high = np.ones_like(low)
+        for _ in range(HALVINGS):
+            if time.monotonic() > deadline or not moved.any():
+                return
+            share = (low + high) / 2
+            shorter = share * move if region.threat.ball else move.clip(-share * down, share * up)
+            tried = region.project(
+                np.where(moved, region.towards(start, region.x + shorter), start)
+            )
+            good = region.cost(tried) <= cost
+            good[good] = self.offer(np.flatnonzero(good), tried[good])
+            low[~good] = share[~good]
+            high[good] = share[good]
+
+    def shorten(self, deadline: float) -> None:
+        """Give each moved number few digits. At last, one that a relation ties to it may follow."""
+        rows = np.arange(len(self.region))
+        for turn, share in enumerate([*SHARES, SHARES[0]]):
+            tried = _shortened(self.region[rows], self.evasions[rows], share)
+            changed = ~same(tried, self.evasions[rows]).all(1)
+            rows = rows[changed]
+            tried = tried[changed]
+            if time.monotonic() > deadline or not len(rows):
+                return
+            if turn == len(SHARES):
+                tried = self.region[rows].project(tried)
+            rows = rows[~self.offer(rows, tried)]
+
+
+def _moved(region: Region, point: np.ndarray) -> np.ndarray:
+    """The numbers that were changed within their box."""
+    in_box = (region.low <= point) & (point <= region.high)
+    return (
+        region.changed(point)
+        & in_box
+        & ~(region.can_delete & (point == region.threat.deleted_value))
+    )
+
+
+def _shortened(region: Region, point: np.ndarray, share: float) -> np.ndarray:
+    """Give each moved number the fewest digits, within about `share` of its move: farther from
+    the row where the box has room, or nearer if `share` is negative."""
+    moved = _moved(region, point) & (point != point.round())
+    # From here on, every move is upwards.
+    sign = np.sign(point - region.x)[moved]
+    now = sign * point[moved]
+    start = sign * region.x[moved]
+    edge = np.where(sign > 0, region.high[moved], -region.low[moved])
+    move = now - start
+    budget = np.where(np.isfinite(edge), edge - start, move)
+    room = abs(share) * np.where(move < TINY * budget, budget, np.minimum(budget, 2 * move))
+    inwards = (share < 0) | (edge - now < TINY * room)
+    least = np.where(inwards, np.maximum(start, now - room), now)
+    most = np.minimum(now + room, edge) if share > 0 else now
+    point = point.copy()
+    point[moved] = sign * shortest(least, most, now) + 0.0  # never -0.0
+    return point
+
+
+@np.errstate(all="ignore")
+def shortest(low: np.ndarray, high: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Return the numbers of fewest digits from `low` to `high`, and of those the nearest."""
+    best = near
+    place = np.floor(np.log10(high - low))
+    for exponent in (place, place + 1):  # the second has at most one multiple in the range
+        large = 10.0 ** np.maximum(exponent, 0)
+        small = 10.0 ** np.maximum(-exponent, 0)
+        nearest = np.round(near * small / large)
+        for step in (1, -1, 0):
+            value = (nearest + step) * large / small
+            best = np.where((low <= value) & (value <= high), value, best)
+    return best

@@ -1,7 +1,6 @@
 """What an audit found, in words, for the page and the terminal alike."""
 
-from robusta_cli.auditing.costs import CostCurve
-from robusta_cli.report.findings import AuditFindings
+from robusta_cli.report.findings import AuditFindings, CostCurve
 from robusta_cli.report.scores import Figures
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.budgets import short
@@ -9,8 +8,10 @@ from robusta_cli.threats.budgets import short
 
 def percent(value: float) -> str:
     """Never round to none or to all what is not."""
-    digits = next(n for n in range(7) if n == 6 or value in (0, 100) or 0 < round(value, n) < 100)
-    return f"{round(value, max(digits, not 10 <= value <= 90)):g}%"
+    digits = 0 if 10 <= value <= 90 else 1
+    while digits < 6 and round(value, digits) in (0, 100):
+        digits += 1
+    return f"{round(value, digits):g}%"
 
 
 def price(cost: float, curve: CostCurve | None) -> str:
@@ -23,7 +24,8 @@ def price(cost: float, curve: CostCurve | None) -> str:
 
 def opening(audit: AuditFindings) -> list[str]:
     """How good the model is, what the attacker does to it, and how sure that is."""
-    scores, detection = audit.scores, audit.detection
+    scores = audit.scores
+    detection = audit.detection
     if detection:
         at = (
             "As it stands"
@@ -45,7 +47,9 @@ def _counts(figures: Figures) -> list[int]:
 
 
 def _under_attack(audit: AuditFindings) -> list[str]:
-    scores, costs, detection = audit.scores, audit.costs, audit.detection
+    scores = audit.scores
+    costs = audit.costs
+    detection = audit.detection
     classes = [audit.subject] if audit.subject else scores.attackers or list(scores.recall)
     by_class = (_counts(scores.recall[label]) for label in classes)
     right, standing, proved = map(sum, zip(*by_class, strict=True))
@@ -73,7 +77,8 @@ def _under_attack(audit: AuditFindings) -> list[str]:
         return [f"{text}.", "That is only what our attack found: a better one may do more."]
     if proved == standing:
         return [f"{text}.", f"{rest} are proved safe: no attack within those limits works on them."]
-    safe, unknown = (percent(100 * count / right) for count in (proved, standing - proved))
+    safe = percent(100 * proved / right)
+    unknown = percent(100 * (standing - proved) / right)
     return [f"{text}.", f"{safe} are proved safe, and {unknown} are undecided."]
 
 
@@ -82,10 +87,10 @@ def stronger(audit: AuditFindings) -> str:
     curve = {at: each.overall.values()["white_box"] for at, each in audit.evidence.curve.items()}
     if curve.get(4.0) is None:
         return ""
-    one, two, four = (percent(curve[at] or 0) for at in (1.0, 2.0, 4.0))
+    left = {factor: percent(score or 0) for factor, score in curve.items()}
     return (
-        f"Of {audit.evidence.rows:,} of the attacker's rows, the model still has {one} right. With "
-        f"twice the budget it would have {two} at most, and with four times {four}."
+        f"Of {audit.evidence.rows:,} of the attacker's rows, the model still has {left[1]} right. "
+        f"With twice the budget it would have {left[2]} at most, and with four times {left[4]}."
     )
 
 
@@ -94,7 +99,8 @@ def fix(audit: AuditFindings) -> str:
         return ""
     what = f"the recall of “{audit.subject}”" if audit.subject else "accuracy on their rows"
     proof = "not proved" if found.certified is None else f"{percent(found.certified)} proved"
-    after, wanted = f"{percent(found.attacked)} under attack ({proof})", percent(found.wanted)
+    after = f"{percent(found.attacked)} under attack ({proof})"
+    wanted = percent(found.wanted)
     if not found.columns:
         return f"With every column left as it is, {what} is {after}. The aim was {wanted}."
     names = listing(found.columns, len(found.columns))
@@ -106,7 +112,8 @@ def fix(audit: AuditFindings) -> str:
 
 def limits(audit: AuditFindings) -> list[str]:
     """What was not proved or not measured, and why."""
-    lines, costs = list(audit.unproved), audit.costs
+    lines = list(audit.unproved)
+    costs = audit.costs
     if costs and costs.median is not None and not costs.tight:
         lines.append("The costs are those of the evasions found. Cheaper ones may exist.")
     if frozen := sum(moves == "frozen" for moves in audit.moves.values()):
@@ -125,7 +132,8 @@ def limits(audit: AuditFindings) -> list[str]:
 
 def figures(audit: AuditFindings) -> list[str]:
     """The lines for a terminal."""
-    detection, lines = audit.detection, audit.scores.headline()
+    detection = audit.detection
+    lines = audit.scores.headline()
     if detection:
         alarms = detection.false_alarms
         lines.insert(

@@ -1,22 +1,24 @@
 """The page's pictures."""
 
+from dataclasses import astuple
+
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from robusta_cli.auditing.costs import CostCurve
-from robusta_cli.auditing.detection import Detection
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
-from robusta_cli.report.findings import AuditFindings
+from robusta_cli.report.detection import Detection
+from robusta_cli.report.findings import AuditFindings, CostCurve
 from robusta_cli.report.scores import Figures
-from robusta_cli.select.choice import FROZEN
-from robusta_cli.select.findings import Findings, Tried
+from robusta_cli.report.selection import FROZEN, Findings, Tried
 
 SIZE = (4.6, 3.6)
 
 
 def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure]:
-    figures, metric = {}, audit.scores.metric
+    figures = {}
+    metric = audit.scores.metric
     if audit.costs and (audit.evaded or audit.undecided):
         figures["costs"] = _costs(audit.costs, audit.subject)
     if detection := audit.detection:
@@ -101,9 +103,9 @@ def _marked(lines: Lines, x: str, metric: str, mark: float, name: str) -> Figure
 
 def _detection(detection: Detection, recall: Figures) -> Figure:
     figure, (roc, precision) = panels(2, size=SIZE)
-    alarms, caught, right = ([100 * x for x in each] for each in vars(detection.curves).values())
+    alarms, caught, right = 100 * np.array(astuple(detection.curves))
     least = min(x for x in [*alarms, 1] if x) / 2  # a logarithmic axis has no zero
-    roc.step([max(least, x) for x in alarms], caught, where="post", color="black")
+    roc.step(alarms.clip(least), caught, where="post", color="black")
     precision.step(caught, right, where="pre", color="black")
     names = ("at the threshold", "attacked", "proved")
     for name, value, style in zip(names, recall.values().values(), STYLES[1:], strict=False):

@@ -1,14 +1,15 @@
-"""One model's measurement as figures with intervals: for a report and for JSON."""
+"""One model's verdicts as figures with intervals: for a report and for JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
-from robusta_cli.evaluation.measure import Measurement
 from robusta_cli.presentation.intervals import interval
 from robusta_cli.progress import State
+from robusta_cli.threats.verdicts import Verdicts
 
 KINDS = ("clean", "white_box", "certified")
 MOST_WATCHED = 2
@@ -58,31 +59,30 @@ class Scores:
     @classmethod
     def of(
         cls,
-        found: Measurement,
+        verdicts: Verdicts,
         labels: Sequence[str],
         balanced: bool,
         attacks: np.ndarray,
         positive: str | None = None,
     ) -> Self:
         """`attacks` says of each class whether it does, as `Threat.attackers`."""
-        truth = found.labels.cpu().numpy()
 
         def figures(rows: np.ndarray) -> Figures:
-            estimates = (
-                Estimate.of(marks.cpu().numpy()[rows], truth[rows], balanced)
-                if (marks := getattr(found, kind)) is not None and rows.any()
-                else None
-                for kind in KINDS
+            if not rows.any():
+                return Figures(0, None, None, None)
+            part = verdicts[rows]
+            return Figures(
+                len(part.labels),
+                Estimate.of(part.clean, part.labels, balanced),
+                Estimate.of(part.white_box, part.labels, balanced),
+                Estimate.of(part.certified, part.labels, balanced) if part.provable else None,
             )
-            return Figures(int(rows.sum()), *estimates)
 
         return cls(
             "balanced accuracy" if balanced else "accuracy",
-            figures(truth >= 0),
-            {label: figures(truth == number) for number, label in enumerate(labels)},
-            []
-            if attacks.all()
-            else [labels[number] for number in np.flatnonzero(attacks).tolist()],
+            figures(verdicts.labels >= 0),
+            {label: figures(verdicts.labels == number) for number, label in enumerate(labels)},
+            [] if attacks.all() else list(compress(labels, attacks)),
             positive,
         )
 

@@ -56,6 +56,10 @@ class Region:
             region = replace(region, low=region.enclosure.low, high=region.enclosure.high)
         return region
 
+    def under(self, threat: Threat) -> "Region":
+        """Return the region of the same rows under another threat."""
+        return Region.around(threat, self.x, self.labels)
+
     def _with_box(self, low: np.ndarray, high: np.ndarray) -> "Region":
         """The box is rounded inwards in columns of whole numbers, and always holds the rows."""
         low = np.where(self.threat.integer, np.ceil(low), low)
@@ -389,10 +393,10 @@ class Region:
         """
         swapped = np.where(self.can_delete, self.threat.deleted_value, self.x)
         for feature in np.flatnonzero(self.threat.flippable):
-            reachable = (self.threat.flip_tables[feature] < np.inf).any(0)
-            reachable[-1] |= self.threat.deletable[feature]
-            values = np.append(np.arange(len(reachable) - 1), np.nan)
-            swapped[self.active, feature] = rng.choice(values[reachable], self.active.sum())
+            values = self.threat.flip_targets(feature)
+            if self.threat.deletable[feature]:
+                values = np.append(values, np.nan)
+            swapped[self.active, feature] = rng.choice(values, self.active.sum())
         return swapped
 
 

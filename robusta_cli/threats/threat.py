@@ -97,6 +97,11 @@ class Threat:
             frozen[feature] = frozen[parts].all()
         return frozen
 
+    @property
+    def whole_budget(self) -> float:
+        """The cost of all that the attacker may do: see `Region.cost`."""
+        return self.ball.radius if self.ball else 1.0
+
     def budgets(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how far each number of the rows `x` may fall and rise, bounds apart."""
         size = abs(np.nan_to_num(x)) * (1 + 1e-12 * self.integer)  # 0.29 * 100 falls short of 29
@@ -109,6 +114,11 @@ class Threat:
         """
         table = self.flip_tables[feature]
         return np.broadcast_to(table, (table.shape[1],) * 2)
+
+    def flip_targets(self, feature: int) -> np.ndarray:
+        """Return the values that a flip can reach, from one level or another."""
+        reachable = (self.flip_tables[feature] < np.inf).any(0)
+        return np.append(np.arange(len(reachable) - 1), np.nan)[reachable]
 
     def numbers(self, values: np.ndarray, features: Sequence[int] | None = None) -> np.ndarray:
         """Return values as relations and formulas count them: a level as the number it spells."""

@@ -1,17 +1,29 @@
-"""Growing the trees with LightGBM, and reading them back as a forest of the task's columns."""
+"""Growing trees with LightGBM on doubled columns, and reading them back as a forest."""
+
+import re
+from dataclasses import replace
+from typing import Any
 
 import lightgbm
 import numpy as np
 
+from robusta_cli.tables.schema import Schema
+from robusta_cli.tables.splits import sample_rows
 from robusta_cli.threads import allowed_threads
-from robusta_cli.trees.bins import Bins, sample_size
 from robusta_cli.trees.boxes import Boxes
-from robusta_cli.trees.forest import Forest, Tree
+from robusta_cli.trees.forest import Forest
 from robusta_cli.trees.objective import Objective
 
+MOST_EDGES = 100
+SAMPLED_CELLS = 3_000_000  # that place the edges
+LEAST_SAMPLED_ROWS = 2000
+ROUNDING = 1e-6  # values closer than this share of a column's spread differ by rounding only
 COLUMNS_PER_TREE = 120
 CELLS_PER_THREAD = 200_000
 NEVER = -1e6  # the score of a class without training rows
+CATEGORICAL = 1  # the bits of a split's decision_type
+BLANK_LEFT = 2
+KNOWS_BLANKS = 8
 PARAMETERS = {
     "objective": "none",
     "learning_rate": 0.3,
@@ -21,83 +33,191 @@ PARAMETERS = {
     "max_delta_step": 5,  # a rare class has hardly any curvature
     "monotone_constraints_method": "intermediate",
     "min_data_in_bin": 1,
+    "min_data_per_group": 10,
     "feature_pre_filter": False,
     "deterministic": True,
     "verbose": -1,
 }
 
 
+def edges_of(values: np.ndarray) -> np.ndarray:
+    """Return the thresholds that the trees may use on a column, and then infinity.
+
+    They lie in the middle of gaps, so that a row's number type does not decide its side.
+    """
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return np.array([np.inf])
+    quarter = len(ordered) // 4
+    gaps = np.flatnonzero(np.diff(ordered) > ROUNDING * (ordered[-1 - quarter] - ordered[quarter]))
+    if len(gaps) > MOST_EDGES:  # half by rows, and half by different values
+        shares = np.linspace(0, 1, MOST_EDGES // 2)
+        by_rows = gaps.searchsorted(shares * gaps[-1])
+        gaps = gaps[np.union1d(by_rows, (shares * (len(gaps) - 1)).astype(int))]
+    return np.append(ordered[gaps] / 2 + ordered[gaps + 1] / 2, np.inf)
+
+
 class Boosting:
-    """The columns in which the `widest` boxes have any width are doubled."""
+    """LightGBM's *inputs* are a number's rank among its column's edges, and a level's code, with
+    one more code for a blank. A number that moves in any of the `boxes` goes in twice."""
 
     def __init__(
-        self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, widest: Boxes
+        self, schema: Schema, x: np.ndarray, labels: np.ndarray, base: np.ndarray, boxes: Boxes
     ) -> None:
+        """`base` has each class's log prior, which is -inf if it has no rows."""
+        self.schema = schema
         present, self.labels = np.unique(labels, return_inverse=True)
-        self.base = np.full(classes, NEVER)
-        self.base[present] = np.log(np.bincount(self.labels, weights).clip(1e-30) / weights.sum())
-        self.start = self.base[present] if len(present) > 2 else np.diff(self.base[present])
-        self.outputs = np.eye(classes)[present if len(present) > 2 else present[1:]]
-        self.bins = Bins.of(x, widest)
-        self.clean, self.width = self.bins.ranks(x), x.shape[1]
-        self.doubled = np.flatnonzero((widest.low < widest.high).any(0))
-        self.columns = np.r_[np.arange(self.width), self.doubled]
+        self.base = np.maximum(base, NEVER)
+        self.start = self.base[present]
+        self.scored = present
+        if len(present) <= 2:
+            self.start = np.diff(self.start)
+            self.scored = present[1:]
+        self.sample_size = max(LEAST_SAMPLED_ROWS, SAMPLED_CELLS // x.shape[1])
+        ends = (x, boxes.low, boxes.high)
+        sample = np.vstack([end[sample_rows(len(end), self.sample_size)] for end in ends])
+        self.edges = list(map(edges_of, sample.T))
+        self.doubled = np.flatnonzero((boxes.low < boxes.high).any(0))
+        self.features = np.r_[np.arange(x.shape[1]), self.doubled]  # of each input
+        self.clean = self._ranks(x)[:, self.features]
         self.boosters: list[lightgbm.Booster] = []
 
-    def train_on(self, boxes: Boxes) -> Objective:
-        """Let the next trees see these boxes."""
-        self.objective = Objective(self.clean, boxes, self.labels, self.bins, self.doubled)
-        x, rising = self.objective.x, np.isin(range(self.width), self.doubled).astype(int)
-        threads = max(1, min(allowed_threads(), x.size // CELLS_PER_THREAD))
-        wide = len(self.columns) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
+    def _ranks(self, values: np.ndarray) -> np.ndarray:
+        ranks = np.empty(values.shape[::-1], np.float32)
+        for index, (feature, column) in enumerate(zip(self.schema.features, values.T, strict=True)):
+            if feature.levels:
+                ranks[index] = np.nan_to_num(column, nan=feature.width)
+            else:
+                ranks[index] = np.where(
+                    np.isnan(column), np.nan, self.edges[index].searchsorted(column)
+                )
+        return ranks.T
+
+    def corners(self, boxes: Boxes) -> np.ndarray:
+        """Return the inputs at which each box does worst. With many classes there are two: first
+        all those that score highest, and then all that score lowest."""
+        low = self._ranks(boxes.low)
+        high = self._ranks(boxes.high)
+        upper = np.hstack([high, low[:, self.doubled]])
+        lower = np.hstack([low, high[:, self.doubled]])
+        if len(self.scored) > 1:
+            return np.vstack([upper, lower])
+        return np.where(self.labels[boxes.rows, None] == 0, upper, lower)
+
+    def raw_scores(self, inputs: np.ndarray, first_booster: int = 0) -> Any:
+        """Return what the boosters from that one on add to the scores."""
+        boosters = self.boosters[first_booster:]
+        return sum(booster.predict(inputs, num_threads=_threads(inputs)) for booster in boosters)
+
+    def train_on(self, inputs: np.ndarray, scores: np.ndarray, objective: Objective) -> None:
+        """Let the next trees see these inputs, whose `scores` are known so far."""
+        self.objective = objective
+        self.scores = self._offsets = scores
+        rising = np.isin(np.arange(len(self.edges)), self.doubled).astype(int)
+        wide = len(self.features) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
         parameters = PARAMETERS | {
             "force_col_wise" if wide else "force_row_wise": True,
             "is_enable_sparse": not wide,
-            "bin_construct_sample_cnt": sample_size(x),
-            "num_class": len(self.outputs),
+            "bin_construct_sample_cnt": self.sample_size,
+            "num_class": len(self.scored),
             "monotone_constraints": [*rising, *[-1] * len(self.doubled)],
-            "feature_fraction": min(1, COLUMNS_PER_TREE / len(self.columns)),
+            "feature_fraction": min(1, COLUMNS_PER_TREE / len(self.features)),
             "min_data_in_leaf": max(1, min(10, len(self.clean) // 10)),
-            "num_threads": threads,
+            "num_threads": _threads(inputs),
+            "seed": len(self.boosters),
         }
-        earlier = (each.predict(x, num_threads=threads) for each in self.boosters)
-        self.offsets = sum(earlier, self.start)
-        self.boosters.append(lightgbm.Booster(parameters, lightgbm.Dataset(x, params=parameters)))
-        return self.objective
+        categories = np.flatnonzero(self.schema.is_category).tolist()
+        dataset = lightgbm.Dataset(inputs, params=parameters, categorical_feature=categories)
+        if self.boosters:
+            self.boosters[-1].free_dataset()
+        self.boosters.append(lightgbm.Booster(parameters, dataset))
 
     def grow(self, rounds: int, weights: np.ndarray) -> None:
-        def derivatives(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-            return self.objective.derivatives(scores + self.offsets, weights)
+        """Add trees, and bring `scores` up to date."""
+        booster = self.boosters[-1]
+
+        def derivatives(added: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
+            return self.objective.derivatives(self._offsets + added, weights)
+
+        def keep(added: np.ndarray, _: object) -> list:
+            self.scores = self._offsets + added
+            return []
 
         for _ in range(rounds):
-            self.boosters[-1].update(fobj=derivatives)
+            booster.update(fobj=derivatives)
+        booster.eval_train(keep)  # LightGBM's one way to hand over the scores that it has
 
     def gains(self) -> np.ndarray:
-        gains = (each.feature_importance("gain") for each in self.boosters)
-        return np.bincount(self.columns, sum(gains, np.zeros(len(self.columns))))
+        """Return how far each feature has lowered the loss."""
+        gains = (booster.feature_importance("gain") for booster in self.boosters)
+        return np.bincount(self.features, sum(gains, np.zeros(len(self.features))))
 
     def forest(self) -> Forest:
-        trees = [
-            self._tree(text, self.outputs[number % len(self.outputs)])
-            for booster in self.boosters
-            for number, text in enumerate(
-                booster.model_to_string().split("\nend of trees")[0].split("\nTree=")[1:]
-            )
-        ]
-        return Forest.join(trees, self.base, np.zeros((0, self.width), bool))
-
-    def _tree(self, text: str, output: np.ndarray) -> Tree:
-        """In LightGBM's text, splits are numbered from 0 up and leaves from -1 down."""
-        lines = dict(line.split("=") for line in text.split("\n")[1:] if line)
-        names = ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
-        feature, rank, left, right, value = (np.array(lines[n].split(), float) for n in names)
-        column, leaves = self.columns[feature.astype(int)], np.zeros(len(value))
-        left, right = (np.where(side < 0, len(column) - side - 1, side) for side in (left, right))
-        return Tree(
-            column=np.concatenate([column, leaves - 1]),
-            threshold=np.concatenate([self.bins.edges[column, rank.astype(int)], leaves]),
-            blank_left=np.zeros(len(column) + len(value)),
-            left=np.concatenate([left, leaves]),
-            right=np.concatenate([right, leaves]),
-            value=np.outer(np.concatenate([0 * column, value]), output),
+        """Both copies of a number are read as the one feature again."""
+        texts = [booster.model_to_string().split("\nend of trees")[0] for booster in self.boosters]
+        trees = [tree for text in texts for tree in text.split("\nTree=")[1:]]
+        sizes = np.array([2 * int(re.findall(r"num_leaves=(\d+)", t)[0]) - 1 for t in trees], int)
+        count = sizes.sum()
+        sets: list[np.ndarray] = []
+        forest = Forest(
+            roots=sizes.cumsum() - sizes,
+            feature=np.full(count, -1),
+            threshold=np.zeros(count),
+            level_set=np.full(count, -1),
+            blank_left=np.zeros(count, bool),
+            left=np.zeros(count, int),
+            right=np.zeros(count, int),
+            value=np.zeros((count, len(self.base))),
+            base=self.base,
+            sets=np.zeros((0, 0), bool),
         )
+        for number, (root, tree) in enumerate(zip(forest.roots, trees, strict=True)):
+            self._read_tree(tree, forest, root, self.scored[number % len(self.scored)], sets)
+        widest = max(feature.width for feature in self.schema.features)
+        return replace(forest, sets=np.array(sets, bool).reshape(-1, widest + 1)[:, :-1])
+
+    def _read_tree(
+        self, text: str, forest: Forest, root: int, label: int, sets: list[np.ndarray]
+    ) -> None:
+        """Fill in one tree. LightGBM numbers its splits from 0 up, and its leaves from -1 down."""
+        lines = dict(line.split("=") for line in text.split("\n")[1:] if line)
+
+        def numbers(key: str) -> np.ndarray:
+            return np.array(lines.get(key, "").split(), float)
+
+        features = self.features[numbers("split_feature").astype(int)]
+        first_leaf = root + len(features)
+        forest.feature[root:first_leaf] = features
+        forest.value[first_leaf : first_leaf + len(features) + 1, label] = numbers("leaf_value")
+        for children, key in ((forest.left, "left_child"), (forest.right, "right_child")):
+            child = numbers(key)
+            children[root:first_leaf] = np.where(child < 0, first_leaf - child - 1, root + child)
+        bits = np.unpackbits(
+            numbers("cat_threshold").astype("<u4").view(np.uint8), bitorder="little"
+        )
+        bitsets = np.split(bits, 32 * numbers("cat_boundaries")[1:].astype(int))
+        widest = max(feature.width for feature in self.schema.features)
+        splits = zip(
+            features,
+            numbers("threshold").tolist(),
+            numbers("decision_type").astype(int),
+            strict=True,
+        )
+        for node, (index, threshold, kind) in enumerate(splits, root):
+            feature = self.schema.features[index]
+            if kind & CATEGORICAL:
+                members = np.isin(np.arange(widest + 1), np.flatnonzero(bitsets[int(threshold)]))
+                forest.level_set[node] = len(sets)
+                forest.blank_left[node] = members[feature.width]
+                sets.append(members)
+                continue
+            edges = self.edges[index]
+            forest.threshold[node] = edges[int(min(threshold, len(edges) - 1))]
+            if kind & KNOWS_BLANKS:
+                forest.blank_left[node] = kind & BLANK_LEFT
+            else:  # training met none, so a blank is taken for a usual number
+                forest.blank_left[node] = feature.center <= forest.threshold[node]
+
+
+def _threads(inputs: np.ndarray) -> int:
+    return max(1, min(allowed_threads(), inputs.size // CELLS_PER_THREAD))

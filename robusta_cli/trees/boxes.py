@@ -1,17 +1,17 @@
-"""The boxes that training rows stand for."""
+"""The boxes that a training row stands for: its numbers' ranges, with or without some swaps.
+
+A swap is a flip or a deletion.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
+import pandas as pd
 
-from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.tables.splits import sample_rows
-from robusta_cli.trees.forest import Forest
+from robusta_cli.threats.region import Region
 
-SEARCHED_ROWS, WORK = 1200, 2**15
-NEAR = 0.75  # of each class's score: a row that all but changes sides counts as an evasion
+MOST_SWAPS = 60_000  # that are weighed, over all rows
+MOST_CELLS = 5_000_000  # of their boxes
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,56 @@ class Boxes:
         return Boxes(*map(np.concatenate, pairs))
 
 
-def around(region: TensorRegion) -> Boxes:
-    """Return the box around all that the attacker can make of each row that can change."""
-    low, high = region.hull()
-    return _boxes(torch.arange(len(low)), low, high, (low < high).any(1))
+def unswapped(region: Region, width: int) -> Boxes:
+    """Return the box, in the first `width` features, of each row that the attacker can change."""
+    changeable = (region.low < region.high) | region.can_flip | region.can_delete
+    rows = np.flatnonzero(changeable[:, :width].any(1))
+    return Boxes(rows, region.low[rows, :width], region.high[rows, :width])
 
 
-def unswapped(region: TensorRegion) -> Boxes:
-    return _boxes(torch.arange(len(region.x)), region.low, region.high, region.active)
+class Swaps:
+    """A sample of the single swaps that are open to the rows."""
 
+    def __init__(self, region: Region, width: int, rng: np.random.Generator) -> None:
+        self.region = region
+        self.width = width
+        threat = region.threat
+        parts = []
+        for feature in np.flatnonzero(threat.flippable[:width]):
+            rows, levels = np.nonzero(region.flip_lengths(feature) < np.inf)
+            values = np.where(levels < threat.features[feature].width, levels, np.nan)
+            parts.append({"row": rows, "feature": feature, "value": values, "flips": True})
+        for feature in np.flatnonzero(threat.deletable[:width]):
+            rows = np.flatnonzero(region.can_delete[:, feature])
+            value = threat.deleted_value[feature]
+            parts.append({"row": rows, "feature": feature, "value": value, "flips": False})
+        swaps = pd.concat(map(pd.DataFrame, parts))
+        most = min(MOST_SWAPS, MOST_CELLS // width)
+        # Some rows with all their swaps teach more than all rows with a few.
+        turn = rng.permutation(len(region))[swaps.row]
+        self.table = swaps.iloc[np.argsort(turn, kind="stable")[:most]].reset_index(drop=True)
 
-def evaded(forest: Forest, region: TensorRegion, seed: int) -> Boxes:
-    """Search some rows for evasions and near misses. Return their boxes with those swaps made."""
-    from robusta_cli.trees.search.region import search_region  # Numba is slow to import
+    def singly(self) -> Boxes:
+        """Return a box for each swap, with that swap made."""
+        return self._boxes(self.table, np.arange(len(self.table)))
 
-    rows = region.active.nonzero()[:, 0].cpu()
-    part = region[rows := rows[sample_rows(len(rows), SEARCHED_ROWS, seed)]]
-    outcome = search_region(forest, part, tolerance=np.full(len(forest.base), NEAR), work=WORK)
-    found = torch.from_numpy(outcome.examples).to(part.x)
-    swapped = (found < part.low) | (found > part.high)
-    low, high = (torch.where(swapped, found, limit) for limit in (part.low, part.high))
-    return _boxes(rows, low, high, swapped.any(1))
+    def worst(self, harms: np.ndarray) -> Boxes:
+        """Return a box for each row, with as many of its most harmful swaps as it may make."""
+        threat = self.region.threat
+        swaps = self.table.assign(harm=harms).sort_values("harm", ascending=False, kind="stable")
+        swaps = swaps.drop_duplicates(["row", "feature"])
+        allowed = np.where(swaps.flips, threat.flips, threat.deletions)
+        swaps = swaps[swaps.groupby(["row", "flips"]).cumcount() < allowed]
+        place = swaps.groupby("row").cumcount()
+        swaps = swaps[(place == 0) | ((swaps.harm > 0) & (place < threat.changes))]
+        return self._boxes(swaps, pd.factorize(swaps.row)[0])
 
-
-def _boxes(rows: Tensor, low: Tensor, high: Tensor, kept: Tensor) -> Boxes:
-    return Boxes(*(each.cpu()[kept.cpu()].numpy() for each in (rows, low, high)))
+    def _boxes(self, swaps: pd.DataFrame, box_of_swap: np.ndarray) -> Boxes:
+        rows = np.zeros(box_of_swap.max(initial=-1) + 1, int)
+        rows[box_of_swap] = swaps.row
+        boxes = Boxes(
+            rows, self.region.low[rows, : self.width], self.region.high[rows, : self.width]
+        )
+        boxes.low[box_of_swap, swaps.feature] = swaps.value
+        boxes.high[box_of_swap, swaps.feature] = swaps.value
+        return boxes

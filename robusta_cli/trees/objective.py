@@ -1,71 +1,88 @@
-"""The loss of each row on itself and on the worst corners of its boxes."""
+"""The loss of each row on itself, and on the worst corners of its boxes."""
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from robusta_cli.trees.bins import Bins
-from robusta_cli.trees.boxes import Boxes
-
 
 class Objective:
-    """LightGBM's rows, `x`, are the clean rows and then the corners of the boxes.
+    """Scores come for the clean rows, then for a corner of each box and, with many classes, for
+    its opposite corner. Of two classes only the second is scored.
 
     A corner's loss is bounded, 1 - √p, so that rows which cannot be defended do not bend the
-    model (Zhang and Sabuncu, 2018). Of two classes, only the second is scored.
+    model (Zhang and Sabuncu, 2018).
     """
 
-    def __init__(
-        self, clean: np.ndarray, boxes: Boxes, labels: np.ndarray, bins: Bins, doubled: np.ndarray
-    ) -> None:
-        self.count, self.rows = len(clean), np.r_[np.arange(len(clean)), boxes.rows]
-        self.labels, self.several = labels[self.rows], len(np.unique(boxes.rows)) < len(boxes)
-        low, high = bins.ranks(boxes.low), bins.ranks(boxes.high)
-        corners = [np.hstack([high, low[:, doubled]]), np.hstack([low, high[:, doubled]])]
-        if labels.max() == 1:
-            corners = [np.where(labels[boxes.rows, None] == 0, *corners)]
-        self.x = np.vstack([np.hstack([clean, clean[:, doubled]]), *corners], dtype=np.float32)
-
-    def weights(self, of_rows: np.ndarray, clean_weight: float) -> np.ndarray:
-        """Share out each row's weight between itself and its boxes, if it has any."""
-        shares = np.r_[np.ones(self.count), np.full(len(self.rows) - self.count, 1 - clean_weight)]
-        shares[self.rows[self.count :]] = clean_weight
-        return (of_rows[self.rows] * shares).astype(np.float32)
+    def __init__(self, labels: np.ndarray, box_rows: np.ndarray, clean_weight: float) -> None:
+        self.count = len(labels)
+        self.box_rows = box_rows
+        self.rows = np.r_[np.arange(self.count), box_rows]
+        self.labels = labels[self.rows]
+        self.several = len(np.unique(box_rows)) < len(box_rows)  # boxes for one row
+        self.shares = np.ones(len(self.rows), np.float32)
+        self.shares[box_rows] = clean_weight
+        self.shares[self.count :] = 1 - clean_weight
 
     def derivatives(self, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Also keep the probability of the right class, as `right`."""
-        scores, labels, count = scores.astype(np.float32), self.labels, self.count
+        """Return the gradient and the curvature at each score. `weights` are the clean rows'."""
+        scores = scores.astype(np.float32)
         if scores.ndim == 1:
-            chances = expit(scores)
-            errors = chances - (labels == 1)
-            self.right = 1 - abs(errors)
-            weights = self._bounded(weights)
-            return weights * errors, weights * chances * (1 - chances)
+            probabilities = expit(scores)
+            errors = probabilities - (self.labels == 1)
+            pulls = self._pulls(1 - abs(errors), weights)
+            return pulls * errors, pulls * probabilities * (1 - probabilities)
+        size = len(self.rows)
+        probabilities = softmax(worst_scores(scores, self.labels), 1)
+        pulls = self._pulls(probabilities[np.arange(size), self.labels], weights)
+        gradient = np.zeros(scores.shape, np.float32, order="F")
+        curvature = np.zeros_like(gradient)
+        gradient[:size] = pulls[:, None] * probabilities
+        curvature[:size] = gradient[:size] * (1 - probabilities)
+        gradient[np.arange(size), self.labels] -= pulls
+        # A row's own class was scored at the lower corner, so that is where it learns.
+        upper = np.arange(self.count, size)
+        own = self.labels[upper]
+        for derivative in (gradient, curvature):
+            derivative[upper + len(upper), own] = derivative[upper, own]
+            derivative[upper, own] = 0
+        return gradient, curvature
 
-        # A row's own class is scored at the lower corner, and the others at the upper.
-        size = len(labels)
-        upper, lower = ((np.arange(size - count) + at, labels[count:]) for at in (count, size))
-        scores[upper] = scores[lower]
-        chances = softmax(scores[:size], 1)
-        self.right = chances[np.arange(size), labels]
-        weights = self._bounded(weights)
-        first, second = np.zeros((2, *scores.shape[::-1]), np.float32).transpose(0, 2, 1)
-        first[:size] = weights[:, None] * chances
-        second[:size] = first[:size] * (1 - chances)
-        first[np.arange(size), labels] -= weights
-        for each in (first, second):
-            each[lower], each[upper] = each[upper], 0
-        return first, second
+    def loss(self, scores: np.ndarray, weights: np.ndarray) -> float:
+        right = expit(log_odds(scores, self.labels))
+        clean, corners = np.split(right, [self.count])
+        on_corners = 8**0.5 * (1 - np.sqrt(corners)) * self._share_of_row(corners)
+        losses = np.r_[-np.log(clean.clip(1e-7)), on_corners]
+        return float(losses @ (weights[self.rows] * self.shares))
 
-    def losses(self) -> np.ndarray:
-        clean, corners = np.split(self.right, [self.count])
-        return np.r_[-np.log(clean.clip(1e-7)), 8**0.5 * (1 - np.sqrt(corners))]
+    def _pulls(self, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """At even odds a corner pulls as hard as under cross-entropy."""
+        corners = right[self.count :]
+        pulls = weights[self.rows] * self.shares
+        pulls[self.count :] *= np.sqrt(2 * corners) * self._share_of_row(corners)
+        return pulls
 
-    def _bounded(self, weights: np.ndarray) -> np.ndarray:
-        """At even odds a corner pulls as hard as under cross-entropy. Of a row's several boxes,
-        the worst take nearly all of its weight."""
-        right, owners = self.right[self.count :], self.rows[self.count :]
-        factors = np.sqrt(2 * right)
-        if self.several:
-            odds = ((1 - right + 1e-6) / (right + 1e-6)) ** 2
-            factors *= odds / np.bincount(owners, odds)[owners]
-        return np.r_[weights[: self.count], weights[self.count :] * factors]
+    def _share_of_row(self, right: np.ndarray) -> np.ndarray | float:
+        """Of a row's several boxes, the worst take nearly all of its weight."""
+        if not self.several:
+            return 1.0
+        odds = ((1 - right + 1e-6) / (right + 1e-6)) ** 2
+        return odds / np.bincount(self.box_rows, odds)[self.box_rows]
+
+
+def worst_scores(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return a row of scores for each label. A box's own class is scored at its lower corner, which
+    comes last in `scores`, and the others at the upper."""
+    worst, lower = np.split(scores.copy(), [len(labels)])
+    boxes = np.arange(len(labels) - len(lower), len(labels))
+    worst[boxes, labels[boxes]] = lower[np.arange(len(lower)), labels[boxes]]
+    return worst
+
+
+def log_odds(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the log odds of the right class, for each of `labels`."""
+    if scores.ndim == 1:
+        return np.where(labels == 1, scores, -scores)
+    worst = worst_scores(scores, labels)
+    own = np.arange(len(labels)), labels
+    right = worst[own]
+    worst[own] = -np.inf
+    return right - np.logaddexp.reduce(worst, 1)

@@ -1,80 +1,118 @@
 """`model=robust_trees`: stock LightGBM, trained on a bound of its own worst case.
 
-Each movable column goes in twice, one copy constrained to raise the score and one to lower it, so
+Each movable number goes in twice, one copy constrained to raise the score and one to lower it, so
 that f(x) = g(x, x). On a box, f then lies between g(low, high) and g(high, low), and training on
-those corners is plain monotone boosting. Both copies map back to the one column.
+those corners is plain monotone boosting.
 
-A box says too much of flips and deletions, as if all could be made at once. So `model.evasions`
-leaves them out of it, and adds those that the exact search finds.
+Flips and deletions are no box. So before each stage, a row gets a second box, with those of them
+made that now harm it most.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
-from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.classifiers.base import Task
-from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.tables.splits import stratified_split
-from robusta_cli.trees import boxes
+from robusta_cli.threats.region import Region
 from robusta_cli.trees.boosting import Boosting
+from robusta_cli.trees.boxes import Boxes, Swaps, unswapped
+from robusta_cli.trees.forest import Forest
+from robusta_cli.trees.objective import Objective, log_odds
 
-STAGE, MOST_STAGES = 16, 12  # the rounds between two looks at the rows that are set aside
+STAGE = 16  # the rounds between two looks at the rows that are set aside
+MOST_STAGES = 12
 MOST_TREES = 1000  # each round grows a tree for each class
-ASIDE, LEAST_ROWS = 0.15, 2000  # fewer rows cannot tell when to stop, and get two stages
+ASIDE = 0.15
+LEAST_ROWS = 2000  # fewer cannot tell when to stop, and get two stages
 LEAST_GAIN = 0.01  # of the loss on those rows, in a stage
-SEARCHES, ROUNDS_BETWEEN = 6, 6
 
 
-@dataclass(frozen=True)
-class RobustTrees(ForestClassifier):
-    gains: np.ndarray  # how far each column lowered the loss
+def fit(
+    region: Region, weights: np.ndarray, settings: ModelSettings, width: int | None = None
+) -> tuple[Forest, np.ndarray]:
+    """Return trees for the rows of `region`, and how far each feature lowered their loss.
 
-
-def fit(task: Task, settings: ModelSettings) -> RobustTrees:
-    x, labels, weights = (values.cpu().numpy() for values in (task.x, task.labels, task.weights))
-    region, clean_weight = (
-        task.region or task.threat.around(task.x, task.labels),
-        settings.clean_weight,
-    )
-    widest = boxes.around(region)[: None if clean_weight < 1 else 0]
-    evading = len(widest) and settings.evasions and task.threat.swaps
-    widest = boxes.unswapped(region) if evading else widest
-    boosting = Boosting(x, labels, weights, task.n_classes, widest)
-    if len(boosting.outputs) and evading:
-        _on_evasions(boosting, region, weights, clean_weight)
-    elif len(boosting.outputs):
-        _on_boxes(boosting, widest, weights, clean_weight)
-    return RobustTrees(boosting.forest(), boosting.gains())
-
-
-def _on_boxes(
-    boosting: Boosting, widest: boxes.Boxes, weights: np.ndarray, clean_weight: float
-) -> None:
-    """Grow while the loss falls on rows that are set aside, and then one stage on all rows."""
-    most = MOST_TREES // len(boosting.outputs)
-    rounds, aside = max(1, min(STAGE, most // 2)), np.zeros(len(weights), bool)
-    stages = min(MOST_STAGES, most // rounds) if len(weights) >= LEAST_ROWS else 0
-    objective, before = boosting.train_on(widest), np.inf
+    They read the first `width` features, by default all. They grow while the loss falls on rows
+    that are set aside, and then one stage on all rows.
+    """
+    training = _Training(region, weights, settings, width or region.x.shape[1])
+    boosting = training.boosting
+    if not len(boosting.scored):
+        return boosting.forest(), boosting.gains()
+    most_rounds = MOST_TREES // len(boosting.scored)
+    rounds = max(1, min(STAGE, most_rounds // 2))
+    stages = min(MOST_STAGES, most_rounds // rounds) if len(region) >= LEAST_ROWS else 2
+    weights = weights.astype(np.float32)
+    aside = np.zeros(len(region), bool)
     if stages > 2:
-        aside[stratified_split(boosting.labels, (1 - ASIDE, ASIDE), 0)[1]] = True
+        aside[stratified_split(region.labels, (1 - ASIDE, ASIDE), 0)[1]] = True
+    before = np.inf
     for _ in range(max(1, stages - 1)):
-        boosting.grow(rounds, objective.weights(weights * ~aside, clean_weight))
-        loss = objective.losses() @ objective.weights(weights * aside, clean_weight)
+        training.stage(rounds, weights * ~aside)
+        loss = boosting.objective.loss(boosting.scores, weights * aside)
         if loss >= before * (1 - LEAST_GAIN):
             break
         before = loss
-    boosting.grow(rounds, objective.weights(weights, clean_weight))
+    training.stage(rounds, weights)
+    return boosting.forest(), boosting.gains()
 
 
-def _on_evasions(
-    boosting: Boosting, region: TensorRegion, weights: np.ndarray, clean_weight: float
-) -> None:
-    """After every few rounds, add the evasions that the exact search finds of the trees so far."""
-    rounds = max(1, min(ROUNDS_BETWEEN, MOST_TREES // len(boosting.outputs) // (SEARCHES + 1)))
-    known = boxes.unswapped(region)
-    for stage in range(SEARCHES + 1):
-        if stage:
-            known += boxes.evaded(boosting.forest(), region, stage)
-        boosting.grow(rounds, boosting.train_on(known).weights(weights, clean_weight))
+def fit_plain(
+    region: Region, weights: np.ndarray, settings: ModelSettings, width: int | None = None
+) -> tuple[Forest, np.ndarray]:
+    """`model=boosting`: the same trees undefended, as users would otherwise ship."""
+    return fit(region, weights, settings.updated(clean_weight=1), width)
+
+
+class _Training:
+    """Holds the boxes that the trees are trained on, and renews those with swaps."""
+
+    def __init__(
+        self, region: Region, weights: np.ndarray, settings: ModelSettings, width: int
+    ) -> None:
+        threat = region.threat
+        self.settings = settings
+        self.boxes = unswapped(region, width)
+        if settings.clean_weight == 1:
+            self.boxes = self.boxes[:0]
+        with np.errstate(divide="ignore"):
+            base = np.log(
+                np.bincount(region.labels, weights, len(threat.attackers)) / weights.sum()
+            )
+        self.boosting = Boosting(
+            threat.schema.subset(range(width)), region.x[:, :width], region.labels, base, self.boxes
+        )
+        self.swaps = None
+        if len(self.boxes) and (threat.flippable | threat.deletable)[:width].any():
+            self.swaps = Swaps(region, width, np.random.default_rng(0))
+            # Each swap's box, and then each row's own to compare it with.
+            self.probes = self.swaps.singly() + self.boxes
+            self.probe_inputs = self.boosting.corners(self.probes)
+            self.probe_scores = 0.0
+
+    def stage(self, rounds: int, weights: np.ndarray) -> None:
+        boosting = self.boosting
+        if self.swaps and self.settings.evasions:
+            for half in (rounds // 2, rounds - rounds // 2):
+                self._train_on(self.boxes + self.swaps.worst(self._harms(self.swaps)))
+                boosting.grow(half, weights)
+            return
+        if not boosting.boosters:
+            swapped = self.swaps.worst(self._harms(self.swaps)) if self.swaps else self.boxes[:0]
+            self._train_on(self.boxes + swapped)
+        boosting.grow(rounds, weights)
+
+    def _harms(self, swaps: Swaps) -> np.ndarray:
+        """Return how far each swap lowers the odds of its row's class. Before any tree, guess."""
+        boosting = self.boosting
+        if not boosting.boosters:
+            return np.random.default_rng(0).random(len(swaps.table))
+        self.probe_scores += boosting.raw_scores(self.probe_inputs, first_booster=-1)
+        odds = log_odds(self.probe_scores + boosting.start, boosting.labels[self.probes.rows])
+        swapped, own = np.split(odds, [len(swaps.table)])
+        return own[self.boxes.rows.searchsorted(swaps.table.row)] - swapped
+
+    def _train_on(self, boxes: Boxes) -> None:
+        boosting = self.boosting
+        inputs = np.vstack([boosting.clean, boosting.corners(boxes)])
+        objective = Objective(boosting.labels, boxes.rows, self.settings.clean_weight)
+        boosting.train_on(inputs, boosting.start + boosting.raw_scores(inputs), objective)

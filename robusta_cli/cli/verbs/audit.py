@@ -19,7 +19,7 @@ FILE holds labelled rows that the model was not trained on.
   overwrite    true to replace what an earlier run left there
   rows         audit a sample of this many rows
   metric       accuracy (default), balanced
-  time_limit   seconds, after which open rows stay undecided ({time_limit:g})
+  time_limit   seconds, after which open rows stay undecided (600)
   fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
   fail_under_proved   the same for what is proved, so that only a proof passes
   restore      the recall to win back by freezing columns (fail_under, or 90% of the clean one)
@@ -32,122 +32,52 @@ examples:
   robusta audit model.onnx mail.csv target=label threat=threat.yaml fail_under=80 format=json
 """
 
-import shlex
-import time
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
-
-from pydantic import Field
 
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
-from robusta_cli.cli.gating import GateOptions, Percentage, exit_code
+from robusta_cli.cli.gating import exit_code
 from robusta_cli.cli.table_input import table_keys
 from robusta_cli.errors import RobustaError
-from robusta_cli.settings.base import Amount, Count, Names, Positive, Seed
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.threads import computing
-from robusta_cli.timetable import TIME_LIMIT, Deadline
 
 FOR_SPLITTING = ("keep", "group", "time", "test", "dates")
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]
-__doc__ = __doc__.format(table_keys=table_keys(*READING), time_limit=TIME_LIMIT)
+__doc__ = __doc__.format(table_keys=table_keys(*READING))
 MOST_LISTED = 5
 
 
-class Options(Output, GateOptions):
-    threat: str | None = None
-    eps: Amount | None = None
-    train: Path | None = None
-    classes: Names = ()
-    positive: str | None = None
-    threshold: Amount | None = None
-    fpr: Amount | None = None
-    first_index: Annotated[int, Field(ge=0, le=1)] | None = None
-    out: Path | None = None
-    overwrite: bool = False
-    rows: Count | None = None
-    metric: Literal["accuracy", "balanced"] = "accuracy"
-    time_limit: Positive = TIME_LIMIT
-    restore: Percentage | None = None
-    seed: Seed = 0
-
-
 def run(arguments: Arguments) -> int:
-    started, command = time.monotonic(), arguments.command()
-    model_path, path = arguments.files("MODEL", "FILE")
-    shared = {
-        key: arguments.values[key]
-        for key in ("threat", "eps", "positive", "fpr", *READING)
-        if key in arguments.values
-    }
+    from robusta_cli.auditing.api import AuditOptions, audit
+    from robusta_cli.report import audit_words
+
+    command = arguments.command()
+    model, path = arguments.files("MODEL", "FILE")
+    output = arguments.take(Output)
     if unfit := [key for key in FOR_SPLITTING if key in arguments.values]:
         raise RobustaError(f"{unfit[0]}= is for `select`. An audit tests on every row of FILE.")
-    options, reading = arguments.take(Options), arguments.take(TableOptions)
-    arguments.only()
+    keys = arguments.only([*AuditOptions.model_fields, *READING])
+    result = audit(model, path, progress=Bars(), command=command, **keys)  # type: ignore[arg-type]
 
-    from robusta_cli.readers.files import open_model
-    from robusta_cli.store.folder import replacing
-    from robusta_cli.threats.of_table import spec_of
-
-    with replacing(options.out, options.overwrite) if options.out else nullcontext() as folder:
-        spec, eps = spec_of(options.threat, options.eps)
-        model = open_model(model_path)
-
-        from robusta_cli.auditing.auditor import Auditor
-        from robusta_cli.auditing.evidence import advised, findings_of
-        from robusta_cli.auditing.result import AuditResult
-        from robusta_cli.readers.data import Data
-        from robusta_cli.readers.operating_point import Asked
-        from robusta_cli.report import audit_words
-        from robusta_cli.report.files import write_audit
-        from robusta_cli.report.origin import Origin, file_or, hashes
-
-        asked = Asked(options.positive, options.threshold, options.fpr)
-        data = Data.in_file(path, reading, options.train, model, options.first_index)
-        data = replace(data, classes=options.classes or None, most_rows=options.rows, asked=asked)
-        timetable = Deadline(Bars(), started + options.time_limit)
-        with computing():
-            auditor = Auditor.of(model, data, spec, eps, options.seed)
-        whole, balanced = bool(folder or options.restore), options.metric == "balanced"
-        audit = AuditResult.run(
-            auditor, data, timetable, balanced, cheapest_seconds=whole * options.time_limit
-        )
-        restore = options.fail_under if options.restore is None else options.restore
-        findings = advised(audit, timetable, restore) if whole else findings_of(audit)
-        files = [str(options.train), f"test={path}"] if options.train else [str(path)]
-        keys = [f"{key}={value}" for key, value in shared.items()]
-        better = shlex.join(["robusta", "select", *files, *keys, "out=robust"])
-        result = findings.summary() | {"select": better}
-        parts = [*audit_words.figures(findings), f"{findings.model}. {findings.method}"]
-        if weak := findings.evidence.weaknesses[:MOST_LISTED]:
-            lines = [(each.name, f"{each.used:.0f}%", f"{each.gain:+.1f}") for each in weak]
-            parts += [
-                audit_words.fix(findings),
-                aligned([("column", "in evasions", "gain if frozen"), *lines]),
-            ]
-        result |= findings.to_json() if whole else {}
-        if folder:
-            threat = file_or(options.threat, auditor.asked)
-            given = hashes(model=model_path, data=path, training_data=options.train, threat=threat)
-            write_audit(
-                folder,
-                findings,
-                audit.evasions_csv(),
-                Origin(command, given),
-                model_path.name,
-                better,
-            )
-            result["out"] = str(options.out)
-
+    if keys.keys() & {"out", "restore"}:
+        findings = result.all_findings
+        figures = findings.to_json()
+    else:  # costs take several times as long as the figures
+        findings = replace(result, cheapest_seconds=0).findings()
+        figures = findings.summary()
+    figures["select"] = result.request.better
+    parts = [*audit_words.figures(findings), f"{findings.model}. {findings.method}"]
+    if weaknesses := findings.evidence.weaknesses[:MOST_LISTED]:
+        lines = [(weak.name, f"{weak.used:.0f}%", f"{weak.gain:+.1f}") for weak in weaknesses]
+        parts.append(audit_words.fix(findings))
+        parts.append(aligned([("column", "in evasions", "gain if frozen"), *lines]))
+    last = "Add out=DIR for the report, the evasions and their costs."
+    if "out" in keys:
+        figures["out"] = str(Path(keys["out"]))
+        last = f"Report: {Path(keys['out'], 'report.html')}"
+    parts.append(f"{last}\nTo do better: {result.request.better}")
     for text in findings.notes:
         note(text)
-    last = (
-        f"Report: {options.out / 'report.html'}"
-        if options.out
-        else "Add out=DIR for the report, the evasions and their costs."
-    )
-    show(result, "\n\n".join([*parts, f"{last}\nTo do better: {better}"]), options.format)
-    return exit_code(audit.gate(options.fail_under, options.fail_under_proved))
+    show(figures, "\n\n".join(parts), output.format)
+    return exit_code(result.gate())
