@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from robusta_cli.progress import State
 from robusta_cli.report.findings import AuditFindings
 from robusta_cli.report.scores import KINDS, Estimate, Scores
-from robusta_cli.select.explain import Effect, Substitute
-from robusta_cli.select.scorecard import Scorecard
 
 FORMAT = 1
+# Where a candidate's columns come from.
+EVERYTHING = "All columns"
+FROZEN = "Columns that cannot change"
+RANKED = "The model's own ranking"
+SEARCHED = "The search"
 
 
 @dataclass(frozen=True)
@@ -27,26 +30,36 @@ class Result:
 
     @property
     def kind(self) -> str:
-        return self.model + ", undefended" * self.undefended
+        return f"{self.model}, undefended" if self.undefended else self.model
 
     def summary(self) -> State:
         transfer = None if self.transfer is None else {"mean": round(self.transfer, 4), "std": 0.0}
-        own = {"transfer": transfer, "model": self.model, "size": self.size}
-        return self.scores.summary() | own | ({"lead": asdict(self.lead)} if self.lead else {})
+        summary = self.scores.summary() | {
+            "transfer": transfer,
+            "model": self.model,
+            "size": self.size,
+        }
+        if self.lead:
+            summary["lead"] = asdict(self.lead)
+        return summary
 
     def to_json(self) -> State:
-        """A figure is a list over trainings, of which there is one."""
-        overall, recalls = self.scores.overall, self.scores.recall.values()
+        """Return each figure as a list over trainings, of which there is one."""
+        overall = self.scores.overall
+        recalls = [recall.values() for recall in self.scores.recall.values()]
         figures = overall.values() | {"transfer": self.transfer}
         return {
             **{kind: [] if value is None else [value] for kind, value in figures.items()},
-            "recall": {kind: [each.values()[kind] for each in recalls] for kind in KINDS},
-            "intervals": {kind: each for kind, each in asdict(overall).items() if kind in KINDS},
+            "recall": {kind: [recall[kind] for recall in recalls] for kind in KINDS},
+            "intervals": {kind: asdict(overall)[kind] for kind in KINDS},
             "rows": overall.rows,
             "attacked_rows": overall.rows,
             "exact": figures["certified"] == figures["white_box"],
             "lead": self.lead and asdict(self.lead),
-            **{key: getattr(self, key) for key in ("size", "model", "majority", "warnings")},
+            "size": self.size,
+            "model": self.model,
+            "majority": self.majority,
+            "warnings": self.warnings,
         }
 
 
@@ -61,17 +74,8 @@ class Tried:
     white_box: float
     certified: float | None
     chosen: bool
-    clean_weight: float | None = None  # 1 is undefended
-    evasions: bool = False  # whether it was trained on them
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    budget: str
-    effect: Effect | None
-    times_chosen: int
-    substitutes: list[Substitute]
+    clean_weight: float | None  # 1 is undefended
+    evasions: bool  # the setting `model.evasions`, of a model that reads it
 
 
 @dataclass(frozen=True)
@@ -85,38 +89,41 @@ class Findings:
     method: str
     attack: str
     seed: int
-    seeds: int  # that selected, for `Column.times_chosen`
+    seeds: int  # that selected, for each column's `times_chosen`
     clean_weight: float
-    source: str  # of the columns: one of the phrases in `choice`
+    source: str  # of the columns
     chosen: Result
     rivals: dict[str, Result]
     tried: list[Tried]
-    columns: list[Column]
+    columns: list[State]  # each one's name, budget, effect, times_chosen and substitutes
     trade_off: list[State]  # as the method recorded it
-    scorecard: Scorecard | None
+    scorecard: State | None  # of an additive model: its labels, start and columns
     cautions: list[str]  # the notes that bear on whether to ship
-    dial: Sequence[Tried] = ()  # from undefended to fully defended
-    least_clean: float | None = None  # the validation score that `max_clean_loss` allows
-    thresholds: Sequence[float] = ()  # as the export's
+    dial: Sequence[Tried]  # from undefended to fully defended
+    least_clean: float | None  # the validation score that `max_clean_loss` allows
+    thresholds: Sequence[float]  # as the export's
+
+    @property
+    def names(self) -> list[str]:
+        return [column["name"] for column in self.columns]
 
     def to_json(self) -> State:
-        summary, audit = self.chosen.summary(), self.audit
-        own = {name: value for name, value in asdict(self).items() if name != "audit"}
+        fields = asdict(self)
+        audit = fields.pop("audit")
+        summary = self.chosen.summary()
+        budgets = [
+            {"factor": factor} | replace(self.chosen, scores=scores, transfer=None).to_json()
+            for factor, scores in self.audit.evidence.curve.items()
+        ]
+        of_audit = ("labels", "threat", "threshold", "undecided", "notes", "detection")
         return {
             "format": FORMAT,
-            **own,
+            **fields,
             **{key: summary[key] for key in ("model", "metric", "recall")},
-            **{
-                key: getattr(audit, key)
-                for key in ("labels", "threat", "threshold", "undecided", "notes")
-            },
-            "detection": audit.detection and asdict(audit.detection),
-            "evasions": list(map(asdict, audit.examples)),
-            "evasion_count": audit.evaded,
+            **{key: audit[key] for key in of_audit},
+            "evasions": audit["examples"],
+            "evasion_count": audit["evaded"],
             "chosen": self.chosen.to_json(),
             "rivals": {name: rival.to_json() for name, rival in self.rivals.items()},
-            "budgets": [
-                {"factor": factor} | replace(self.chosen, scores=scores, transfer=None).to_json()
-                for factor, scores in audit.evidence.curve.items()
-            ],
+            "budgets": budgets,
         }

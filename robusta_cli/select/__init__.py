@@ -1,1 +1,1 @@
-"""Choosing a model."""
+"""Choosing columns and a model. With trees, only NumPy is needed: torch is behind `networks`."""

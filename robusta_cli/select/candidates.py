@@ -1,184 +1,207 @@
-"""Training a subset and a model as they would ship: on cells, and at the operating point."""
+"""Training a candidate as it would ship, at its threshold, and attacking it on validation rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
-from robusta_cli.auditing.auditor import Auditor
-from robusta_cli.auditing.detection import margins
-from robusta_cli.classifiers.base import Classifier
+from robusta_cli.auditing.decide import decide
 from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.classifiers.forest import ForestClassifier
-from robusta_cli.classifiers.scaled import on_cells
-from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.readers.data import Data
-from robusta_cli.select.operating_point import threshold
-from robusta_cli.select.table_problem import TableProblem
-from robusta_cli.settings.classifier import AttackSettings, ModelSettings
+from robusta_cli.export.export import Calibration, Export
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.readers.inputs import model_of_export
+from robusta_cli.readers.model import Model
+from robusta_cli.select.task import SelectTask
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threats.verdicts import Verdicts
+from robusta_cli.trees.forest import Forest
 
-VALIDATION_ROWS = 5000
-TWIN_SHORTER = 5  # a twin only has to resemble a model, so it trains this many times less
+if TYPE_CHECKING:
+    from robusta_cli.select.networks import Networks
+
 FINAL, TRIAL, TWIN = range(3)  # what a training is for, and its seed
+TWIN_SHORTER = 5  # a twin only has to resemble a model, so it trains this many times less
 GREATEST_AIM = 4  # an offset weighs a class by its exponential
+CLEARANCE = 1e-6  # between the threshold and the nearest negative that it must not flag
+HOPELESS = -100  # a score this far behind the best is as good as any lower one
 
 
 class Candidate(NamedTuple):
+    """Some columns, and the `model.*` settings that the validation rows may choose."""
+
     features: tuple[int, ...]
-    model: str
-    clean_weight: float
-    evasions: bool
+    model: ModelSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trained:
-    classifier: Classifier  # of cells, with the threshold inside
-    threshold: float = 0.0  # what was taken from the positive class's score
-    gains: np.ndarray | None = None  # of each column, if the trainer ranks them
+    structure: Forest | SavedNetwork  # with the threshold inside
+    threshold: float  # what was taken from the positive class's score
+    gains: dict[int, float]  # how far each feature lowered the loss, if the trainer says
 
 
 class Candidates:
-    """Trains and measures each candidate at most once for each purpose."""
+    """Trains each candidate at most once on the fitting rows, and attacks it at most once."""
 
-    def __init__(
-        self,
-        data: TableProblem,
-        model: ModelSettings,
-        attack: AttackSettings,
-        positive: int | None,
-        fpr: float | None,
-        most_rows: int,
-    ) -> None:
-        self.data, self.model, self.attack = data, model, attack
-        self.positive, self.fpr = positive, fpr
-        self.most_rows = None if fpr else most_rows  # with a threshold, a trial is what ships
-        self.validation_rows = data.held_out[data.sample(data.held_out, VALIDATION_ROWS)]
+    def __init__(self, task: SelectTask) -> None:
+        self.task = task
         self.trials: dict[Candidate, Trained] = {}
-        self.validated: dict[Candidate, Measurement] = {}
-        self.final = cache(self._final)
+        self.validated: dict[Candidate, Verdicts] = {}
         self._orders: dict[frozenset[int], tuple[int, ...]] = {}
-        self._aim: torch.Tensor | None = None
+        self._aim = 0.0  # the threshold that training expects
 
-    def of(
-        self,
-        features: Iterable[int],
-        model: str,
-        clean_weight: float | None = None,
-        evasions: bool = True,
-    ) -> Candidate:
-        """Neither the features' order makes another candidate, nor a setting without effect."""
-        ordered, threat = list(features), self.data.threat
-        weight = self.model.clean_weight if clean_weight is None else clean_weight
-        if trainer_of(model).ranks and threat.frozen[ordered].all():
-            weight = 1
-        swaps = ((threat.flippable, threat.flips), (threat.deletable, threat.deletions))
-        evasions &= any(allowed[ordered].sum() > count for allowed, count in swaps)
-        evasions &= self.model.evasions and "evasions" in trainer_of(model).uses and weight < 1
-        known = self._orders.setdefault(frozenset(ordered), tuple(ordered))
-        return Candidate(known, model, weight, bool(evasions))
+    @cached_property
+    def networks(self) -> "Networks":
+        from robusta_cli.select.networks import Networks
+
+        return Networks(self.task)
+
+    def of(self, features: Iterable[int], model: ModelSettings, **changes: object) -> Candidate:
+        """Return the candidate with these settings of `model` changed.
+
+        Neither the features' order makes another candidate, nor a setting without effect.
+        """
+        columns = list(features)
+        model = model.updated(**changes)
+        if trainer_of(model.name).ranks and self.task.threat.frozen[columns].all():
+            model = model.updated(clean_weight=1)
+        return Candidate(self._orders.setdefault(frozenset(columns), tuple(columns)), model)
 
     def trial(self, candidate: Candidate) -> Trained:
         """Return the model as trained on the fitting rows, which the held-out rows can judge."""
+        if self.task.settings.fpr and not self.trials:
+            # A model is best at the boundary that it trains at. A first fit shows where it is.
+            first_fit = self.train(candidate, TRIAL)
+            self._aim = np.clip(first_fit.threshold, -GREATEST_AIM, GREATEST_AIM)
         if candidate not in self.trials:
-            if self.fpr and self._aim is None:
-                # A model is best at the boundary that it trains at. A first fit shows where it is.
-                aim = np.clip(self._train(candidate, TRIAL).threshold, -GREATEST_AIM, GREATEST_AIM)
-                self._aim = self._offsets(aim)
-            self.trials[candidate] = self._train(candidate, TRIAL)
+            self.trials[candidate] = self.train(candidate, TRIAL)
         return self.trials[candidate]
 
-    def narrow(self, wide: Candidate, narrow: Candidate) -> None:
-        """Trees need no new trial on fewer columns, if those are all that they read."""
-        trial = self.trials[wide]
-        if narrow in self.trials or narrow[1:] != wide[1:] or trial.gains is None:
-            return
-        before, after = (self.data.problem.columns_of(c.features).tolist() for c in (wide, narrow))
-        kept = list(map(before.index, after))
-        if isinstance(trial.classifier, ForestClassifier) and (
-            forest := trial.classifier.forest.on(kept)
-        ):
-            classifier = ForestClassifier(forest)
-            self.trials[narrow] = Trained(classifier, trial.threshold, trial.gains[kept])
+    def final(self, candidate: Candidate) -> Trained:
+        """Return the model to ship. It learns from all training rows, unless a threshold needs
+        some."""
+        if self.task.settings.fpr:
+            return self.trial(candidate)
+        return self.train(candidate, FINAL)
 
-    def validate(self, candidate: Candidate) -> Measurement:
-        """No verifier here has a time limit, so the machine's speed never changes a choice."""
+    def validate(self, candidate: Candidate) -> Verdicts:
+        """Return the trial's verdicts on the validation rows.
+
+        No search here has a time limit, so the machine's speed never changes a choice.
+        """
         if candidate not in self.validated:
-            rows, weights = self.validation_rows, self.data.weights
-            auditor = self.auditor(candidate, self.trial(candidate).classifier, rows)
-            found = auditor.measure(self.attack, "bounds")
-            if weights is not None:
-                found = replace(found, weights=torch.from_numpy(weights[rows]).float())
-            self.validated[candidate] = found
+            model = self.model(candidate, self.trial(candidate))
+            region = self.task.region(candidate.features, self.task.validation)
+            self.validated[candidate] = decide(model, region, self.task.settings.attack, "bounds")
         return self.validated[candidate]
 
-    def gains(self, candidate: Candidate) -> dict[int, float]:
-        """Return how far each feature lowered the trial's loss."""
-        owners = self.data.table.encoder.subset(candidate.features).feature_of_column
-        sums = np.bincount(owners, self.trial(candidate).gains)
-        return dict(zip(candidate.features, sums.tolist(), strict=True))
+    def narrowed(self, wide: Candidate, features: Iterable[int]) -> Candidate:
+        """Return the candidate on fewer features. Trees that read no others need no new trial."""
+        narrow = self.of(features, wide.model)
+        trial = self.trial(wide)
+        if narrow.model == wide.model and isinstance(trial.structure, Forest):
+            forest = trial.structure.on([wide.features.index(kept) for kept in narrow.features])
+            if forest:
+                gains = {kept: trial.gains[kept] for kept in narrow.features}
+                self.trials.setdefault(narrow, replace(trial, structure=forest, gains=gains))
+        return narrow
 
-    def auditor(self, candidate: Candidate, classifier: Classifier, rows: np.ndarray) -> Auditor:
-        """Every candidate is judged as the export that it would be."""
-        export = self.data.export(classifier, candidate.features, self.positive)
-        return Auditor.of(export, Data.in_table(self.data.table, rows))
+    def export(self, candidate: Candidate, trained: Trained) -> Export:
+        """Return the least export that predicts as the candidate would."""
+        table = self.task.table
+        positive = None if self.task.positive is None else table.labels[self.task.positive]
+        schema = table.schema.subset(candidate.features)
+        reading = self.task.prepared.reading
+        return Export(schema, trained.structure, table.labels, reading, {}, positive)
 
-    def _final(self, candidate: Candidate) -> Trained:
-        """The model to ship. It learns from all training rows, unless a threshold needs some."""
-        if self.fpr:
-            return self.trial(candidate)
-        return self._train(candidate, FINAL)
+    def model(self, candidate: Candidate, trained: Trained) -> Model:
+        return model_of_export(self.export(candidate, trained))
 
-    def twin(self, candidate: Candidate) -> Classifier | None:
-        """Return another training, such as an attacker could make. None if it would be the same."""
-        if trainer_of(candidate.model).deterministic:
-            return None
-        if candidate in self.trials and not self.fpr:
-            return self.trials[candidate].classifier
-        return self._train(candidate, TWIN).classifier
+    def calibration(self, candidate: Candidate) -> Calibration:
+        """Only a model that has not learnt from the held-out rows can show how sure it is."""
+        task = self.task
+        rows = task.held_out
+        scores = self.trial(candidate).structure.scores(task.values(candidate.features, rows))
+        biased = task.balanced or task.positive is not None or not task.threat.attackers.all()
+        return calibrate(scores, task.table.y[rows], task.weights[rows], biased)
 
-    def held_out_scores(self, candidate: Candidate, classifier: Classifier) -> np.ndarray:
-        return classifier(self.data.cells(candidate.features, self.data.held_out)).cpu().numpy()
+    def train(self, candidate: Candidate, purpose: int) -> Trained:
+        task = self.task
+        fpr = task.settings.fpr
+        if purpose == FINAL:
+            rows = task.train
+        else:  # with a threshold, a trial is what ships
+            rows = task.fitting_rows(None if fpr else task.settings.plus.rows)
+        structure: Forest | SavedNetwork
+        if trainer_of(candidate.model.name).trees:
+            structure, gains = self._fit_trees(candidate, rows)
+        else:
+            shorter = TWIN_SHORTER if purpose == TWIN else 1
+            aim = self._offsets(self._aim)
+            structure = self.networks.fit(*candidate, rows, aim, purpose, shorter)
+            gains = {}
+        if not fpr:
+            return Trained(structure, 0.0, gains)
+        scores = structure.scores(task.values(candidate.features, task.negatives))
+        margins = scores[:, task.positive] - np.delete(scores, task.positive, axis=1).max(1)
+        cut = threshold(margins, fpr, task.weights[task.negatives])
+        if isinstance(structure, Forest):
+            return Trained(structure.shifted(self._offsets(cut)), cut, gains)
+        return Trained(self.networks.shifted(structure, self._offsets(cut)), cut, gains)
 
-    @property
-    def held_out_labels(self) -> np.ndarray:
-        return self.data.table.y[self.data.held_out]
+    def _fit_trees(self, candidate: Candidate, rows: np.ndarray) -> tuple[Forest, dict[int, float]]:
+        features, model = candidate
+        region = self.task.region(features, rows)
+        # A bias would absorb an offset. Weighing the classes by it moves the boundary there.
+        weights = self.task.metric_weights(rows) * softmax(self._offsets(self._aim))[region.labels]
+        trainer = trainer_of(model.name)
+        forest, gains = trainer.fit_trees(region, weights / weights.mean(), model, len(features))
+        return forest, dict(zip(features, gains.tolist(), strict=True))
 
-    @property
-    def held_out_weights(self) -> np.ndarray | None:
-        return None if self.data.weights is None else self.data.weights[self.data.held_out]
+    def _offsets(self, cut: float) -> np.ndarray:
+        """Return what to add to each class's score, to move the positive one's threshold."""
+        return np.where(np.arange(len(self.task.table.labels)) == self.task.positive, -cut, 0.0)
 
-    def _train(self, candidate: Candidate, purpose: int) -> Trained:
-        features, name, clean_weight, evasions = candidate
-        trainer, shorter = trainer_of(name), TWIN_SHORTER if purpose == TWIN else 1
-        problem = self.data.on_cells if trainer.on_cells else self.data.problem
-        rows = problem.train if purpose == FINAL else problem.part("fit", self.most_rows)
-        problem = replace(
-            problem,
-            offsets=self._aim,
-            protocol=problem.protocol.updated(epochs=-(-problem.protocol.epochs // shorter)),
-        )
-        steps = -(-self.model.steps // shorter)
-        model = self.model.updated(
-            name=name, steps=steps, clean_weight=clean_weight, evasions=evasions
-        )
-        classifier = fit_classifier(problem, rows, features, model, purpose)
-        gains = getattr(classifier, "gains", None)
-        if not trainer.on_cells:
-            encoder = self.data.table.encoder.subset(features)
-            classifier = on_cells(classifier, encoder, problem.device)
-        if not self.fpr or self.positive is None:
-            return Trained(classifier, gains=gains)
-        negative, weights = self.held_out_labels != self.positive, self.held_out_weights
-        leads = margins(self.held_out_scores(candidate, classifier), self.positive)[negative]
-        cut = threshold(leads, self.fpr, None if weights is None else weights[negative])
-        return Trained(classifier.shifted(self._offsets(cut)), cut, gains)
 
-    def _offsets(self, cut: float) -> torch.Tensor:
-        problem = self.data.problem
-        offsets = torch.zeros(problem.n_classes, dtype=torch.float64, device=problem.device)
-        offsets[self.positive] = -cut
-        return offsets
+def threshold(negatives: np.ndarray, fpr: float, weights: np.ndarray | None = None) -> float:
+    """Return a threshold that at most `fpr` of these margins exceed, and as many as ties allow.
+
+    It lies halfway between two margins, so that rounding cannot move a row across it.
+    """
+    margins, index = np.unique(negatives.round(9), return_inverse=True)
+    counts = np.bincount(index, weights)
+    share_above = 1 - counts.cumsum() / counts.sum()
+    last_spared = int(np.argmax(share_above <= fpr + 1e-12))
+    if last_spared + 1 == len(margins):
+        return float(margins[last_spared]) + CLEARANCE
+    return float(margins[last_spared : last_spared + 2].mean())
+
+
+def calibrate(
+    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, biased: bool
+) -> Calibration:
+    """Fit a temperature to held-out scores, and if `biased` a constant for each class too.
+
+    The targets are smoothed as Platt's are, so that separable rows do not yield certainty.
+    """
+    classes = scores.shape[1]
+    scores = np.maximum(scores - scores.max(1, keepdims=True), HOPELESS)
+    doubt = 1 / (np.bincount(labels)[labels, None] + 2)
+    targets = np.where(np.arange(classes) == labels[:, None], 1 - doubt, doubt / (classes - 1))
+    shares = weights[:, None] / weights.sum()
+
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        log_probabilities = log_softmax(parameters[0] * scores + parameters[1:], axis=1)
+        errors = shares * (np.exp(log_probabilities) - targets)
+        loss = -(shares * targets * log_probabilities).sum()
+        return loss, np.r_[(errors * scores).sum(), errors.sum(0)]
+
+    bias_bounds = (HOPELESS, -HOPELESS) if biased else (0, 0)
+    bounds = [(1e-3, 1e3), *[bias_bounds] * classes]
+    best = minimize(loss_and_gradient, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds)
+    scale, *bias = best.x.tolist()
+    return Calibration(scale, bias)

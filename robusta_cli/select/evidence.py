@@ -1,129 +1,281 @@
-"""The export beside its baselines, on test rows."""
+"""The evidence for an export: its rivals on the test rows, and what each of its columns does."""
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from robusta_cli.auditing.auditor import Auditor
-from robusta_cli.auditing.result import AuditResult
-from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS
-from robusta_cli.evaluation.measure import Measurement
+from robusta_cli.auditing.audit import Audit
+from robusta_cli.auditing.decide import decide
+from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS, trainer_of
 from robusta_cli.presentation.intervals import paired
-from robusta_cli.progress import Context
+from robusta_cli.progress import State
+from robusta_cli.readers.files import open_model
+from robusta_cli.readers.inputs import Asked, read_inputs
+from robusta_cli.readers.model import Model
 from robusta_cli.report.scores import Estimate, Scores
-from robusta_cli.select.baseline import Baseline
-from robusta_cli.select.candidates import Candidate
-from robusta_cli.select.choice import EVERYTHING, FROZEN, Choice
-from robusta_cli.select.findings import Result
-from robusta_cli.select.judge import objective_by_row
-from robusta_cli.selection.base import run_method
-from robusta_cli.settings.selection import MethodSettings
+from robusta_cli.report.selection import EVERYTHING, FROZEN, Result
+from robusta_cli.select.candidates import TWIN, Candidate, threshold
+from robusta_cli.select.choice import Choice
+from robusta_cli.select.task import SelectTask
+from robusta_cli.tables.encoding import Encoding
+from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.table import Table
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.threat import Threat
+from robusta_cli.threats.verdicts import Verdicts, accuracy
 
-MOST_ROWS = 5000
-YOURS = "Your model"
-SELECTORS = {"LASSO": "lasso", "Top k by mutual information": "mutual_info", "Random": "random"}
+MOST_COMPARED = 5000  # test rows, for the rivals
+MOST_EXPLAINED = 500  # and for the columns' effects
+MOST_EFFECTS = 30
+LASSO_ROWS = 60_000
+LASSO_PATH = 100  # the columns that it follows the path for, at least
+INFORMATION_ROWS = 20_000
+CORRELATION_ROWS = 10_000
+SUBSTITUTE_CORRELATION = 0.7
+MOST_SUBSTITUTES = 3
+
+
+class Baseline:
+    """`baseline=`: the model that the user has today.
+
+    The file is read anew, as `audit` reads it: the model may take columns that we set aside.
+    """
+
+    def __init__(self, model_file: Path, file: Path, reading: TableOptions, task: SelectTask):
+        self.task = task
+        model = open_model(model_file.expanduser())
+        reading = reading.model_copy(update={"target": task.prepared.target, "drop": ()})
+
+        def read(file: Path, reading: TableOptions, asked: Asked) -> tuple[Model, Table, Threat]:
+            return read_inputs(model, file, None, task.threat.spec, task.threat.eps, asked, reading)
+
+        fpr = task.settings.fpr
+        positive = None if task.positive is None else task.table.labels[task.positive]
+        first_model, table, _ = read(file, reading, Asked(positive=positive, fpr=fpr))
+        # The budgets must be those of our own threat, whose spreads are the training rows'.
+        train = table.given.frame.loc[task.table.ids[task.prepared.train]]
+        asked = Asked(positive=positive, train=train)
+        if fpr:  # its threshold is set as ours is
+            negatives = table.values[self._places(table, task.negatives)[0]]
+            probabilities = first_model.confidence(negatives, first_model.point.positive)
+            asked = asked.updated(threshold=min(1, threshold(probabilities, fpr)))
+        self.training = read(file, reading, asked)
+        self.testing = self.training
+        if reading.test:
+            self.testing = read(reading.test, reading.for_test_file(), asked)
+
+    def validation_score(self) -> float:
+        """Return its clean score on the validation rows."""
+        model, table, _ = self.training
+        rows = table.with_rows(self._places(table, self.task.validation)[0])
+        return accuracy(model.predict(rows.values) == rows.y, rows.y, self.task.balanced)
+
+    def result(self, comparison: "Comparison") -> Result:
+        """Audit it as the export was: on the same rows, and for as long."""
+        model, table, threat = self.testing
+        in_table, in_test = self._places(table, self.task.test)
+        region = Region.around(threat, table.values[in_table], table.y[in_table])
+        seconds = min(self.task.settings.proof_limit, comparison.choice.deadline.seconds_left)
+        verdicts = decide(model, region, deadline=time.monotonic() + max(1, seconds))
+        positive = comparison.chosen.scores.positive
+        return Result(
+            size=len(table.schema.features),
+            model=model.kind,
+            scores=Scores.of(
+                verdicts, table.labels, self.task.balanced, threat.attackers, positive
+            ),
+            majority=comparison.chosen.majority,
+            lead=comparison.lead(verdicts, in_test),
+            warnings=tuple(sorted(verdicts.warnings)),
+        )
+
+    def _places(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places in its `table`, and in our `rows`, of the rows that both have."""
+        places = table.ids.get_indexer(self.task.table.ids[rows])
+        return places[places >= 0], np.flatnonzero(places >= 0)
 
 
 class Comparison:
-    def __init__(self, choice: Choice, winner: Candidate, audit: AuditResult) -> None:
-        self.choice, self.winner, self.audit = choice, winner, audit
-        self.candidates, self.data = choice.candidates, choice.data
-        self.sample = self.data.sample(self.data.test, MOST_ROWS)
+    """Sets other models beside the winner, whose export has had this audit."""
 
-    @cached_property
-    def chosen(self) -> Result:
-        return self._result(self.winner, self.data.test, self.audit.auditor, self.audit.found)
+    def __init__(self, choice: Choice, winner: Candidate, audit: Audit) -> None:
+        self.choice = choice
+        self.candidates = choice.candidates
+        self.task = choice.task
+        self.winner = winner
+        self.audit = audit
+        self.chosen = self._result(winner, audit.model, audit.region, audit.verdicts)
 
-    def rivals(self) -> dict[str, Result]:
-        results, found = {self.winner: self.chosen}, {}
-        if self.choice.baseline:
-            found[YOURS] = self._yours(self.choice.baseline)
-        for name, make in self.choice.timetable.each("Running baselines", self._rivals().items()):
-            if (candidate := make()) not in results:
-                results[candidate] = self._rival(candidate)
-            found[name] = results[candidate]
-        return found
+    def rivals(self, baseline: Baseline | None) -> dict[str, Result]:
+        """Return the results of as many rivals as there is time for. Some may be one model."""
+        results = {self.winner: self.chosen}
+        by_name = {"Your model": baseline.result(self)} if baseline else {}
+        for name, make in self.choice.deadline.each("Running baselines", self._makers().items()):
+            candidate = make()
+            if candidate not in results:
+                results[candidate] = self._tested(candidate)
+            by_name[name] = results[candidate]
+        return by_name
 
-    def _rivals(self) -> dict[str, partial[Candidate]]:
-        choice, of = self.choice, self.candidates.of
-        rivals = {FROZEN: partial(of, choice.frozen, DEFAULT)} if choice.frozen else {}
-        if not choice.goal.evidence:
-            return rivals
-        rivals |= {name: partial(self._selected, method) for name, method in SELECTORS.items()}
+    def lead(self, verdicts: Verdicts, places: np.ndarray) -> Estimate:
+        """Return another model's lead over the export, on these places among the test rows."""
+        exported = self.audit.verdicts[places]
+        theirs = self.task.objective(verdicts.clean, verdicts.white_box)
+        ours = self.task.objective(exported.clean, exported.white_box)
+        return Estimate(*map(float, paired(theirs, ours, exported.labels, self.task.balanced)))
+
+    def _makers(self) -> dict[str, Callable[[], Candidate]]:
+        """Return what makes each rival. A ranking takes time, so none is made before its turn."""
+        task = self.task
+        asked = task.settings.model
+        winner = self.winner
+
+        def maker(features: Sequence[int], **changes: object) -> Callable[[], Candidate]:
+            return partial(self.candidates.of, features, asked, **changes)
+
+        makers = {FROZEN: maker(task.frozen, name=DEFAULT)} if task.frozen else {}
+        if not task.settings.evidence:
+            return makers
+        for name, ranking in RANKINGS.items():
+            makers[name] = partial(self._ranked_by, ranking)
         for model, trainer in TRAINERS.items():
             if trainer.baseline is None:
                 continue
-            name, defended = EVERYTHING + trainer.baseline, trainer.reads_threat
-            if choice.trainer.ranks:  # it spans the dial, and is far quicker than a network
-                point = self.winner[2:] if defended else (1,)
-                rivals[name] = partial(of, choice.everything, choice.model, *point)
+            name = EVERYTHING + trainer.baseline
+            if trainer_of(asked.name).ranks:  # it spans the dial, and is far quicker than a network
+                clean_weight = winner.model.clean_weight if trainer.reads_threat else 1
+                makers[name] = maker(task.features, clean_weight=clean_weight)
                 continue
-            rivals[name] = partial(of, choice.everything, model)
-            if defended and model != self.winner.model:
-                own = partial(of, self.winner.features, model)
-                rivals[f"Chosen columns{trainer.baseline}"] = own
-        if (searched := choice.searched) and searched.features != self.winner.features:
-            rivals["The search's columns"] = partial(of, *searched)
-        return rivals
+            makers[name] = maker(task.features, name=model)
+            if trainer.reads_threat and model != winner.model.name:
+                makers[f"Chosen columns{trainer.baseline}"] = maker(winner.features, name=model)
+        searched = self.choice.searched
+        if searched and searched.features != winner.features:
+            makers["The search's columns"] = maker(searched.features)
+        return makers
 
-    def _selected(self, method: str) -> Candidate:
+    def _ranked_by(self, ranking: Callable[[SelectTask, int], np.ndarray]) -> Candidate:
         """Another selector gets the export's size and model."""
-        features = self.winner.features
-        if len(features) == len(self.choice.everything):
+        size = len(self.winner.features)
+        if size == len(self.task.features):
             return self.winner
-        settings = self.choice.settings.updated(
-            method=MethodSettings(name=method, module=method),
-            k=len(features),
-            lasso={"target": "classes"},
-        )
-        found = run_method(self.data.problem, settings, Context())
-        return self.candidates.of(found.features, *self.winner[1:])
+        order = dict.fromkeys([*self.task.prepared.keep, *ranking(self.task, size).tolist()])
+        return self.candidates.of(list(order)[:size], self.winner.model)
 
-    def _rival(self, candidate: Candidate) -> Result:
-        rows, classifier = self.data.test[self.sample], self.candidates.final(candidate).classifier
-        auditor = self.candidates.auditor(candidate, classifier, rows)
-        found = auditor.measure(self.candidates.attack, "bounds")
-        result = self._result(candidate, rows, auditor, found)
-        return replace(result, lead=self._lead(found, self.sample))
-
-    def _yours(self, baseline: Baseline) -> Result:
-        """It is audited as the export is: on the same rows, and for as long."""
-        auditor = baseline.auditor(self.data.test)
-        seconds = max(1, min(self.choice.goal.proof_limit, self.choice.timetable.seconds_left))
-        found, model = auditor.measure(seconds=seconds), auditor.model
-        positive = self.chosen.scores.positive
-        return Result(
-            len(model.places),
-            model.kind,
-            Scores.of(found, model.labels, self.audit.balanced, auditor.asked.attackers, positive),
-            self.chosen.majority,
-            lead=self._lead(found, model.rows),
-            warnings=tuple(sorted(found.warnings)),
-        )
-
-    def _lead(self, found: Measurement, places: np.ndarray) -> Estimate:
-        weight = self.choice.settings.plus.clean_weight
-        both = (objective_by_row(each, weight) for each in (found, self.audit.found[places]))
-        theirs, ours = both
-        return Estimate(*map(float, paired(theirs, ours, found.labels, self.audit.balanced)))
+    def _tested(self, candidate: Candidate) -> Result:
+        task = self.task
+        places = task.sample(task.test, MOST_COMPARED)
+        model = self.candidates.model(candidate, self.candidates.final(candidate))
+        region = task.region(candidate.features, task.test[places])
+        verdicts = decide(model, region, task.settings.attack, "bounds")
+        result = self._result(candidate, model, region, verdicts)
+        return replace(result, lead=self.lead(verdicts, places))
 
     def _result(
-        self, candidate: Candidate, rows: np.ndarray, auditor: Auditor, found: Measurement
+        self, candidate: Candidate, model: Model, region: Region, verdicts: Verdicts
     ) -> Result:
-        problem, hits = self.data.problem, found.white_box
-        if auditor.threatened and (twin := self.candidates.twin(candidate)):
-            on_twin = self.candidates.auditor(candidate, twin, rows).measure(
-                self.candidates.attack, "none"
-            )
-            hits = on_twin.transferred(auditor.model.classifier, auditor.rows.columns)
-        commonest = int(problem.train.labels.bincount().argmax())
+        task = self.task
+        transferred = verdicts.white_box
+        if not trainer_of(candidate.model.name).deterministic:  # or else a twin is the model itself
+            twin = self.candidates.model(candidate, self.candidates.train(candidate, TWIN))
+            evasions = decide(twin, region, task.settings.attack, "none").evasions
+            transferred = verdicts.clean & (model.predict(evasions) == region.labels)
+        commonest = np.bincount(task.table.y[task.train]).argmax()
         return Result(
-            len(candidate.features),
-            candidate.model,
-            self.audit.scores_of(found),
-            majority=problem.score(found.labels == commonest, found.labels),
-            transfer=problem.score(hits, found.labels),
-            warnings=tuple(sorted(found.warnings)),
-            undefended=candidate.clean_weight == 1,
+            size=len(candidate.features),
+            model=candidate.model.name,
+            scores=self.audit.scores_of(verdicts),
+            majority=accuracy(region.labels == commonest, region.labels, task.balanced),
+            transfer=accuracy(transferred, region.labels, task.balanced),
+            warnings=tuple(sorted(verdicts.warnings)),
+            undefended=candidate.model.clean_weight == 1,
         )
+
+
+def _by_lasso(task: SelectTask, size: int) -> np.ndarray:
+    from robusta_cli.selection.rankings import lasso_order
+
+    rows = task.fitting_rows(LASSO_ROWS)
+    labels = task.table.y[rows]
+    classes = len(task.table.labels)
+    targets = labels[:, None] if classes == 2 else np.eye(classes)[labels]
+    feature_of_input = task.encoding.feature
+    # A category may enter the path once for each of its levels.
+    count = max(size, LASSO_PATH) + len(feature_of_input) - len(task.features)
+    count = min(count, len(feature_of_input))
+    order = lasso_order(task.inputs(rows), targets, task.metric_weights(rows), count)
+    return feature_of_input[order]
+
+
+def _by_mutual_information(task: SelectTask, size: int) -> np.ndarray:
+    from robusta_cli.selection.rankings import best_first, mutual_information
+
+    rows = task.fitting_rows(INFORMATION_ROWS)
+    information = mutual_information(task.inputs(rows), task.table.y[rows], task.settings.seed)
+    return best_first(_by_feature(task.encoding, information))
+
+
+def _by_lot(task: SelectTask, size: int) -> np.ndarray:
+    return np.random.default_rng(task.settings.seed).permutation(len(task.features))
+
+
+# Each returns features from the best, of which at least the first `size` are in order.
+RANKINGS = {
+    "LASSO": _by_lasso,
+    "Top k by mutual information": _by_mutual_information,
+    "Random": _by_lot,
+}
+
+
+def _by_feature(encoding: Encoding, scores: np.ndarray) -> np.ndarray:
+    """Return for each feature the best of its inputs' scores, which are along the last axis."""
+    return np.maximum.reduceat(scores, np.flatnonzero(encoding.level == 0), axis=-1)
+
+
+def substitutes(task: SelectTask, chosen: Sequence[int]) -> list[list[State]]:
+    """Return for each chosen feature the unchosen ones that are most correlated with it."""
+    if len(chosen) == len(task.features):
+        return [[] for _ in chosen]
+    inputs = task.inputs(task.fitting_rows(CORRELATION_ROWS))
+    inputs -= inputs.mean(0)
+    inputs /= np.linalg.norm(inputs, axis=0).clip(1e-12)
+    names = task.table.schema.names
+    by_chosen = []
+    for feature in chosen:
+        levels = inputs[:, task.encoding.feature == feature]
+        by_level = _by_feature(task.encoding, abs(levels.T @ inputs))
+        # Averaging over a category's levels keeps one shared rare level from counting for all.
+        counts = (levels > 0).sum(0)
+        correlation = counts @ by_level / max(1, counts.sum())
+        correlation[list(chosen)] = 0
+        nearest = np.argsort(-correlation)[:MOST_SUBSTITUTES]
+        nearest = nearest[correlation[nearest] >= SUBSTITUTE_CORRELATION]
+        by_chosen.append(
+            [{"name": names[i], "correlation": float(correlation[i])} for i in nearest]
+        )
+    return by_chosen
+
+
+def effects(choice: Choice, audit: Audit, count: int) -> list[State]:
+    """Return the points that the export loses without each of its first `count` columns.
+
+    Each is made blank in turn, and the attacker is kept off it.
+    """
+    task = choice.task
+    rows = audit.table.with_rows(task.sample(task.test, MOST_EXPLAINED))
+    left_out = [[], *([feature] for feature in range(min(count, MOST_EFFECTS)))]
+    scores = []
+    for features in choice.deadline.each("Leaving out each column", left_out):
+        values = rows.values.copy()
+        values[:, features] = np.nan
+        region = Region.around(audit.threat.freezing(features), values, rows.y)
+        verdicts = decide(audit.model, region, task.settings.attack, "none")
+        scores.append(
+            [verdicts.score("clean", task.balanced), verdicts.score("white_box", task.balanced)]
+        )
+    losses = np.subtract(scores[:1], scores[1:]).round(4).tolist() if scores[1:] else []
+    return [{"clean": clean, "attacked": attacked} for clean, attacked in losses]

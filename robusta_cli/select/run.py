@@ -1,38 +1,35 @@
-"""`select`: from a prepared table to columns, a model, and the evidence for them."""
+"""`select`: from a table to columns, a model, and the evidence for them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 
-from robusta_cli.auditing.auditor import Auditor
-from robusta_cli.auditing.evidence import findings_of, other_budgets
-from robusta_cli.auditing.result import AuditResult
-from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.errors import DataError
+from robusta_cli.auditing.audit import Audit
 from robusta_cli.export.drift import histograms
 from robusta_cli.export.export import Export
-from robusta_cli.export.onnx_model import convertible
-from robusta_cli.readers.data import Data
-from robusta_cli.select.baseline import Baseline
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.progress import SILENT, Deadline, Progress, State
+from robusta_cli.readers.inputs import model_of_export
+from robusta_cli.report.files import report_files, write_files
+from robusta_cli.report.origin import Origin, file_or, hashes
+from robusta_cli.report.selection import SEARCHED, Findings
 from robusta_cli.select.candidates import Candidate, Candidates
-from robusta_cli.select.choice import FROZEN, SEARCHED, Choice
-from robusta_cli.select.comparison import Comparison
-from robusta_cli.select.explain import effects, other_seeds, substitutes
-from robusta_cli.select.findings import Column, Findings, Tried
-from robusta_cli.select.goal import Goal
-from robusta_cli.select.operating_point import calibrate
-from robusta_cli.select.scorecard import scorecard
-from robusta_cli.select.table_problem import TableProblem
-from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.settings.selection import SelectionSettings
-from robusta_cli.tables.prepare.table import PreparedTable
-from robusta_cli.threats.threat import Threat
-from robusta_cli.timetable import Deadline
+from robusta_cli.select.choice import Choice
+from robusta_cli.select.evidence import Baseline, Comparison, effects, substitutes
+from robusta_cli.select.settings import SelectSettings
+from robusta_cli.select.task import SelectTask
+from robusta_cli.settings.experiment import ProtocolSettings
+from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.threads import threads_for
 
-MOST_EXPLAINED = 500  # test rows, for the columns' effects
-FEW_TEST_ROWS = 100
-FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance
+# An earlier run's files, which may have no namesake among the new ones.
+STALE = ("arrays-*.safetensors", "model.onnx", "model.txt")
 
 
 @dataclass(frozen=True)
@@ -40,196 +37,166 @@ class Selected:
     export: Export
     findings: Findings
     evasions: str  # as CSV
+    origin: Origin
+
+    def write(self, folder: Path) -> None:
+        """Write the export, its report and its evasions to an empty folder."""
+        self.export.write(folder)
+        origin = replace(self.origin, hashes=hashes(model=folder) | self.origin.hashes)
+        findings = self.findings
+        write_files(
+            folder, report_files(findings.audit, self.evasions, origin, findings.file, findings)
+        )
 
 
 def select(
-    table: PreparedTable,
-    threat: Threat,
-    settings: SelectionSettings,
-    attack: AttackSettings,
-    goal: Goal,
-    timetable: Deadline,
-    device: torch.device,
-    file: str,
+    source: Path | pd.DataFrame,
+    reading: TableOptions,
+    settings: SelectSettings,
+    origin: Origin,
+    started: float,
+    *,
+    groups: Any = None,
     weights: np.ndarray | None = None,
-    baseline: Baseline | None = None,
+    baseline: Path | None = None,
+    cautions: Sequence[str] = (),
+    progress: Progress = SILENT,
 ) -> Selected:
-    """Choose, export, and audit the export. The rest comes last, so a time limit cuts it first."""
-    positive = goal.positive_class(table.labels, threat.attackers)
-    data = TableProblem.of(table, threat, goal, device, weights)
-    cautions = [*table.warnings, *_too_few_rows(data, positive, goal.fpr)]
-    candidates = Candidates(data, settings.model, attack, positive, goal.fpr, settings.plus.rows)
-    if baseline and goal.fpr and positive is not None:
-        baseline = baseline.at(table.labels[positive], goal.fpr, data.held_out)
-    choice = Choice(candidates, settings, goal, timetable, baseline)
-    winner = choice.run()
-    export = _export(choice.candidates, choice.settings, winner)
+    """Choose a model, export it, and audit the export on the test rows.
 
-    test = Data.in_table(table, data.test)
-    seconds = min(goal.proof_limit, max(1, timetable.seconds_left))
-    audit = AuditResult.run(
-        Auditor.of(export, test),
-        test,
-        Deadline(timetable.progress),
-        data.problem.balanced,
-        seconds,
-        goal.fpr,
-        cheapest_seconds=seconds * goal.evidence,
+    The further evidence comes last, so that a time limit cuts it first. That limit counts from
+    `started`, on the clock of `time.monotonic`. `groups` and `weights` have an entry for each row.
+    `cautions` are the caller's, for the report.
+    """
+    deadline = Deadline(started + (settings.time_limit or math.inf), progress)
+    prepared = prepare(source, reading, settings.seed, groups)
+    prepared.warnings.extend(cautions)
+    task = SelectTask.of(prepared, settings, weights)
+    with threads_for(0):
+        theirs = Baseline(baseline, source, reading, task) if baseline else None
+        choice = Choice(Candidates(task), deadline)
+        winner = choice.run(theirs.validation_score() if theirs else None)
+        export = _export(choice.candidates, winner)
+        audit = _audit(export, task, winner, deadline)
+        file = source.name if isinstance(source, Path) else "X"
+        findings = _findings(Comparison(choice, winner, audit), export, theirs, file)
+        evasions = audit.evasions_csv()
+    threat_hash = hashes(threat=file_or(settings.threat, task.threat))
+    return Selected(export, findings, evasions, replace(origin, hashes=origin.hashes | threat_hash))
+
+
+def _export(candidates: Candidates, winner: Candidate) -> Export:
+    task = candidates.task
+    final = candidates.final(winner)
+    export = candidates.export(winner, final)
+    settings = task.settings.updated(model=winner.model)
+    recorded = {"method", "k", "seed", "model", "attack", *settings.method.uses} - {"threat"}
+    budgets = task.threat.describe()
+    manifest = {
+        "target": task.prepared.target,
+        "config": settings.model_dump(mode="json", include=recorded),
+        "protocol": ProtocolSettings.for_rows(len(task.train)).model_dump(),
+        "threat": {
+            "rules": task.threat.in_words(),
+            "budgets": [budgets[feature] for feature in winner.features],
+        },
+        "operating_point": {"fpr": settings.fpr, "threshold": final.threshold},
+    }
+    return replace(
+        export,
+        manifest=manifest,
+        calibration=candidates.calibration(winner),
+        threat=task.threat.on(winner.features).to_json(),
+        histograms=histograms(export.schema, task.values(winner.features, task.train)),
     )
 
-    comparison = Comparison(choice, winner, audit)
-    rivals = comparison.rivals()
-    columns, seeds = _columns(choice, winner, audit.auditor, goal.evidence)
-    audited = findings_of(
-        audit, other_budgets(audit, timetable) if goal.evidence else None, timetable.notes()
+
+def _audit(export: Export, task: SelectTask, winner: Candidate, deadline: Deadline) -> Audit:
+    """Return the export's audit. The time limit may shorten its proofs, but never its attacks."""
+    settings = task.settings
+    seconds = min(settings.proof_limit, max(1, deadline.seconds_left))
+    return Audit.run(
+        model_of_export(export),
+        task.table.with_rows(task.test).with_features(task.threat.tied(winner.features)),
+        task.threat.on(winner.features),
+        Deadline(progress=deadline.progress),
+        balanced=task.balanced,
+        proof_seconds=seconds,
+        fpr=settings.fpr,
+        cheapest_seconds=seconds if settings.evidence else 0.0,
     )
-    cautions += _cut_short(choice, winner) + _loss_notes(choice, winner)
-    notes = [*table.notes, *data.notes, *cautions, *audited.notes, *timetable.notes()]
-    notes += [] if convertible(export.form) else ["A plug-in's model has no model.onnx."]
-    findings = Findings(
+
+
+def _findings(
+    comparison: Comparison, export: Export, baseline: Baseline | None, file: str
+) -> Findings:
+    choice = comparison.choice
+    winner = comparison.winner
+    task = choice.task
+    settings = task.settings
+    rivals = comparison.rivals(baseline)
+    lost = effects(choice, comparison.audit, len(winner.features)) if settings.evidence else []
+    subsets = [winner.features, *_by_other_seeds(choice, winner)]
+    audited = comparison.audit.findings(choice.deadline if settings.evidence else None)
+
+    cautions = [*task.cautions(), *choice.cautions]
+    notes = [*task.notes(), *cautions, *audited.notes, *choice.deadline.notes()]
+    if not export.has_onnx:
+        notes.append("A plug-in's model has no model.onnx.")
+    return Findings(
         audit=replace(audited, notes=list(dict.fromkeys(notes))),
         file=file,
-        target=table.target,
-        classes=table.classes,
-        ignored=table.ignored,
-        feature_count=len(data.problem.names),
-        method=choice.settings.method.name,
-        attack=attack.name,
+        target=task.prepared.target,
+        classes=task.prepared.classes,
+        ignored=task.prepared.ignored,
+        feature_count=len(task.features),
+        method=settings.method.name,
+        attack=settings.attack.name,
         seed=settings.seed,
-        seeds=seeds,
+        seeds=len(subsets),
         clean_weight=settings.plus.clean_weight,
         source=choice.sources[winner.features],
         chosen=comparison.chosen,
         rivals=rivals,
-        tried=[_tried(choice, each, each == winner) for each in candidates.validated],
-        columns=columns,
+        tried=[choice.tried(tried, tried == winner) for tried in choice.candidates.validated],
+        columns=_columns(task, subsets, lost),
         trade_off=choice.trade_off,
-        scorecard=scorecard(export),
+        scorecard=_scorecard(export),
         cautions=cautions,
-        dial=_dial(choice, winner),
+        dial=choice.dial_points(winner),
         least_clean=choice.judge.least_clean,
         thresholds=export.thresholds,
     )
-    return Selected(export, findings, audit.evasions_csv())
 
 
-def _columns(
-    choice: Choice, winner: Candidate, auditor: Auditor, evidence: bool
-) -> tuple[list[Column], int]:
-    """Return what is known of each chosen column, and how many seeds selected."""
-    data, problem, features = choice.candidates.data, choice.problem, winner.features
-    lost, repeats = [], []
-    if evidence:
-        few = auditor.on(data.sample(data.test, MOST_EXPLAINED))
-        lost = effects(
-            few, len(features), choice.candidates.attack, problem.balanced, choice.timetable
-        )
-    if evidence and choice.sources[features] == SEARCHED:
-        repeats = other_seeds(problem, choice.settings, len(features), choice.timetable)
-    moves, near = data.threat.describe(), substitutes(problem, features)
-    columns = [
-        Column(
-            problem.names[feature],
-            moves[feature],
-            lost[place] if place < len(lost) else None,
-            1 + sum(feature in subset for subset in repeats),
-            near[place],
-        )
-        for place, feature in enumerate(features)
-    ]
-    return columns, 1 + len(repeats)
-
-
-def _cut_short(choice: Choice, winner: Candidate) -> list[str]:
-    if choice.cut_short and len(winner.features) == len(choice.problem.names) > 1:
-        return ["Nothing was selected within the time limit: every column is kept."]
-    if choice.cut_short and len(choice.trade_off) == 1 and not choice.settings.k:
-        return ["Nothing was selected within the time limit: no smaller subset was tried."]
+def _by_other_seeds(choice: Choice, winner: Candidate) -> list[tuple[int, ...]]:
+    """Return what the method selects with other seeds, if the winner's columns are a method's."""
+    size = len(winner.features)
+    searched = choice.sources[winner.features] == SEARCHED
+    if choice.settings.evidence and searched and size < len(choice.task.features):
+        return choice.candidates.networks.other_seeds(size, choice.deadline)
     return []
 
 
-def _loss_notes(choice: Choice, winner: Candidate) -> list[str]:
-    if choice.judge.within_loss(winner):
-        return []
-    seen = " The baseline's score is too high if it was trained on them." if choice.baseline else ""
+def _columns(task: SelectTask, subsets: list[tuple[int, ...]], lost: list[State]) -> list[State]:
+    """Return what is known of each column of the first subset. The others are of other seeds."""
+    budgets = task.threat.describe()
+    similar = substitutes(task, subsets[0])
     return [
-        f"No model is within max_clean_loss, which needs {choice.judge.least_clean:.1f} on the "
-        f"validation rows. The most accurate was taken, with "
-        f"{choice.judge.scores(winner)[0]:.1f}.{seen}"
+        {
+            "name": task.table.schema.names[feature],
+            "budget": budgets[feature],
+            "effect": lost[place] if place < len(lost) else None,
+            "times_chosen": sum(feature in subset for subset in subsets),
+            "substitutes": similar[place],
+        }
+        for place, feature in enumerate(subsets[0])
     ]
 
 
-def _too_few_rows(data: TableProblem, positive: int | None, fpr: float | None) -> list[str]:
-    cautions = []
-    if len(data.test) < FEW_TEST_ROWS:
-        cautions.append(f"With only {len(data.test)} test rows, every figure here is rough.")
-    if fpr:
-        weights = 1 if data.weights is None else data.weights[data.held_out]
-        negatives = np.count_nonzero((data.table.y[data.held_out] != positive) * weights)
-        if (
-            not negatives
-            or positive not in data.table.y[np.setdiff1d(data.table.train, data.held_out)]
-        ):
-            raise DataError("fpr= needs positive rows to fit on, and others to validate on.")
-        if negatives * fpr < FEW_ALARMS:
-            cautions.append(
-                f"There are too few negatives to support fpr={fpr:g}: the threshold rests on "
-                f"{negatives:,} validation rows, and {FEW_ALARMS / fpr:,.0f} would be needed."
-            )
-    return cautions
+def _scorecard(export: Export) -> State | None:
+    if not isinstance(export.structure, SavedNetwork):
+        return None
+    from robusta_cli.select.networks import scorecard
 
-
-def _export(candidates: Candidates, settings: SelectionSettings, winner: Candidate) -> Export:
-    data, positive = candidates.data, candidates.positive
-    table, problem, final = data.table, data.problem, candidates.final(winner)
-    settings = settings.updated(
-        model=settings.model.updated(
-            name=winner.model, clean_weight=winner.clean_weight, evasions=winner.evasions
-        )
-    )
-    recorded = {"method", "k", "seed", "model", *settings.method.uses} - {"protocol", "threat"}
-    moves = data.threat.describe()
-    manifest = {
-        "target": table.target,
-        "config": settings.model_dump(mode="json", include=recorded)
-        | {"attack": candidates.attack.model_dump(mode="json")},
-        "protocol": problem.protocol.model_dump(),
-        "threat": {
-            "rules": data.threat.in_words(),
-            "budgets": [moves[feature] for feature in winner.features],
-        },
-        "operating_point": {"fpr": candidates.fpr, "threshold": final.threshold},
-    }
-    # Only a model that has not learnt from the held-out rows can show how sure it should be.
-    scores = candidates.held_out_scores(winner, candidates.trial(winner).classifier)
-    biased = problem.balanced or positive is not None or not data.threat.attackers.all()
-    return replace(
-        data.export(final.classifier, winner.features, positive),
-        manifest=manifest,
-        histograms=histograms(table.encoder.subset(winner.features), table.frame.iloc[data.train]),
-        calibration=calibrate(
-            scores, candidates.held_out_labels, candidates.held_out_weights, biased
-        ),
-    )
-
-
-def _tried(choice: Choice, candidate: Candidate, chosen: bool) -> Tried:
-    found, balanced = choice.candidates.validate(candidate), choice.problem.balanced
-    return Tried(
-        choice.sources[candidate.features],
-        len(candidate.features),
-        candidate.model,
-        found.score("clean", balanced),
-        found.score("white_box", balanced),
-        None if found.certified is None else found.score("certified", balanced),
-        chosen,
-        candidate.clean_weight if "clean_weight" in trainer_of(candidate.model).uses else None,
-        candidate.evasions,
-    )
-
-
-def _dial(choice: Choice, winner: Candidate) -> list[Tried]:
-    """The winner may have dropped columns since its point was picked."""
-    on_it = choice.sources[winner.features] != FROZEN
-    points = [_tried(choice, each, on_it and each[1:3] == winner[1:3]) for each in choice.dial]
-    return points[::-1] if points[1:] else []
+    return scorecard(export)
