@@ -1,6 +1,7 @@
 """What `select` leaves behind for predicting: a schema and a model of it, with no pickle."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from scipy.special import softmax
 
 from robusta_cli.errors import DataError, StoreError
 from robusta_cli.export.drift import Drift, Histogram
-from robusta_cli.export.lightgbm_model import to_lightgbm
+from robusta_cli.export.lightgbm_model import TooLargeError, to_lightgbm
 from robusta_cli.export.migration import migrated
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import State
@@ -175,7 +176,8 @@ class Export:
 
         self.save(folder)
         if isinstance(self.structure, Forest):
-            (folder / "model.txt").write_bytes(to_lightgbm(self).encode())
+            with suppress(TooLargeError):
+                (folder / "model.txt").write_bytes(to_lightgbm(self, self.structure).encode())
         if self.has_onnx:
             (folder / "model.onnx").write_bytes(to_onnx(self))
 

@@ -1,64 +1,80 @@
-"""An export's trees as LightGBM's text format, on the chosen columns as the user has them."""
+"""An export's trees in LightGBM's text format, on the chosen columns as pandas reads them."""
 
 import json
+import math
 import re
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from robusta_cli.export.export import Export
-from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.schema import Feature
-from robusta_cli.trees.forest import KIND, Forest
+from robusta_cli.trees.forest import Forest
 
-LARGEST_CODE = 255  # a categorical split holds a bit for every number up to its own
-CATEGORICAL, BLANK_LEFT, BLANK_IS_NAN = 1, 2, 8  # the bits of a split's decision_type
+if TYPE_CHECKING:
+    from robusta_cli.export.export import Export
+
+LARGEST_CODE = 99_999  # a categorical split holds a bit for every number up to its greatest
+MOST_SPLITS = 10_000  # in a tree. Sets of other numbers multiply along its paths
+UNDER_ZERO = -1e-30  # LightGBM reads the numbers next to zero as zero
+# The bits of a split's decision_type:
+CATEGORICAL = 1
+BLANK_LEFT = 2
+BLANK_IS_NAN = 8
+
+Spans = dict[int, tuple[float, float]]  # for some features, low < x <= high on the way to a node
 
 
 class Split(NamedTuple):
-    feature: int
-    threshold: float  # or the code that goes left
-    kind: int
-    left: "Split | float"
-    right: "Split | float"
+    """Under LightGBM's own names. A child is the index of a split, or ~i for leaf i."""
+
+    split_feature: int
+    threshold: float  # or the index of a categorical split's set
+    decision_type: int
+    left_child: int
+    right_child: int
+    split_gain: int = 1  # or else `feature_importance` would not count it
 
 
-def writable(export: Export) -> bool:
-    return export.form["kind"] == KIND and not len(export.form["sets"])
+class TooLargeError(Exception):
+    """A tree would take over MOST_SPLITS splits to write."""
 
 
-def to_lightgbm(export: Export) -> str:
-    """The calibration is folded into the leaves, so `predict` gives the export's probabilities."""
-    forest, features = Forest.from_state(export.form), export.encoder.features
-    classes, calibration = len(export.labels), export.calibration
-    outputs = np.eye(classes) if classes > 2 else np.array([[-1.0, 1.0]])
-    starts = outputs @ (calibration.scale * forest.base + calibration.bias)
-    by_output: list[list[Split | float]] = []
-    for start, values in zip(starts, calibration.scale * outputs @ forest.value.T, strict=True):
-        scoring = np.unique(forest.roots.searchsorted(values.nonzero()[0], "right") - 1)
-        walk = _Walk(forest, export, values)
-        by_output.append([start, *map(walk, forest.roots[scoring].tolist())])
-    rounds = max(map(len, by_output))
-    trees = [each[at] if at < len(each) else 0.0 for at in range(rounds) for each in by_output]
-    objective = "binary sigmoid:1" if classes == 2 else f"multiclass num_class:{classes}"
-    header: dict[str, list] = {
-        "version": ["v4"],
-        "num_class": [len(outputs)],
-        "num_tree_per_iteration": [len(outputs)],
-        "label_index": [0],
-        "max_feature_idx": [len(features) - 1],
-        "objective": [objective],
-        "feature_names": [re.sub(r'[\s\0-\x1f"\\]', "_", name) for name in export.names],
-        "feature_infos": list(map(_values, features)),
-        "thresholds": export.thresholds,
-    }
-    categories = [list(each.levels) for each in features if each.levels and not _numbers(each)]
+def to_lightgbm(export: "Export", forest: Forest) -> str:
+    """Return model.txt. The calibration is in its leaves, so it gives the same probabilities."""
+    features = export.schema.features
+    classes = len(export.labels)
+    outputs = np.eye(classes)
+    objective = f"multiclass num_class:{classes}"
+    if classes == 2:
+        outputs = np.array([[-1.0, 1.0]])
+        objective = "binary sigmoid:1"
+    scale = export.calibration.scale
+    starts = outputs @ (scale * forest.base + export.calibration.bias)
+    codes = [_codes(feature) for feature in features]
+    by_output = []
+    for start, leaf_values in zip(starts, scale * outputs @ forest.value.T, strict=True):
+        roots = forest.roots[np.add.reduceat(abs(leaf_values), forest.roots) > 0]
+        trees = [_Tree(forest, codes, leaf_values).text(root) for root in roots]
+        by_output.append([_constant_tree(start), *trees])
+    rounds = zip_longest(*by_output, fillvalue=_constant_tree(0.0))  # one tree for each output
+    header = _lines(
+        version=["v4"],
+        num_class=[len(outputs)],
+        num_tree_per_iteration=[len(outputs)],
+        label_index=[0],
+        max_feature_idx=[len(features) - 1],
+        objective=[objective],
+        feature_names=[re.sub(r'[\s\0-\x1f"\\]', "_", name) for name in export.names],
+        feature_infos=[_feature_info(feature) for feature in features],
+        thresholds=export.thresholds,
+    )
+    categories = [feature.levels for feature in features if _is_text(feature)]
     return "\n".join(
         [
-            f"tree\n{_lines(header)}",
-            *(f"Tree={number}\n{_tree(tree)}\n" for number, tree in enumerate(trees)),
+            f"tree\n{header}",
+            *(f"Tree={number}\n{tree}\n" for number, tree in enumerate(chain(*rounds))),
             "end of trees\n",
             f"parameters:\n[boosting: gbdt]\n[objective: {objective.split()[0]}]",
             f"[num_class: {len(outputs)}]\n\nend of parameters\n",
@@ -67,90 +83,113 @@ def to_lightgbm(export: Export) -> str:
     )
 
 
-def _numbers(feature: Feature) -> list[float]:
-    """Return the levels as the numbers that pandas reads them as, or nothing if they are text."""
-    texts = feature.levels
-    if {*texts} <= {"false", "true"}:
-        return [float(text == "true") for text in texts]
-    return list(map(float, texts)) if all(map(PLAIN_NUMBER.fullmatch, texts)) else []
+def _is_text(feature: Feature) -> bool:
+    """Whether pandas reads the levels as text, as it does true and false beside numbers."""
+    is_boolean = {text in ("false", "true") for text in feature.levels}
+    return feature.level_numbers is None or len(is_boolean) == 2
 
 
-def _codes(feature: Feature) -> list[float]:
-    return _numbers(feature) or list(range(len(feature.levels)))
+def _codes(feature: Feature) -> np.ndarray:
+    """Return the number that LightGBM sees for each level."""
+    return np.array(range(feature.width) if _is_text(feature) else feature.level_numbers, float)
 
 
-def _are_small(codes: list[float]) -> bool:
-    return all(code % 1 == 0 and 0 <= code <= LARGEST_CODE for code in codes)
+def _is_categorical(codes: np.ndarray) -> bool:
+    """Whether a categorical split can tell these numbers apart."""
+    return np.array_equal(codes, codes.round().clip(0, LARGEST_CODE))
 
 
-def _values(feature: Feature) -> str:
+def _feature_info(feature: Feature) -> str:
+    if not feature.levels:
+        return f"[{feature.minimum}:{feature.maximum}]"
     codes = _codes(feature)
-    if codes and _are_small(codes):
+    if _is_categorical(codes):
         return ":".join(str(int(code)) for code in [-1, *codes])
-    return f"[{min(codes, default=feature.minimum)!r}:{max(codes, default=feature.maximum)!r}]"
+    return f"[{codes.min()}:{codes.max()}]"
 
 
-@dataclass
-class _Walk:
-    """Turns a tree of cells into a tree of the user's columns."""
+class _Tree:
+    """One of the forest's trees, for one output. `leaf_values` is each node's part in that."""
 
-    forest: Forest
-    export: Export
-    values: np.ndarray
+    def __init__(self, forest: Forest, codes: list[np.ndarray], leaf_values: np.ndarray) -> None:
+        self.forest = forest
+        self.codes = codes
+        self.leaf_values = leaf_values
+        self.splits: list[Split | None] = []
+        self.leaves: list[float] = []
+        self.set_words: list[int] = []
+        self.set_starts = [0]
 
-    def __post_init__(self) -> None:
-        self.owner = self.export.encoder.feature_of_column.tolist()
-        self.codes = [_codes(feature) for feature in self.export.encoder.features]
-        self.small = list(map(_are_small, self.codes))
+    def text(self, root: int) -> str:
+        self._node(root, {})
+        return _lines(
+            num_leaves=[len(self.leaves)],
+            num_cat=[len(self.set_starts) - 1],
+            leaf_value=self.leaves,
+            cat_boundaries=self.set_starts,
+            cat_threshold=self.set_words,
+            **dict(zip(Split._fields, zip(*self.splits, strict=True), strict=False)),
+        )
 
-    def __call__(self, node: int) -> Split | float:
+    def _node(self, node: int, spans: Spans) -> int:
+        """Write a node and all under it, and return how its parent refers to it."""
         forest = self.forest
-        if (column := int(forest.column[node])) < 0:
-            return float(self.values[node])
-        place, cut = self.owner[column], float(forest.threshold[node])
-        left, right = self(forest.left[node]), self(forest.right[node])
-        if not self.codes[place]:
-            median = self.export.encoder.features[place].center
-            return Split(place, cut, BLANK_IS_NAN + BLANK_LEFT * (median <= cut), left, right)
-        if not 0 <= cut < 1:
-            return right if cut < 0 else left
-        code = self.codes[place][column - self.owner.index(place)]
-        if self.small[place]:
-            return Split(place, code, BLANK_IS_NAN + CATEGORICAL, right, left)
-        # Any other number is told by two splits. LightGBM reads the numbers next to zero as zero.
-        under = float(np.nextafter(code, -np.inf)) if code else -1e-30
-        kind = BLANK_IS_NAN + BLANK_LEFT
-        return Split(place, under, kind, left, Split(place, code, kind, right, left))
+        feature = forest.feature[node]
+        if feature < 0:
+            self.leaves.append(self.leaf_values[node])
+            return -len(self.leaves)
+        left = (forest.left[node], spans)
+        right = (forest.right[node], spans)
+        blank_left = forest.blank_left[node]
+        if forest.level_set[node] < 0:
+            kind = BLANK_LEFT if blank_left else 0
+            return self._split(feature, forest.threshold[node], kind, left, right)
+
+        # LightGBM sends blanks and unseen levels right, and so lists the levels that leave them.
+        codes = self.codes[feature]
+        listed = codes[forest.sets[forest.level_set[node], : len(codes)] != blank_left]
+        if_listed = right if blank_left else left
+        otherwise = left if blank_left else right
+        low, high = spans.get(feature, (-math.inf, math.inf))
+        listed = listed[(low < listed) & (listed <= high)]
+        if not len(listed):
+            return self._node(*otherwise)
+        if _is_categorical(codes):
+            return self._split(feature, self._set(listed), CATEGORICAL, if_listed, otherwise)
+
+        # Other numbers are cut out one by one, each by a split just under it and one at it.
+        # Blanks go left, where they end under all the listed numbers.
+        code = listed[len(listed) // 2]
+        under = np.nextafter(code, -math.inf) if code else UNDER_ZERO
+        if (low, high) == (under, code):
+            return self._node(*if_listed)
+        cut = under if low < under else code
+        below = (node, spans | {feature: (low, cut)})
+        above = (node, spans | {feature: (cut, high)})
+        return self._split(feature, cut, BLANK_LEFT, below, above)
+
+    def _split(self, feature: int, threshold: float, kind: int, *sides: tuple[int, Spans]) -> int:
+        index = len(self.splits)
+        if index == MOST_SPLITS:
+            raise TooLargeError
+        self.splits.append(None)  # a split comes before its children
+        children = [self._node(*side) for side in sides]
+        self.splits[index] = Split(feature, threshold, BLANK_IS_NAN + kind, *children)
+        return index
+
+    def _set(self, codes: np.ndarray) -> int:
+        """Write a set as words of 32 bits, and return its index."""
+        words = [0] * (int(codes.max()) // 32 + 1)
+        for code in map(int, codes):
+            words[code // 32] |= 1 << (code % 32)
+        self.set_words += words
+        self.set_starts.append(len(self.set_words))
+        return len(self.set_starts) - 2
 
 
-def _tree(root: Split | float) -> str:
-    columns: defaultdict[str, list] = defaultdict(list)
-    splits, bits = [root] if isinstance(root, Split) else [], [0]
-    leaves = [] if splits else [root]
-    for feature, threshold, kind, *children in splits:
-        if kind & CATEGORICAL:
-            words, bit = divmod(int(threshold), 32)
-            columns["cat_threshold"] += [0] * words + [1 << bit]
-            threshold = len(bits) - 1
-            bits.append(bits[-1] + words + 1)
-        columns["split_feature"].append(feature)
-        columns["split_gain"].append(1)  # or `feature_importance` would not count the split
-        columns["threshold"].append(threshold)
-        columns["decision_type"].append(kind)
-        for side, child in zip(("left_child", "right_child"), children, strict=True):
-            if isinstance(child, Split):
-                columns[side].append(len(splits))
-                splits.append(child)
-            else:
-                leaves.append(child)
-                columns[side].append(-len(leaves))
-    sizes: dict[str, list] = {
-        "num_leaves": [len(leaves)],
-        "num_cat": [len(bits) - 1],
-        "leaf_value": leaves,
-    }
-    return _lines(sizes | columns | ({"cat_boundaries": bits} if bits[1:] else {}))
+def _constant_tree(value: float) -> str:
+    return _lines(num_leaves=[1], num_cat=[0], leaf_value=[value])
 
 
-def _lines(fields: dict[str, list]) -> str:
+def _lines(**fields: Sequence) -> str:
     return "".join(f"{name}={' '.join(map(str, values))}\n" for name, values in fields.items())

@@ -3,32 +3,56 @@
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from robusta_cli.export.export import Export
 from robusta_cli.progress import State
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.schema import Feature
 from robusta_cli.trees.forest import Forest
 
+if TYPE_CHECKING:
+    from robusta_cli.export.export import Export
+
 ML = "ai.onnx.ml"
 IR_VERSION = 10
 HUGE = 1e100  # from here on x² may overflow, and asinh x is log 2x
+NO_LEVEL = -1  # the code of a blank or an unseen level
+NEVER = -2  # the code of nothing, since a set cannot be empty
+# TreeEnsemble's modes of a split:
+AT_MOST = 0
+MEMBER = 6
 
 
 class Graph:
     """Collects nodes. An argument is the name of a value, or else a constant."""
 
     def __init__(self, inputs: Sequence[str]) -> None:
-        self.nodes: list[onnx.NodeProto] = []
+        self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.taken = set(inputs)
 
-    def name(self, wanted: str | None = None) -> str:
+    def __call__(self, operator: str, *arguments: Any, out: str = "", **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        inputs = [self._input(argument) for argument in arguments]
+        output = self._new_name(out)
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def _input(self, argument: Any) -> str:
+        if isinstance(argument, str):
+            return argument
+        constant = np.asarray(argument)
+        if constant.dtype == np.float32:
+            constant = constant.astype(np.float64)
+        name = self._new_name()
+        self.constants.append(numpy_helper.from_array(constant, name))
+        return name
+
+    def _new_name(self, wanted: str = "") -> str:
         """Inputs are named by the user, so any other name gives way to them."""
         name = wanted or f"v{len(self.taken)}"
         while name in self.taken:
@@ -36,47 +60,40 @@ class Graph:
         self.taken.add(name)
         return name
 
-    def __call__(self, operator: str, *arguments: Any, out: str | None = None, **keys: Any) -> str:
-        inputs = [each if isinstance(each, str) else self._constant(each) for each in arguments]
-        self.nodes.append(helper.make_node(operator, inputs, [name := self.name(out)], **keys))
-        return name
 
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name := self.name()))
-        return name
-
-
-def convertible(form: State) -> bool:
-    """Whether a form is built in. A plug-in's arithmetic is its own."""
-    return convertible(form["inner"]) if form["kind"] == "scaled" else form["kind"] in _FORMS
-
-
-def to_onnx(export: Export) -> bytes:
-    graph, features = Graph(export.names), export.encoder.features
-    marks = export.reading["missing"]
-    codes = [float(mark) for mark in marks if PLAIN_NUMBER.fullmatch(mark)]
-    columns = [
-        _number(graph, feature, codes) if feature.kind == "number" else _category(graph, feature)
-        for feature in features
-    ]
-    scores = _scores(graph, export.form, graph("Concat", *columns, axis=1))
-    decision = graph("ArgMax", scores, axis=1, keepdims=0)
-    labels = graph("Gather", np.array(export.labels, dtype=object), decision, out="label")
-    logits = graph("Mul", scores, float(export.calibration.scale))
-    logits = graph("Add", logits, _double(export.calibration.bias))
-    probabilities = graph("Softmax", logits, axis=1, out="probabilities")
-
-    types = {"number": TensorProto.DOUBLE, "category": TensorProto.STRING}
+def to_onnx(export: "Export") -> bytes:
+    graph = Graph(export.names)
     declare = helper.make_tensor_value_info
-    inputs = [declare(feature.name, types[feature.kind], ["rows", 1]) for feature in features]
+    inputs = []
+    columns = []
+    for feature in export.schema.features:
+        if feature.levels:
+            inputs.append(declare(feature.name, TensorProto.STRING, ["rows", 1]))
+            columns.append(_category(graph, feature))
+        else:
+            inputs.append(declare(feature.name, TensorProto.DOUBLE, ["rows", 1]))
+            columns.append(_number(graph, feature.name, export.reading["missing"]))
+    values = graph("Concat", *columns, axis=1)
+
+    structure = export.structure
+    if isinstance(structure, Forest):
+        scores = _forest(graph, structure, values)
+        ml_version = 5
+    else:
+        scores = _network(graph, structure.form, _encoded(graph, structure.encoding, values))
+        ml_version = 2
+    decision = graph("ArgMax", scores, axis=1, keepdims=0)
+    labels = graph("Gather", np.array(export.labels, object), decision, out="label")
+    logits = graph("Mul", scores, float(export.calibration.scale))
+    logits = graph("Add", logits, np.array(export.calibration.bias, float))
+    probabilities = graph("Softmax", logits, axis=1, out="probabilities")
     outputs = [
         declare(labels, TensorProto.STRING, ["rows"]),
         declare(probabilities, TensorProto.DOUBLE, ["rows", len(export.labels)]),
     ]
-    has_trees = any(node.op_type == "TreeEnsemble" for node in graph.nodes)
     model = helper.make_model(
         helper.make_graph(graph.nodes, "robusta", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid(ML, 5 if has_trees else 2)],
+        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid(ML, ml_version)],
         ir_version=IR_VERSION,
         producer_name="robusta-fs",
         producer_version=version("robusta-fs"),
@@ -85,110 +102,107 @@ def to_onnx(export: Export) -> bytes:
     return model.SerializeToString()
 
 
-def _double(values: Any) -> np.ndarray:
-    return np.asarray(values, np.float64)
-
-
-def _number(graph: Graph, feature: Feature, codes: list[float]) -> str:
-    present = graph("Less", graph("Abs", feature.name), np.inf)  # false for NaN too
-    for code in codes:
-        present = graph("And", present, graph("Not", graph("Equal", feature.name, code)))
-    return graph("Where", present, feature.name, float(feature.center))
+def _number(graph: Graph, name: str, missing: list[str]) -> str:
+    """Return a column with NaN in place of infinities and of the `missing=` codes."""
+    present = graph("Less", graph("Abs", name), np.inf)
+    for code in filter(PLAIN_NUMBER.fullmatch, missing):
+        present = graph("And", present, graph("Not", graph("Equal", name, float(code))))
+    return graph("Where", present, name, np.nan)
 
 
 def _category(graph: Graph, feature: Feature) -> str:
-    index = feature.spellings()
-    level = graph(
+    """Return a column's codes. ONNX only compares text, so each usual spelling is listed."""
+    texts = [*feature.levels, "0", "1", "false", "true"]
+    texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
+    texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
+    codes = {text: feature.code(text) for text in texts}
+    encoded = graph(
         "LabelEncoder",
         feature.name,
         domain=ML,
-        keys_strings=list(index),
-        values_int64s=list(index.values()),
-        default_int64=-1,
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=NO_LEVEL,
     )
-    return graph("Cast", graph("Equal", level, np.arange(feature.width)), to=TensorProto.DOUBLE)
+    return graph("Cast", encoded, to=TensorProto.DOUBLE)
 
 
-def _scores(graph: Graph, form: State, x: str) -> str:
-    return _FORMS[form["kind"]](graph, form, x)
+def _encoded(graph: Graph, encoding: Encoding, values: str) -> str:
+    """Return a network's inputs, as `Encoding.inputs` does."""
+    spread = graph("Gather", values, encoding.feature, axis=1)
+    numbers = graph("Where", graph("IsNaN", spread), encoding.fill, spread)
+    one_hot = graph("Equal", spread, encoding.level.astype(float))
+    one_hot = graph("Cast", one_hot, to=TensorProto.DOUBLE)
+    return graph("Where", encoding.is_number, numbers, one_hot)
 
 
 def _network(graph: Graph, form: State, x: str) -> str:
-    if steps := form.get("steps"):
-        if not len(steps["column"]):  # no step survived, so the first layer is its bias
-            steps = {"column": [0], "threshold": [np.inf]}
-            first, *others = form["layers"]
-            form = {"layers": [first | {"weight": np.zeros((len(first["bias"]), 1))}, *others]}
-        tested = graph("Gather", x, np.asarray(steps["column"], np.int64), axis=1)
-        bits = graph("Greater", tested, _double(steps["threshold"]))
-        x = graph("Cast", bits, to=TensorProto.DOUBLE)
+    if form["kind"] == "scaled":
+        standard = graph("Div", graph("Sub", x, form["center"]), form["scale"])
+        scaled = graph("Where", form["curved"], _asinh(graph, standard), x)
+        return _network(graph, form["inner"], scaled)
+    steps = form.get("steps")
+    if steps:
+        tested = graph("Gather", x, steps["column"], axis=1)
+        x = graph("Cast", graph("Greater", tested, steps["threshold"]), to=TensorProto.DOUBLE)
     for depth, layer in enumerate(form["layers"]):
-        x = graph("Max", x, 0.0) if depth else x
-        x = graph("Add", graph("MatMul", x, _double(layer["weight"]).T), _double(layer["bias"]))
+        if depth:
+            x = graph("Max", x, 0.0)
+        x = graph("Add", graph("MatMul", x, layer["weight"].T), layer["bias"])
     return x
 
 
-def _scaled(graph: Graph, form: State, x: str) -> str:
+def _asinh(graph: Graph, x: str) -> str:
     """ONNX Runtime's own Asinh takes float32 only."""
-    z = graph("Div", graph("Sub", x, _double(form["center"])), _double(form["scale"]))
-    size = graph("Min", graph("Abs", z), np.finfo(np.float64).max)
+    size = graph("Min", graph("Abs", x), np.finfo(np.float64).max)
     root = graph("Sqrt", graph("Add", graph("Mul", size, size), 1.0))
-    asinh = graph(
-        "Where",
-        graph("Less", size, HUGE),
-        graph("Log", graph("Add", size, root)),
-        graph("Add", graph("Log", size), np.log(2)),
-    )
-    curved = graph("Mul", graph("Sign", z), asinh)
-    return _scores(graph, form["inner"], graph("Where", np.asarray(form["curved"]), curved, x))
+    of_small = graph("Log", graph("Add", size, root))
+    of_huge = graph("Add", graph("Log", size), np.log(2))
+    of_size = graph("Where", graph("Less", size, HUGE), of_small, of_huge)
+    return graph("Mul", graph("Sign", x), of_size)
 
 
-def _forest(graph: Graph, form: State, x: str) -> str:
+def _forest(graph: Graph, forest: Forest, values: str) -> str:
     """An ONNX leaf adds to one class, so a tree is written once for each class that it scores."""
-    forest = Forest.from_state(form)
-    if len(forest.sets):
-        x = graph("Concat", x, graph("MatMul", x, _double(forest.sets).T), axis=1)
-    base = forest.base.copy()
-    splits: list[int] = []
-    sides: dict[str, list[int]] = {"true": [], "false": []}
-    weights: list[float] = []
-    roots, targets = [], []
-    is_leaf = forest.column < 0
-    for root, end in zip(forest.roots, [*forest.roots[1:], len(is_leaf)], strict=False):
-        if is_leaf[root]:
-            base += forest.value[root]
-            continue
-        nodes = np.arange(root, end)
-        inner, leaves = nodes[~is_leaf[nodes]], nodes[is_leaf[nodes]]
-        for target in np.flatnonzero(forest.value[leaves].any(0)):
-            number = np.empty(len(nodes), np.int64)
-            number[inner - root] = len(splits) + np.arange(len(inner))
-            number[leaves - root] = len(weights) + np.arange(len(leaves))
-            roots.append(len(splits))
-            splits += inner.tolist()
-            sides["true"] += number[forest.left[inner] - root].tolist()
-            sides["false"] += number[forest.right[inner] - root].tolist()
-            weights += forest.value[leaves, target].tolist()
-            targets += [int(target)] * len(leaves)
-    if not roots:
-        return graph("Add", graph("Mul", graph("Gather", x, [0], axis=1), 0.0), base)
+    is_leaf = forest.feature < 0
+    is_root = np.isin(np.arange(len(is_leaf)), forest.roots)
+    base = forest.base + forest.value[is_root & is_leaf].sum(0)
+    tree = is_root.cumsum() - 1
+    scores_class = np.add.reduceat(abs(forest.value), forest.roots) > 0
+    written = scores_class[tree].T & ~(is_root & is_leaf)  # (classes, nodes)
+    split_class, splits = np.nonzero(written & ~is_leaf)
+    leaf_class, leaves = np.nonzero(written & is_leaf)
+    number = np.empty(written.shape, int)  # splits and leaves are numbered apart
+    number[split_class, splits] = range(len(splits))
+    number[leaf_class, leaves] = range(len(leaves))
+    if not len(splits):  # a product of no columns is zero for each row
+        no_columns = graph("Gather", values, np.zeros(0, int), axis=1)
+        return graph("Add", graph("MatMul", no_columns, np.zeros((0, len(base)))), base)
+
+    is_set = forest.level_set[splits] >= 0
+    members: list[float] = []
+    for split in splits[is_set]:
+        members.extend(np.flatnonzero(forest.sets[forest.level_set[split]]))
+        members.append(NO_LEVEL if forest.blank_left[split] else NEVER)
+        members.append(np.nan)  # ends the set
+    left = forest.left[splits]
+    right = forest.right[splits]
     sums = graph(
         "TreeEnsemble",
-        x,
+        values,
         domain=ML,
         n_targets=len(base),
-        tree_roots=roots,
-        nodes_featureids=forest.column[splits].tolist(),
+        tree_roots=np.flatnonzero(is_root[splits]),
+        nodes_featureids=forest.feature[splits],
+        nodes_modes=numpy_helper.from_array(np.where(is_set, MEMBER, AT_MOST).astype(np.uint8)),
         nodes_splits=numpy_helper.from_array(forest.threshold[splits]),
-        nodes_modes=numpy_helper.from_array(np.zeros(len(splits), np.uint8)),  # x <= threshold
-        nodes_truenodeids=sides["true"],
-        nodes_trueleafs=is_leaf[forest.left[splits]].astype(int).tolist(),
-        nodes_falsenodeids=sides["false"],
-        nodes_falseleafs=is_leaf[forest.right[splits]].astype(int).tolist(),
-        leaf_targetids=targets,
-        leaf_weights=numpy_helper.from_array(_double(weights)),
+        membership_values=numpy_helper.from_array(np.array(members)) if members else None,
+        nodes_missing_value_tracks_true=forest.blank_left[splits].astype(int),
+        nodes_truenodeids=number[split_class, left],
+        nodes_trueleafs=is_leaf[left].astype(int),
+        nodes_falsenodeids=number[split_class, right],
+        nodes_falseleafs=is_leaf[right].astype(int),
+        leaf_targetids=leaf_class,
+        leaf_weights=numpy_helper.from_array(forest.value[leaves, leaf_class]),
     )
     return graph("Add", sums, base)
-
-
-_FORMS = {"network": _network, "scaled": _scaled, "forest": _forest}

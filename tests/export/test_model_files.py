@@ -1,70 +1,201 @@
-"""Stock LightGBM serves `model.txt` as `predict` serves the export."""
+"""Stock LightGBM serves model.txt, and ONNX Runtime model.onnx, as `predict` serves the export."""
 
-import io
+from dataclasses import replace
+from pathlib import Path
 
 import lightgbm
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
-import torch
 
-from robusta_cli.attacks.region import TensorThreat
-from robusta_cli.classifiers.base import Task
-from robusta_cli.classifiers.catalog import trainer_of
+from robusta_cli import load_export
 from robusta_cli.export.export import Calibration, Export
-from robusta_cli.export.lightgbm_model import to_lightgbm
-from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.trees.forest import Forest
 
 LEVELS = {
     "town": ["Köln", 'say "hi"', "a=b", "7"],
+    "shop": [f"s{number}" for number in range(70)],
     "flag": [0, 1],
     "sign": [-1, 0, 1],
-    "zip": [0.5, 40, 90210],
+    "zip": [0, 31, 32, 90210],
+    "v9": [-2.5, 0.1, 0.5, 40, 10**12],  # named as the graph's own values are
     "truth": [False, True],
 }
-UNSEEN = {"town": "Bonn", "flag": 2, "sign": -999, "zip": 41, "truth": None}
+UNSEEN = {"town": "Bonn", "shop": "new", "flag": 2, "sign": -999, "zip": 41, "v9": 0.3}
 
 
-def table(rows, seed, classes):
+def write_rows(path, count, seed, classes, unseen=()):
     rng = np.random.default_rng(seed)
-    codes = {name: rng.integers(len(levels), size=rows) for name, levels in LEVELS.items()}
-    number, stamp = rng.normal(size=rows).round(1), rng.integers(50, size=rows)
-    frame = pd.DataFrame({name: np.array(LEVELS[name], object)[at] for name, at in codes.items()})
-    frame = frame.assign(**{'an "odd": [name]=$': number, "stamp": stamp + 17e11})
-    lead = sum(at % 2 for at in codes.values()) + number + stamp / 25
-    return frame.mask(rng.random(frame.shape) < 0.1), pd.qcut(lead, classes, labels=False)
-
-
-@pytest.mark.parametrize(
-    ("model", "classes"), [("robust_trees", 2), ("robust_trees", 3), ("boosting", 2)]
-)
-def test_it_gives_the_exports_probabilities_and_decisions(model, classes):
-    frame, y = table(300, 0, classes)
-    frame.assign(y=y).to_csv("train.csv", index=False)
-    prepared = prepare("train.csv", TableOptions(target="y", categorical="sign,zip"))
-    x = torch.from_numpy(prepared.encoder.cells(prepared.frame))
-    task = Task(
-        x, torch.tensor(prepared.y), torch.ones(300), classes, TensorThreat.none(x[0]), None, None
+    frame = pd.DataFrame(
+        {name: rng.choice(np.array(levels, object), count) for name, levels in LEVELS.items()}
     )
-    form = trainer_of(model).fit(task, ModelSettings()).state()
+    frame['an "odd": [name]=$'] = rng.normal(size=count).round(1)
+    frame["label"] = rng.integers(50, size=count) + 17e11  # float32 would not tell these apart
+    frame = frame.mask(rng.random(frame.shape) < 0.1)
+    for row, name in enumerate(unseen):
+        frame.loc[row::15, name] = UNSEEN[name]
+    frame.assign(y=np.arange(count) % classes).to_csv(path, index=False)
+
+
+def random_forest(table, rng, trees=30):
+    """Return trees up to four deep, with any sets, and cuts at the table's own values."""
+    classes = len(table.labels)
+    nodes = []
+
+    def grow(depth):
+        index = len(nodes)
+        nodes.append(None)
+        if depth == 0 or rng.random() < 0.1:
+            value = rng.normal(size=classes) * (rng.random(classes) < 0.7) / 3
+            nodes[index] = (-1, 0.0, -1, False, 0, 0, value)
+            return index
+        feature = rng.integers(len(table.schema.features))
+        cut = np.nan_to_num(rng.choice(table.values[:, feature]), nan=np.inf)
+        level_set = rng.integers(50) if table.schema.is_category[feature] else -1
+        children = [grow(depth - 1), grow(depth - 1)]
+        nodes[index] = (feature, cut, level_set, rng.random() < 0.5, *children, np.zeros(classes))
+        return index
+
+    roots = np.array([grow(4) for _ in range(trees)])
+    sets = rng.random((50, 70)) < rng.random((50, 1))
+    return Forest(roots, *map(np.array, zip(*nodes, strict=True)), rng.normal(size=classes), sets)
+
+
+def written(structure_of, classes=2, seed=0):
+    """Write an export to run/, and rows with blanks and unseen levels to new.csv."""
+    write_rows("train.csv", 600, seed, classes)
+    write_rows("new.csv", 600, seed + 1, classes, UNSEEN)
+    prepared = prepare("train.csv", TableOptions(target="y", categorical="sign,zip,v9"))
+    table = prepared.table
+    structure = structure_of(table, np.random.default_rng(seed))
     calibration = Calibration(0.8, [0.4, -0.7, 0.1][:classes])
-    export = Export(
-        prepared.encoder, form, prepared.labels, prepared.reading, {}, None, calibration
-    )
-    booster = lightgbm.Booster(model_str=to_lightgbm(export))
-    assert booster.feature_importance().all() and len(export.names) == 7
-    assert booster.dump_model()["feature_names"][5] == "an__odd_:_[name]=$"
+    export = Export(table.schema, structure, table.labels, prepared.reading, {}, None, calibration)
+    export.write(Path("run"))
+    return load_export("run")
 
-    new = table(400, 1, classes)[0]
-    for row, (name, level) in enumerate(UNSEEN.items()):
-        new.loc[row::15, name] = level
-    new = pd.read_csv(io.StringIO(new.to_csv(index=False)))
-    chances = booster.predict(new.astype({"town": "category", "truth": float}))
-    chances = np.c_[1 - chances, chances] if classes == 2 else chances
-    assert abs(chances - export.predict_proba(new)).max() < 1e-9
-    decided = np.array(export.labels)[(chances / export.thresholds).argmax(1)]
-    assert (decided == export.predict(new)).all() and (
-        decided != chances.argmax(1).astype(str)
-    ).any()
+
+def check_lightgbm(export, path="new.csv"):
+    """Follow the manual's recipe."""
+    model = lightgbm.Booster(model_file="run/model.txt")
+    rows = pd.read_csv(path).convert_dtypes()[export.names]
+    text = rows.select_dtypes(exclude=["number", "bool"])
+    probabilities = model.predict(rows.astype(dict.fromkeys(text, "category")))
+    if len(export.labels) == 2:
+        probabilities = np.column_stack([1 - probabilities, probabilities])
+    assert abs(probabilities - export.predict_proba(path)).max() < 1e-9
+    decided = np.array(export.labels)[(probabilities / export.thresholds).argmax(1)]
+    assert (decided == export.predict(path)).all()
+    return model
+
+
+def check_onnx(export, frame):
+    """Follow the manual's recipe."""
+    onnx.checker.check_model("run/model.onnx", full_check=True)
+    session = onnxruntime.InferenceSession("run/model.onnx")
+    feed = {}
+    for column in session.get_inputs():
+        cells = frame[[column.name]]
+        if column.type == "tensor(string)":
+            feed[column.name] = cells.astype("string").fillna("").to_numpy(object)
+        else:
+            feed[column.name] = cells.to_numpy(float)
+    assert list(feed) == export.names
+    labels, probabilities = session.run(None, feed)
+    assert labels.tolist() == export.predict(frame).tolist()
+    assert abs(probabilities - export.predict_proba(frame)).max() < 1e-9
+    return labels
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_any_trees_give_the_exports_probabilities_and_decisions(classes):
+    export = written(random_forest, classes, seed=classes)
+    model = check_lightgbm(export)
+    assert model.feature_importance().all() and len(export.names) == 9
+    assert model.dump_model()["feature_names"][7] == "an__odd_:_[name]=$"
+    labels = check_onnx(export, pd.read_csv("new.csv"))
+    assert (labels != export.predict_proba("new.csv").argmax(1).astype(str)).any()
+
+
+def test_trees_without_a_split_are_written():
+    def lone_leaf(table, rng):
+        node = np.array([-1])
+        value = np.array([[0.0, 1.5]])
+        no_sets = np.zeros((0, 1), bool)
+        return Forest(
+            node + 1, node, node * 0.0, node, node > 0, node, node, value, value[0], no_sets
+        )
+
+    export = written(lone_leaf)
+    check_lightgbm(export)
+    check_onnx(export, pd.read_csv("new.csv"))
+
+
+def test_trees_that_lightgbm_cannot_hold_get_no_file(monkeypatch):
+    monkeypatch.setattr("robusta_cli.export.lightgbm_model.MOST_SPLITS", 10)
+    written(random_forest)
+    assert [path.name for path in Path("run").glob("model.*")] == ["model.onnx"]
+
+
+def test_a_network_with_no_steps_left_is_its_bias():
+    def no_steps(table, rng):
+        steps = {"column": np.zeros(0, int), "threshold": np.zeros(0)}
+        layer = {"weight": np.zeros((2, 0), np.float32), "bias": np.float32([0, 1])}
+        form = {"kind": "network", "steps": steps, "layers": [layer]}
+        return SavedNetwork(Encoding(table.schema), form)
+
+    assert set(check_onnx(written(no_steps), pd.read_csv("new.csv"))) == {"1"}
+
+
+def test_missing_codes_and_infinities_are_blanks_to_onnx():
+    export = written(random_forest)
+    export = replace(export, reading=export.reading | {"missing": ["-999"]})
+    export.write(Path("run"))
+    frame = pd.read_csv("new.csv")
+    frame["label"] = np.resize([-999, np.inf, -np.inf, np.nan], len(frame))
+    check_onnx(export, frame)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        ("adversarial", 3),
+        ("certified", 2),
+        ("additive", 3),
+        ("boosting", 2),
+        ("boosting", 3),
+        ("robust_trees", 2),
+        ("robust_trees", 3),
+    ],
+)
+def test_trained_models_agree(model, classes):
+    from robusta_cli import RobustaClassifier
+
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=150)
+    X = pd.DataFrame(
+        {
+            "label": rng.normal(y).round(1) / 1000 + 1e6,  # float32 would not tell these apart
+            "v5": rng.poisson(1 + 3 * y).astype(float),
+            "kind é": np.array(["Web", "shop", "7"], object)[(y + (rng.random(150) < 0.3)) % 3],
+            "flag": rng.random(150) < 0.2 + 0.3 * y,
+        }
+    )
+    options = {"method": "all", "evidence": False, "training": {"steps": 40}, "eps": 0.01}
+    fitted = RobustaClassifier(threat="linf", model=model, positive=1, fpr=0.2, **options)
+    export = fitted.fit(X, y).export_
+    export.write(Path("run"))
+    if model in ("boosting", "robust_trees"):
+        X.mask(rng.random(X.shape) < 0.1).to_csv("new.csv", index=False)
+        check_lightgbm(export)
+    X = X.astype({"flag": str})
+    X.loc[:5, "label"] = [np.nan, np.inf, 1e200, -1e200, 0, 1e6]
+    X.loc[4:8, "kind é"] = ["", "unseen", "WEB", "7.0", "nan"]
+    X.loc[7:9, "flag"] = ["1", "0.0", ""]
+    assert len(set(check_onnx(export, X))) == classes

@@ -5,8 +5,8 @@ import errno
 import io
 import json
 import os
-import pickle
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +19,10 @@ import pytest
 
 from robusta_cli import RobustaError, load_export
 from robusta_cli.export.drift import histograms
-from robusta_cli.export.export import Calibration, Export
+from robusta_cli.export.export import Export
+from robusta_cli.export.network import SavedNetwork
 from robusta_cli.store.atomic import writing_atomically
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
 
@@ -30,14 +32,14 @@ TESTS = Path(__file__).parents[1]
 def trained(text, cut, positive=None, **options):
     """Save an export that reads as `select` would, and says "low" up to `cut` in column one."""
     Path("train.csv").write_text(text)
-    table = prepare("train.csv", TableOptions(target="last", **options))
+    prepared = prepare("train.csv", TableOptions(target="last", **options))
     steps = {"column": np.array([0]), "threshold": np.array([float(cut)])}
     layer = {"weight": np.array([[0.0], [2.0]]), "bias": np.array([0.0, -1.0])}
     form = {"kind": "network", "steps": steps, "layers": [layer]}
-    labels = ["low", table.labels[0]]
-    Export(table.encoder, form, labels, table.reading, {}, positive, Calibration()).save(
-        Path("run")
-    )
+    schema = prepared.table.schema
+    network = SavedNetwork(Encoding(schema), form)
+    labels = ["low", prepared.table.labels[0]]
+    Export(schema, network, labels, prepared.reading, {}, positive).save(Path("run"))
     return load_export("run")
 
 
@@ -115,10 +117,10 @@ def test_columns_that_collapse_within_their_ranges_are_noted(robusta):
         return pd.DataFrame(columns | {"c": rng.choice([*"xyz"], count)})
 
     export = trained(rows(500).assign(label=np.arange(500) % 2).to_csv(index=False), 0)
-    replace(export, histograms=histograms(export.encoder, rows(500))).save(Path("run"))
+    replace(export, histograms=histograms(export.schema, export.read(rows(500)))).save(Path("run"))
     predicted(robusta, rows(60).to_csv(index=False))
     assert not robusta.err
-    predicted(robusta, rows(60).assign(a=export.encoder.features[0].center, b=1, c="y").to_csv())
+    predicted(robusta, rows(60).assign(a=export.schema.features[0].center, b=1, c="y").to_csv())
     assert robusta.err.count("spread otherwise") == 3
 
 
@@ -151,14 +153,6 @@ def test_a_label_cannot_steer_a_terminal(robusta, monkeypatch):
     assert "\\x1b[32mhigh" in robusta("predict run train.csv") and "\x1b" not in robusta.out
 
 
-def test_an_export_pickled_in_format_1_predicts_as_it_did():
-    export, rows = load_export(TESTS / "format1/export"), pd.read_csv(TESTS / "format1/table.csv")
-    fields = ("encoder", "layers", "labels", "reading", "manifest")
-    old = object.__new__(Export)
-    vars(old).update({name: getattr(export, name) for name in fields})
-    assert np.array_equal(pickle.loads(pickle.dumps(old)).predict(rows), export.predict(rows))
-
-
 def test_a_newer_export_is_refused(robusta):
     shutil.copytree(TESTS / "format1/export", "run")
     index = Path("run/manifest.json")
@@ -166,31 +160,48 @@ def test_a_newer_export_is_refused(robusta):
     assert "newer Robusta" in robusta.error("predict run", TESTS / "format1/table.csv")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "format2/adversarial",
-        "format2/certified",
-        "format2/boosting",
-        "format3/additive",
-        "format3/robust_trees",
-    ],
+@pytest.mark.slow
+def test_plain_predict_imports_neither_torch_nor_numba():
+    program = (
+        "import sys; from robusta_cli.cli.main import main; assert main(sys.argv[1:]) == 0; "
+        "assert not {'torch', 'numba', 'onnx', 'lightgbm'} & sys.modules.keys()"
+    )
+    words = ["predict", TESTS / "format3/robust_trees", TESTS / "format3/table.csv"]
+    subprocess.run([sys.executable, "-c", program, *words], check=True, capture_output=True)
+
+
+STORED = sorted(
+    path.parent.relative_to(TESTS).as_posix() for path in TESTS.glob("format[2-9]/*/manifest.json")
 )
-def test_a_stored_export_predicts_as_it_did_and_can_be_audited(robusta, name):
-    """Never regenerate these folders."""
-    export = TESTS / name
-    stored = json.loads((export.parent / "predicted.json").read_text())[export.name]
-    found = robusta.json("predict", export, export.parent / "table.csv")
-    assert found["predictions"] == stored["predictions"]
-    for key in stored.keys() & {"scores", "probabilities"}:
-        assert found[key] == pytest.approx(
-            stored[key], abs=2e-6 if key == "probabilities" else 2e-4
-        )
-    if "certified" in stored:  # under the threat that it holds
-        audited = robusta.json("audit target=last", export, export.parent / "table.csv")
-        assert audited["certified"]["mean"] == stored["certified"]
+
+
+def stored(name):
+    """Return a stored export's folder, its table, and what its own release said of that."""
+    folder = TESTS / name
+    answers = json.loads((folder.parent / "predicted.json").read_text())[folder.name]
+    return folder, folder.parent / "table.csv", answers
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_export_predicts_as_it_did(robusta, name):
+    """Never regenerate the folders of a format that has been released."""
+    folder, table, expected = stored(name)
+    answers = robusta.json("predict", folder, table)
+    assert answers["predictions"] == expected["predictions"]
+    for key, tolerance in {"scores": 2e-4, "probabilities": 2e-6}.items():
+        if key in expected:
+            assert answers[key] == pytest.approx(expected[key], abs=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_export_can_be_audited_and_proves_as_it_did(robusta, name):
+    folder, table, expected = stored(name)
+    if "certified" in expected:  # under the threat that it holds
+        audited = robusta.json("audit target=last", folder, table)
+        assert audited["certified"]["mean"] == expected["certified"]
     else:
-        audited = robusta.json(
-            "audit target=last threat=linf rows=9", export, export.parent / "table.csv"
-        )
+        audited = robusta.json("audit target=last threat=linf rows=9", folder, table)
         assert 0 < audited["certified"]["mean"] <= audited["clean"]["mean"]
+    if "proved" in expected:
+        assert robusta.json("predict prove=true", folder, table)["proved"] == expected["proved"]

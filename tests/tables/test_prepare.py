@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from robusta_cli.errors import DataError
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.schema import MAX_LEVELS, Schema, numeric_features
+from robusta_cli.tables.schema import MAX_LEVELS, Schema, number_feature
 
 ROWS = 200
 DAYS = pd.date_range("2024-01-01", periods=ROWS)
@@ -31,12 +32,12 @@ def prepared(frame, seed=0, **options):
     return prepare(frame, TableOptions(**{"target": "label", **options}), seed)
 
 
-def all_parts(table):
-    return [*(table.train[part] for part in table.parts), table.test]
+def all_parts(result):
+    return [*(result.train[part] for part in result.parts), result.test]
 
 
-def noted(table, text):
-    return any(text in note for note in table.notes)
+def noted(result, text):
+    return any(text in note for note in result.notes)
 
 
 def test_useless_columns_are_set_aside_with_a_reason(mail):
@@ -51,20 +52,24 @@ def test_useless_columns_are_set_aside_with_a_reason(mail):
         "copy": (mail["rate"], "a duplicate of 'rate'"),
     }
     frame = mail.assign(**{name: values for name, (values, _) in useless.items()})
-    table = prepared(frame)
-    assert list(table.frame) == ["bytes", "rate", "kind", "flag"]
-    reasons = {name: reason.partition(";")[0] for name, reason in table.ignored.items()}
+    result = prepared(frame)
+    assert result.table.schema.names == ["bytes", "rate", "kind", "flag"]
+    reasons = {name: reason.partition(";")[0] for name, reason in result.ignored.items()}
     assert all(reasons[name].startswith(reason) for name, (_, reason) in useless.items())
-    assert table.notes == []
+    assert result.notes == []
     kept = prepared(frame, keep="copy", numeric="counter")
-    assert list(kept.frame) == ["bytes", "kind", "flag", "counter", "copy"]
+    assert kept.table.schema.names == ["bytes", "kind", "flag", "counter", "copy"]
     assert kept.keep == [4]
 
 
 def test_columns_go_by_name_position_or_last(mail):
     frame = mail.rename(columns={"rate": "rate, net"})
-    table = prepared(frame, target="2", drop="rate, net,last", keep="KIND")
-    assert (table.target, list(table.frame), table.keep) == ("label", ["bytes", "kind"], [1])
+    result = prepared(frame, target="2", drop="rate, net,last", keep="KIND")
+    assert (result.target, result.table.schema.names, result.keep) == (
+        "label",
+        ["bytes", "kind"],
+        [1],
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,7 @@ def test_a_frames_own_categories_stay_categories(mail):
     frame = mail.assign(
         rate=pd.cut(mail["rate"], [-9, 0, 9]), bytes=pd.Categorical(mail["bytes"] % 3)
     )
-    levels = [feature.levels for feature in prepared(frame).encoder.features]
+    levels = [feature.levels for feature in prepared(frame).table.schema.features]
     assert levels[:2] == [("0", "1", "2"), ("(-9, 0]", "(0, 9]")]
 
 
@@ -99,25 +104,30 @@ def test_a_stray_word_among_numbers_is_refused(mail):
     frame.loc[9, "rate"] = "about 3"
     with pytest.raises(DataError, match=r"'rate'.*row 10 has 'about 3'"):
         prepared(frame)
-    assert np.flatnonzero(prepared(frame, missing="about 3").frame["rate"].isna()).tolist() == [9]
+    assert np.flatnonzero(
+        prepared(frame, missing="about 3").table.given.frame["rate"].isna()
+    ).tolist() == [9]
 
 
 def test_labels_are_merged_and_unusable_rows_left_out(mail):
     mail.loc[mail.index[mail["label"] == "ham"][:5], "label"] = [" HAM", "Ham.", None, "odd", "odd"]
-    table = prepared(mail)
-    assert (table.rows, table.classes) == (ROWS, {"ham": 147, "odd": 2, "spam": 50})
-    assert table.labels == ["ham", "spam"]
+    result = prepared(mail)
+    assert (result.rows, result.classes) == (ROWS, {"ham": 147, "odd": 2, "spam": 50})
+    assert result.table.labels == ["ham", "spam"]
     assert (
-        table.frame["rate"][table.y == 1].tolist() == mail["rate"][mail["label"] == "spam"].tolist()
+        result.table.given.frame["rate"][result.table.y == 1].tolist()
+        == mail["rate"][mail["label"] == "spam"].tolist()
     )
-    assert noted(table, "'HAM'") and noted(table, "'odd' (2)") and noted(table, "without a label")
+    assert (
+        noted(result, "'HAM'") and noted(result, "'odd' (2)") and noted(result, "without a label")
+    )
 
 
 def test_blank_labels_are_announced_first_and_can_be_a_class(mail):
     frame = mail.assign(label=["dos"] * 20 + ["scan"] * 20 + [None] * 160)
-    table = prepared(frame)
-    assert table.warnings == table.notes[:1]
-    assert "160 of 200" in table.notes[0] and "blank_class=" in table.notes[0]
+    result = prepared(frame)
+    assert result.warnings == result.notes[:1]
+    assert "160 of 200" in result.notes[0] and "blank_class=" in result.notes[0]
     assert prepared(frame, blank_class="normal").classes == {"dos": 20, "normal": 160, "scan": 20}
     with pytest.raises(DataError, match=r"two classes.*blank_class="):
         prepared(frame.replace("scan", "dos"))
@@ -136,8 +146,8 @@ def test_a_table_on_its_side_is_refused_with_the_remedy(saved, corner, place):
     path = saved(corner + ",".join(f"S{j}" for j in range(12)) + "\n" + "\n".join(lines))
     with pytest.raises(DataError, match="transpose=true"):
         prepare(path, TableOptions(target="class"))
-    table = prepare(path, TableOptions(target="class", transpose=True))
-    assert table.classes == {"ill": 6, "well": 6}
+    result = prepare(path, TableOptions(target="class", transpose=True))
+    assert result.classes == {"ill": 6, "well": 6}
 
 
 def test_too_many_classes_are_refused():
@@ -149,10 +159,10 @@ def test_too_many_classes_are_refused():
 def test_a_frames_groups_and_rows_are_followed_past_unusable_rows(mail):
     mail.loc[3], mail.loc[7, "label"] = None, None
     groups = np.arange(ROWS) % 25
-    table = prepare(mail, TableOptions(target="label"), groups=groups)
-    assert table.source_rows.tolist() == [row for row in range(ROWS) if row not in (3, 7)]
-    assert sum(len(set(groups[table.source_rows[part]])) for part in all_parts(table)) == 25
-    assert table.source([6, 0])["rate"].tolist() == mail["rate"][[8, 0]].tolist()
+    result = prepare(mail, TableOptions(target="label"), groups=groups)
+    assert result.source_rows.tolist() == [row for row in range(ROWS) if row not in (3, 7)]
+    assert sum(len(set(groups[result.source_rows[part]])) for part in all_parts(result)) == 25
+    assert result.table.given.as_typed([6, 0])["rate"].tolist() == mail["rate"][[8, 0]].tolist()
 
 
 def test_only_columns_that_give_the_label_away_are_flagged(mail):
@@ -168,12 +178,15 @@ def test_only_columns_that_give_the_label_away_are_flagged(mail):
 @pytest.mark.parametrize("seed", range(5))
 def test_splits_are_stratified_and_keep_duplicates_together(mail, seed):
     crowd = mail[mail["label"] == "ham"].iloc[[0] * 100]
-    table = prepared(pd.concat([mail, mail[:100], crowd]), seed)
-    parts = all_parts(table)
+    result = prepared(pd.concat([mail, mail[:100], crowd]), seed)
+    parts = all_parts(result)
     assert sorted(np.concatenate(parts)) == list(range(400))
-    assert sum(table.frame["bytes"][part].nunique() for part in parts) == ROWS
+    assert sum(result.table.given.frame["bytes"].iloc[part].nunique() for part in parts) == ROWS
     for label in (0, 1):
-        shares = [(table.y[part] == label).sum() / (table.y == label).sum() for part in parts]
+        shares = [
+            (result.table.y[part] == label).sum() / (result.table.y == label).sum()
+            for part in parts
+        ]
         assert shares == pytest.approx([0.56, 0.16, 0.08, 0.2], abs=0.03)
 
 
@@ -181,29 +194,29 @@ def test_splits_are_stratified_and_keep_duplicates_together(mail, seed):
 def test_no_repeated_row_makes_up_much_of_a_score(seed):
     """Each crowd is 4% of its class, and would be a fifth of that class's test rows."""
     values = np.r_[np.arange(1600), np.repeat([-1, -2, -3, -4, -5, -6, -7, -8, -9, -10], 40)]
-    table = prepared(pd.DataFrame({"x": values / 7, "label": values % 2}), seed)
-    assert [(values[part] < 0).sum() for part in all_parts(table)] == [400, 0, 0, 0]
-    assert len(table.test) == pytest.approx(400, abs=2)
+    result = prepared(pd.DataFrame({"x": values / 7, "label": values % 2}), seed)
+    assert [(values[part] < 0).sum() for part in all_parts(result)] == [400, 0, 0, 0]
+    assert len(result.test) == pytest.approx(400, abs=2)
 
 
 @pytest.mark.parametrize("time", [None, "day"])
 def test_a_table_of_few_distinct_rows_is_still_split_with_a_warning(mail, time):
-    table = prepared(mail[["flag", "kind", "label"]].assign(day=DAYS), time=time)
-    assert len(table.test) == 40
-    assert noted(table, "cannot be kept on one side")
+    result = prepared(mail[["flag", "kind", "label"]].assign(day=DAYS), time=time)
+    assert len(result.test) == 40
+    assert noted(result, "cannot be kept on one side")
 
 
 def test_a_group_stays_in_one_part(mail):
     senders = np.arange(ROWS) % 25
-    table = prepared(mail.assign(sender=[f"{10**18 + i}" for i in senders]), group="sender")
-    assert sum(len(set(senders[part])) for part in all_parts(table)) == 25
-    assert "sender" in table.ignored
+    result = prepared(mail.assign(sender=[f"{10**18 + i}" for i in senders]), group="sender")
+    assert sum(len(set(senders[part])) for part in all_parts(result)) == 25
+    assert "sender" in result.ignored
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%Y%m%d"])
 def test_the_latest_rows_are_the_test(mail, form):
-    table = prepared(mail.assign(day=DAYS[::-1].strftime(form)), time="day")
-    spans = [(part.min(), part.max()) for part in all_parts(table)]
+    result = prepared(mail.assign(day=DAYS[::-1].strftime(form)), time="day")
+    spans = [(part.min(), part.max()) for part in all_parts(result)]
     assert spans == [(88, 199), (56, 87), (40, 55), (0, 39)]
 
 
@@ -223,27 +236,28 @@ def test_dates_that_read_both_ways_need_an_option(mail):
 def test_a_test_file_is_the_test_and_is_not_fitted_on(mail, tmp_path):
     test = mail[:20].assign(rate=1e6, kind="udp", label=["SPAM"] * 19 + ["new"])
     test[test.columns[::-1]].to_csv(tmp_path / "test.csv", index=False, sep=";")
-    table = prepared(mail, test=tmp_path / "test.csv")
-    assert table.train.tolist() == list(range(ROWS))
-    assert table.y[table.test].tolist() == [1] * 19
-    assert table.encoder.features[1].maximum == mail["rate"].max()
-    assert table.encoder.unseen(table.frame.iloc[table.test]) == {"kind": 19}
-    assert noted(table, "'new'")
+    result = prepared(mail, test=tmp_path / "test.csv")
+    assert result.train.tolist() == list(range(ROWS))
+    assert result.table.y[result.test].tolist() == [1] * 19
+    assert result.table.schema.features[1].maximum == mail["rate"].max()
+    assert np.isnan(result.table.values[result.test]).sum(0).tolist() == [0, 0, 19, 0]
+    assert noted(result, "'new'")
 
 
-def test_the_encoder_is_fitted_on_training_rows(mail):
-    table = prepared(mail)
-    low, center, high = np.quantile(mail["rate"][table.train], [0.25, 0.5, 0.75])
-    assert table.encoder.feature_of_column.tolist() == [0, 1, 2, 2, 2, 2, 3, 3]
-    saved = json.loads(json.dumps(table.encoder.subset([3, 1, 2]).to_json()))
+def test_the_schema_is_fitted_on_training_rows(mail):
+    result = prepared(mail)
+    low, center, high = np.quantile(mail["rate"][result.train], [0.25, 0.5, 0.75])
+    assert Encoding(result.table.schema).feature.tolist() == [0, 1, 2, 2, 2, 2, 3, 3]
+    saved = json.loads(json.dumps(result.table.schema.subset([3, 1, 2]).to_json()))
     new = pd.DataFrame({"kind": [1.0, "TCP", "?"], "rate": ["5", None, 5], "flag": ["1.0", -1, 0]})
     five = np.arcsinh((5 - center) / (high - low))
     expected = [[0, 1, five, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0, 1], [0, 0, five, 0, 0, 0, 0]]
-    encoder = Schema.from_json(saved)
-    np.testing.assert_allclose(encoder.transform(new), expected, rtol=1e-6)
-    assert encoder.unseen(new) == {"flag": 1}
+    schema = Schema.from_json(saved)
+    values = schema.values(new)
+    np.testing.assert_equal(values, [[1, 5, 0], [0, np.nan, 3], [np.nan, 5, np.nan]])
+    np.testing.assert_allclose(Encoding(schema).scaled(values), expected, rtol=1e-6)
     with pytest.raises(DataError, match="missing: 'flag', 'kind'"):
-        encoder.transform(new[["rate"]])
+        schema.values(new[["rate"]])
     with pytest.raises(DataError, match="damaged"):
         Schema.from_json(saved | {"features": [{"name": "a"}]})
 
@@ -251,10 +265,10 @@ def test_the_encoder_is_fitted_on_training_rows(mail):
 def test_a_sparse_column_takes_the_spread_of_its_other_values():
     x = np.zeros((100, 3))
     x[:5, 0], x[:5, 1] = [10, 20, 30, 40, 50], 7
-    assert [feature.scale for feature in numeric_features(x, "abc")] == [20, 7, 1]
+    assert [number_feature("x", column).scale for column in x.T] == [20, 7, 1]
 
 
-def test_only_the_commonest_levels_get_columns():
+def test_only_the_commonest_levels_are_kept():
     frame = pd.DataFrame({"port": [f"p{i}" for i in range(300)] + ["z"] * 5})
     (feature,) = Schema.fit(frame).features
     assert len(feature.levels) == MAX_LEVELS and "z" in feature.levels

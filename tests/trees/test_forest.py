@@ -3,37 +3,37 @@ import pytest
 
 from robusta_cli.errors import DataError
 from robusta_cli.store.bundle import read_bundle, write_bundle
-from robusta_cli.trees.forest import Forest, Tree, scores, through_float32
+from robusta_cli.trees.forest import Forest, through_float32
 
-
-def stump(column, threshold, blank_left, gain):
-    arrays = [column, -1, -1], [threshold, 0, 0], [blank_left] * 3, [1, 0, 0], [2, 0, 0]
-    return Tree(*map(np.array, arrays), np.array([[0, 0], [0, 0], [0, gain]]))
-
-
-FOREST = Forest.join(
-    [stump(0, 2.0, False, 1), stump(4, 0.5, True, 10)],
-    np.array([0.5, 0]),
-    np.array([[False, True, False, True]]),
+# A number over 2 or blank scores 1 for the second class, and so do the levels 0 and 2, tenfold.
+FOREST = Forest(
+    roots=np.array([0, 3]),
+    feature=np.array([3, -1, -1, 1, -1, -1]),
+    threshold=np.array([2.0, 0, 0, 0, 0, 0]),
+    level_set=np.array([-1, -1, -1, 0, -1, -1]),
+    blank_left=np.array([False, False, False, True, False, False]),
+    left=np.array([1, 0, 0, 4, 0, 0]),
+    right=np.array([2, 0, 0, 5, 0, 0]),
+    value=np.array([[0.0, 0], [0, 0], [0, 1], [0, 0], [0, 0], [0, 10]]),
+    base=np.array([0.5, 0]),
+    sets=np.array([[False, True, False]]),
 )
+VALUES = np.array([[9, 1, 9, 2], [9, np.nan, 9, 2.1], [9, 0, 9, np.nan], [9, 2, 9, 0]])
+SCORES = [[0.5, 0], [0.5, 1], [0.5, 11], [0.5, 10]]
 
 
 def test_blanks_and_sets_of_levels_go_their_way_after_saving(tmp_path):
     write_bundle(tmp_path / "forest", {}, FOREST.state())
-    x = np.array([[2, 0, 0, 0], [2.1, 0, 1, 0], [np.nan, 1, 0, 0], [0, 0, 0, 1]])
-    found = scores(read_bundle(tmp_path / "forest")[1], x)
-    assert found.tolist() == [[0.5, 0], [0.5, 1], [0.5, 11], [0.5, 10]]
+    forest = Forest.from_state(read_bundle(tmp_path / "forest")[1])
+    assert forest.scores(VALUES).tolist() == SCORES
 
 
-def test_trees_move_to_fewer_columns_only_if_they_read_no_other():
-    stumps = [stump(3, 2.0, False, 1), stump(1, 0.5, True, 10)]
-    forest = Forest.join(stumps, np.zeros(2), np.zeros((0, 4), bool))
-    x = np.array([[9, 0, 9, 3], [9, 1, 9, 0]])
-    assert forest.on([3, 1]).scores(x[:, [3, 1]]).tolist() == [[0, 1], [0, 10]]
-    assert forest.on([0, 1, 2]) is None and FOREST.on([0, 1, 2, 3]) is None
+def test_trees_move_to_fewer_features_only_if_they_read_no_other():
+    assert FOREST.on([3, 1]).scores(VALUES[:, [3, 1]]).tolist() == SCORES
+    assert FOREST.on([0, 1, 2]) is None
 
 
-@pytest.mark.parametrize("name", ["left", "column", "roots"])
+@pytest.mark.parametrize("name", ["left", "level_set", "roots"])
 def test_damaged_trees_are_refused(name):
     damaged = getattr(FOREST, name).copy()
     damaged[0] = 0 if name == "left" else 9

@@ -40,38 +40,22 @@ class Options(Output):
 
 def run(arguments: Arguments) -> None:
     (path,) = arguments.files("FILE")
-    options, reading = arguments.take(Options), arguments.take(TableOptions)
+    options = arguments.take(Options)
+    reading = arguments.take(TableOptions)
     arguments.only()
 
     from robusta_cli.tables.prepare.table import prepare
     from robusta_cli.threats.file import starting_file
-    from robusta_cli.threats.of_table import threat_of
+    from robusta_cli.threats.of_table import overview, threat_of
 
-    table = prepare(path, reading, options.seed)
-    threat = threat_of(table, options.threat, options.eps)
-    features = table.encoder.features
-    result = {
-        "rows": table.rows,
-        "target": table.target,
-        "classes": table.classes,
-        "names": [feature.name for feature in features],
-        "ignored": table.ignored,
-        "kinds": [f"{len(f.levels)} levels" if f.levels else "number" for f in features],
-        "budgets": threat.describe(),
-        "threat": threat.in_words(),
-        "split": {"train": len(table.train), "test": len(table.test)},
-        "notes": table.notes,
-    }
-    out = None
-    if options.out not in (None, "null"):
-        out = Path(options.out).expanduser()
-        refuse_to_overwrite(out, options.overwrite)
-    elif not options.out and options.threat == "linf" and not STARTING_FILE.exists():
-        out = STARTING_FILE
-    show(result, _text(result, table.warnings), options.format)
+    prepared = prepare(path, reading, options.seed)
+    threat = threat_of(prepared, options.threat, options.eps)
+    out = _starting_path(options)
+    result = overview(prepared, threat)
+    show(result, _text(result, prepared.warnings), options.format)
     if out:
         try:
-            write_atomically(out, starting_file(table, threat))
+            write_atomically(out, starting_file(prepared, threat))
             note(f"Wrote a starting threat to {out}. Edit it, and pass it as threat={out}.")
         except OSError as error:
             if options.out:
@@ -79,24 +63,34 @@ def run(arguments: Arguments) -> None:
             note(f"No starting threat was written to {out}: {error.strerror}.")
 
 
+def _starting_path(options: Options) -> Path | None:
+    """Return where to write a starting threat, if anywhere."""
+    if options.out == "null":
+        return None
+    if options.out:
+        out = Path(options.out).expanduser()
+        refuse_to_overwrite(out, options.overwrite)
+        return out
+    if options.threat == "linf" and not STARTING_FILE.exists():
+        return STARTING_FILE
+    return None
+
+
 def _text(result: State, warnings: list[str]) -> str:
     columns = list(zip(result["names"], result["kinds"], result["budgets"], strict=True))
+    listed = aligned([("column", "kind", "the attacker may"), *columns[:MOST_LINES]])
+    if len(columns) > MOST_LINES:
+        listed += f"\n… and {len(columns) - MOST_LINES:,} more: see format=json."
     classes = ", ".join(f"{label} ({count:,})" for label, count in result["classes"].items())
     parts = [
         f"{result['rows']:,} rows, {len(columns):,} usable features; "
         f"{result['split']['train']:,} rows to train on and {result['split']['test']:,} to test.\n"
         f"Target {result['target']}, {len(result['classes'])} classes: {classes}",
         "\n".join(warnings),
-        aligned([("column", "kind", "the attacker may"), *columns[:MOST_LINES]])
-        + (
-            f"\n… and {len(columns) - MOST_LINES:,} more: see format=json."
-            if columns[MOST_LINES:]
-            else ""
-        ),
+        listed,
         result["threat"],
-        aligned([("set aside", "because"), *result["ignored"].items()])
-        if result["ignored"]
-        else "",
-        "\n".join(note for note in result["notes"] if note not in warnings),
     ]
+    if result["ignored"]:
+        parts.append(aligned([("set aside", "because"), *result["ignored"].items()]))
+    parts.append("\n".join(result["notes"][len(warnings) :]))
     return "\n\n".join(filter(None, parts))
