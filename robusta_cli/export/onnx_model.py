@@ -115,7 +115,7 @@ def _category(graph: Graph, feature: Feature) -> str:
     texts = [*feature.levels, "0", "1", "false", "true"]
     texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
     texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
-    codes = {text: feature.code(text) for text in texts}
+    codes = {text: feature.code(text) for text in texts if text}
     encoded = graph(
         "LabelEncoder",
         feature.name,

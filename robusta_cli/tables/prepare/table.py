@@ -47,6 +47,14 @@ class PreparedTable:
         """How the table was read, as JSON, for reading later rows alike."""
         return self.table.given.notation.to_json()
 
+    @property
+    def labels(self) -> list[str]:
+        return self.table.labels
+
+    @property
+    def encoder(self) -> Schema:
+        return self.table.schema
+
 
 def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None) -> PreparedTable:
     """Take a file or a frame, set useless columns aside, split the rows, and fit the schema.
