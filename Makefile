@@ -3,11 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint tables studies figures bench
+.PHONY: run quick test lint tables studies figures bench
 
 run: $(INSTALLED)  ## select on SpamBase and attack the result; needs no download
 	$(BIN)/robusta train dataset=spambase
 	$(BIN)/robusta evaluate dataset=spambase
+
+quick: $(INSTALLED)-test  ## about a minute: the tests that are not marked slow
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow"
 
 test: $(INSTALLED)-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

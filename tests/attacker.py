@@ -97,6 +97,7 @@ class Attacker:
             tried["share"] = tried.a / (tried.b + 1)
         return tried[self.allows(rows.loc[tried.index], tried)]
 
+    @np.errstate(all="ignore")
     def allows(self, before, after):
         """Say for each row of `after` whether the attacker can make it of that row of `before`."""
         names = before.columns.drop("share")

@@ -109,10 +109,11 @@ class Boosting:
         boosters = self.boosters[first_booster:]
         return sum(booster.predict(inputs, num_threads=_threads(inputs)) for booster in boosters)
 
-    def train_on(self, inputs: np.ndarray, scores: np.ndarray, objective: Objective) -> None:
-        """Let the next trees see these inputs, whose `scores` are known so far."""
-        self.objective = objective
-        self.scores = self._offsets = scores
+    def train_on(self, boxes: Boxes, clean_weight: float) -> None:
+        """Let the next trees see the clean rows and these boxes."""
+        inputs = np.vstack([self.clean, self.corners(boxes)])
+        self.objective = Objective(self.labels, boxes.rows, clean_weight)
+        self.scores = self._offsets = self.start + self.raw_scores(inputs)
         rising = np.isin(np.arange(len(self.edges)), self.doubled).astype(int)
         wide = len(self.features) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
         parameters = PARAMETERS | {

@@ -14,9 +14,9 @@ from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.tables.splits import stratified_split
 from robusta_cli.threats.region import Region
 from robusta_cli.trees.boosting import Boosting
-from robusta_cli.trees.boxes import Boxes, Swaps, unswapped
+from robusta_cli.trees.boxes import Swaps, unswapped
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.objective import Objective, log_odds
+from robusta_cli.trees.objective import log_odds
 
 STAGE = 16  # the rounds between two looks at the rows that are set aside
 MOST_STAGES = 12
@@ -93,12 +93,15 @@ class _Training:
         boosting = self.boosting
         if self.swaps and self.settings.evasions:
             for half in (rounds // 2, rounds - rounds // 2):
-                self._train_on(self.boxes + self.swaps.worst(self._harms(self.swaps)))
+                boosting.train_on(
+                    self.boxes + self.swaps.worst(self._harms(self.swaps)),
+                    self.settings.clean_weight,
+                )
                 boosting.grow(half, weights)
             return
         if not boosting.boosters:
             swapped = self.swaps.worst(self._harms(self.swaps)) if self.swaps else self.boxes[:0]
-            self._train_on(self.boxes + swapped)
+            boosting.train_on(self.boxes + swapped, self.settings.clean_weight)
         boosting.grow(rounds, weights)
 
     def _harms(self, swaps: Swaps) -> np.ndarray:
@@ -110,9 +113,3 @@ class _Training:
         odds = log_odds(self.probe_scores + boosting.start, boosting.labels[self.probes.rows])
         swapped, own = np.split(odds, [len(swaps.table)])
         return own[self.boxes.rows.searchsorted(swaps.table.row)] - swapped
-
-    def _train_on(self, boxes: Boxes) -> None:
-        boosting = self.boosting
-        inputs = np.vstack([boosting.clean, boosting.corners(boxes)])
-        objective = Objective(boosting.labels, boxes.rows, self.settings.clean_weight)
-        boosting.train_on(inputs, boosting.start + boosting.raw_scores(inputs), objective)

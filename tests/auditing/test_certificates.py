@@ -99,10 +99,12 @@ def allowed(evasion, options):
     return sizes.min() - 1e-9 <= evasion["size"] <= sizes.max() + 1e-9
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(18))
 def test_no_certified_row_is_flipped_and_every_broken_one_is(robusta, seed):
     rng, threat = np.random.default_rng(seed), list(THREATS.values())[seed % 6]
     model, classes = MODELS[(seed + seed // 6 * 3 + seed // 9) % 6], 2 + (seed % 4 == 3)
+    model = "robust_trees" if seed >= 12 else model  # the default meets every threat
     table_of(120, classes, rng).to_csv("train.csv", index=False)
     (test := table_of(40, classes, rng)).to_csv("test.csv", index=False)
     Path("threat.yaml").write_text(json.dumps(threat))

@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from robusta_cli import audit
-from robusta_cli.black_box.decimals import shortest
+from robusta_cli.black_box.cheapest import shortest
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=list("abc"))
 Y = (X.a - 2 * X.b > 0).astype(int)

@@ -8,6 +8,7 @@ import pytest
 from zoo import lgbm
 
 from robusta_cli import audit
+from robusta_cli.auditing.decide import decide
 from robusta_cli.readers import foreign
 
 TRAIN = pd.DataFrame({"amount": np.arange(200) % 21 + 0.5, "shop": list("abcde") * 40})
@@ -16,7 +17,7 @@ LABELS = ((TRAIN.amount > 10) | TRAIN.amount.isna() | (TRAIN.shop == "e")) * 1
 MODEL, X = lgbm().fit(TRAIN, LABELS), TRAIN[(TRAIN.amount < 9) & (LABELS == 0)]
 FAULTS = {
     "a threshold": (
-        lambda forest: replace(forest, threshold=forest.threshold + 0.3 * (forest.column == 0)),
+        lambda forest: replace(forest, threshold=forest.threshold + 0.3 * (forest.feature == 0)),
         {"columns": {"amount": 1.6}, "flips": 0},
     ),
     "a blank": (
@@ -34,16 +35,16 @@ def test_a_difference_on_attacked_rows_withdraws_the_proof(name, monkeypatch):
     assert right.certified == right.white_box < 100
     monkeypatch.setattr(foreign, "forest_of", lambda *given: (fault(read(*given)[0]), set()))
     found = audit(MODEL, X, LABELS[X.index], threat)
-    assert found.certified is None and "on " in found.auditor.model.doubt
+    assert found.certified is None and "on " in found.model.doubt
     assert "attacked rows" in " ".join(found.notes)
     assert len(found.evasions) and MODEL.predict(found.evasions).all()
 
 
 def test_a_verifier_that_errs_is_caught_by_the_real_model(monkeypatch):
-    from robusta_cli.auditing.auditor import Auditor
+    def on_a_tenth(model, region, **keys):
+        return decide(model, region.under(region.threat.scaled(0.1)), **keys)
 
-    measure = Auditor.measure
-    monkeypatch.setattr(Auditor, "measure", lambda self, **keys: measure(self.scaled(0.1), **keys))
+    monkeypatch.setattr("robusta_cli.auditing.audit.decide", on_a_tenth)
     found = audit(MODEL, X, LABELS[X.index], {"columns": {"amount": 3}, "flips": 0})
     assert found.certified is None and "was fooled near" in " ".join(found.notes)
     stands = (MODEL.predict(X.assign(amount=X.amount + 3)) == 0).mean()

@@ -15,31 +15,24 @@ from attacker import attackers
 from zoo import MODELS, OF_TWO_CLASSES, OPAQUE, TREES, Flavour, table
 
 from robusta_cli import audit
-from robusta_cli.auditing import auditor, checks
-from robusta_cli.evaluation import measure
+from robusta_cli.auditing import checks
+from robusta_cli.auditing.decide import STRONG, decide
 from robusta_cli.readers import files
 
 SEEDS, ROWS = range(int(os.environ.get("ROBUSTA_TEST_SEEDS", 1))), 10
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    """Read a model once for each operating point. A short attack leaves more to the proofs."""
-    read, attack, known = auditor.of_model, measure.run_attack, {}
+    """A short attack on a network leaves more to the proofs."""
 
-    def once(model, data):
-        key = data.asked.threshold, data.asked.fpr
-        return known.get(key) or known.setdefault(key, read(model, data))
+    def with_short_attack(model, region, **keys):
+        short = STRONG.updated(name="pgd", steps=2, queries=2)
+        return decide(model, region, short if model.structure else STRONG, **keys)
 
-    def short(victim, region, settings, rng):
-        return attack(victim, region, settings.updated(name="pgd", steps=2, queries=2), rng)
-
-    monkeypatch.setattr(auditor, "of_model", once)
-    monkeypatch.setattr(measure, "run_attack", short)
+    monkeypatch.setattr("robusta_cli.auditing.audit.decide", with_short_attack)
     monkeypatch.setattr(checks, "FEWEST_POINTS", 100)
-    if len(SEEDS) == 1:  # only a long run also makes the evasions cheap
-        monkeypatch.setattr(auditor.Auditor, "cheapest", lambda self, found, *_, **__: found)
     monkeypatch.setattr(files, "_try", lambda kind, path: None)
 
 
@@ -98,7 +91,7 @@ def test_an_audit_equals_brute_force(name, seed, tmp_path):
         right = decisions(fitted, every, keys.get("positive"), found.threshold) == y[every.index]
         clean, holds = right[:ROWS], np.bincount(every.index, ~right) == 0
         standing = clean & ~X.index.isin(evasions.index)
-        safe = np.zeros(ROWS, bool) if found.certified is None else found.found.certified.numpy()
+        safe = found.verdicts.certified
 
         assert not (safe & ~holds).any(), f"A false certificate: {where}"
         assert not right[ROWS : ROWS + len(evasions)].any(), f"A false evasion: {where}"

@@ -5,37 +5,34 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from brute_force import DERIVED, FORMULAS, RULES, small_table, stands, variants
-from helpers import random_network
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from robusta_cli import RobustaClassifier, ThreatSpec, audit
-from robusta_cli.attacks.on_cells import cell_threat, table_threat
-from robusta_cli.black_box.enumeration import ENUMERATION
-from robusta_cli.classifiers.network import Network
-from robusta_cli.evaluation.measure import measure
-from robusta_cli.problem import CPU, Rows
+from robusta_cli.black_box.enumeration import enumeration
+from robusta_cli.black_box.evolution import evolution
+from robusta_cli.evaluation.on_tables import network_searches
+from robusta_cli.export.network import SavedNetwork
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.schema import Schema
+from robusta_cli.tables.encoding import Encoding
+from robusta_cli.tables.schema import Schema, same
+from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Scope, resolve_threat
-from robusta_cli.verify.bounds import TUNED
-from robusta_cli.verify.chain import verify
-from robusta_cli.verify.milp import MILP
-from robusta_cli.verify.splitting import SPLITTING
+from robusta_cli.threats.verdicts import run_searches
 
 TABLE, LABELS = small_table(300, 1, derived=True)
 LABELS = (LABELS > 0).astype(int)
 SOME = slice(10)
 FULL = small_table(300, 1, blanks=False, derived=True)[0]
-ENCODER = Schema.fit(FULL)
+SCHEMA = Schema.fit(FULL)
 
 
 def resolved(keys):
-    return resolve_threat(ThreatSpec(**keys), Scope(ENCODER.features, "012"))
+    return resolve_threat(ThreatSpec(**keys), Scope(SCHEMA.features, "012"))
 
 
 @cache
@@ -47,12 +44,14 @@ def trees():
 @cache
 def network():
     """A small one whose decisions vary, and which reads a blank as the median."""
-    x, net = torch.from_numpy(ENCODER.cells(FULL)), random_network(3, 11, 6, 3)
-    return net.shifted(-net(x).mean(0))
-
-
-def cells_of(table):
-    return torch.from_numpy(ENCODER.cells(table))
+    rng = np.random.default_rng(3)
+    layers = [
+        {"weight": rng.normal(size=(outputs, inputs)) / inputs**0.5, "bias": np.zeros(outputs)}
+        for inputs, outputs in ((11, 6), (6, 3))
+    ]
+    saved = SavedNetwork(Encoding(SCHEMA), {"kind": "network", "layers": layers, "steps": None})
+    layers[-1]["bias"] -= saved.scores(SCHEMA.values(FULL)).mean(0)
+    return saved
 
 
 def among(found, table, threat):
@@ -77,44 +76,28 @@ def test_an_audit_of_trees_equals_brute_force(name):
     assert among(result.evasions, table, threat)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
-def test_each_verifier_and_attack_alone_keeps_to_brute_force_on_a_network(name):
-    table, threat = TABLE[SOME], cell_threat(resolved(RULES[name]), ENCODER, CPU)
-    x, blank = cells_of(table), torch.from_numpy(ENCODER.cells(table, fill=False)).isnan()
-    labels = network()(x).argmax(1)
-    made = [cells_of(variants(row, RULES[name])) for _, row in table.iterrows()]
-    pairs = zip(made, labels, strict=True)
-    safe = torch.stack([(network()(v).argmax(1) == y).all() for v, y in pairs])
-    assert blank.any() and 0 < safe.sum() < len(safe)
+def test_each_search_alone_keeps_to_brute_force_on_a_network(name):
+    def predict(values):
+        return network().scores(values).argmax(1)
 
-    def obeyed(examples):
-        return all((v == example).all(1).any() for v, example in zip(made, examples, strict=True))
+    table = TABLE[SOME]
+    x = SCHEMA.values(table)
+    region = Region.around(resolved(RULES[name]), x, predict(x))
+    made = [SCHEMA.values(variants(row, RULES[name])) for _, row in table.iterrows()]
+    safe = np.array([len(set(predict(rows))) == 1 for rows in made])
+    assert np.isnan(x).any() and 0 < safe.sum() < len(safe)
 
-    region = threat.around(x, labels, blank)
-    low, high = region.hull()
-    assert all(((low[at] <= v) & (v <= high[at])).all() for at, v in enumerate(made))
-    for verifier in (ENUMERATION, MILP):
-        found = verify(network(), region, [verifier])
-        assert found.safe.tolist() == safe.tolist() == (~found.broken).tolist()
-        assert obeyed(found.examples)
-    for verifier in (TUNED, SPLITTING):
-        assert not (verify(network(), region, [verifier]).safe & ~safe).any()
-    for attack in ("fgsm", "pgd", "random"):
-        rows, settings = Rows(x, labels, blank=blank), AttackSettings(name=attack, steps=2)
-        assert obeyed(measure(network(), rows, threat, settings, effort="none").examples)
-
-
-@pytest.mark.parametrize("name", ["derived and deleted", "by level"])
-def test_the_threat_that_training_sees_holds_every_allowed_row(name):
-    x = torch.from_numpy(ENCODER.transform(FULL[SOME]))
-    threat = table_threat(resolved(RULES[name]), ENCODER, CPU, FULL)
-    low, high = threat.around(x, torch.zeros(len(x)).long()).hull()
-    for at, (_, row) in enumerate(FULL[SOME].iterrows()):
-        made = torch.from_numpy(ENCODER.transform(variants(row, RULES[name])))
-        assert ((low[at] - 1e-5 <= made) & (made <= high[at] + 1e-5)).all()
-        if name == "by level":  # and no level besides
-            assert torch.equal(made.amax(0)[3:7], high[at, 3:7])
-    assert (high - low).max() < 10
+    every_row = run_searches([enumeration(network().scores)], region, predict)
+    assert every_row.certified.tolist() == safe.tolist() == (~every_row.broken).tolist()
+    attack = evolution(network().scores, 400, 0)
+    assert run_searches([attack], region, predict).broken.tolist() == (~safe).tolist()
+    for search in [attack, *network_searches(network(), AttackSettings(steps=2), "exact")]:
+        verdicts = run_searches([search], region, predict)
+        assert not (verdicts.certified & ~safe).any()
+        for rows, evasion in zip(made, verdicts.evasions, strict=True):
+            assert same(rows, evasion).all(1).any()
 
 
 def test_a_model_that_reads_only_a_derived_column_is_evaded_through_its_parts():
@@ -170,17 +153,13 @@ def test_the_answer_is_the_same_in_any_units():
 
 
 def test_deleting_a_cell_that_equals_its_fill_still_voids_a_relation():
-    a = np.arange(9.0)
-    X, relation = pd.DataFrame({"a": a, "b": a + 1}), "b - a == 1"
-    encoder, keys = Schema.fit(X), {"a": {"budget": 1, "deletable": False}, "b": 0}
-    spec = ThreatSpec(deletions=1, columns=keys, relations=[relation])
-    threat = cell_threat(resolve_threat(spec, Scope(encoder.features, "01")), encoder, CPU)
-    net = Network(((torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([0, -4.5])),))
-    region = threat.around(torch.tensor([[4.0, 5.0]]).double(), torch.tensor([0]))
-    for verifier in (ENUMERATION, MILP):
-        found = verify(net, region, [verifier])
-        assert found.broken.all() and found.examples.tolist() == [[5, 5]]
-        assert region.deleted(found.examples).tolist() == [[False, True]]
+    X = pd.DataFrame({"a": np.arange(9.0), "b": np.arange(9.0) + 1})
+    model = make_pipeline(SimpleImputer(), LogisticRegression(C=1e4)).fit(X, X.a > 4)
+    model[-1].coef_, model[-1].intercept_ = np.array([[1.0, 0]]), np.array([-4.5])
+    columns = {"a": {"budget": 1, "deletable": False}, "b": 0}
+    threat = ThreatSpec(deletions=1, columns=columns, relations=["b - a == 1"])
+    evasions = audit(model, X[4:6], [False, True], threat, train=X).evasions
+    assert evasions.a.tolist() == [5, 4] and evasions.b.isna().all()
 
 
 @pytest.mark.parametrize("model", ["robust_trees", "additive"])
