@@ -93,7 +93,7 @@ def _csv(batches: Batches) -> Iterator[str]:
 
 def _json(batches: Batches) -> str:
     result: dict[str, Any] = defaultdict(list)
-    all_ids = defaultdict(list)
+    all_ids: dict[str, list] = defaultdict(list)
     for ids, answers in batches:
         for name, column in answers.items():
             result[JSON_KEYS.get(name, name)] += column
