@@ -4,147 +4,149 @@ import io
 import re
 from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.special import expit
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import (
-    Blank,
-    Codes,
-    Insides,
-    OnScores,
-    Trees,
-    check_size,
-)
+from robusta_cli.readers.insides import Levels, OnScores, Split, Trees, check_size, linked, set_bits
 from robusta_cli.readers.library import (
     REGRESSION,
-    Levels,
-    Model,
+    LibraryModel,
     by_class,
-    coded_levels,
     codes_of,
     library,
     numbers,
     of_logits,
     unreadable,
-    with_categories,
+    with_coded_levels,
 )
-from robusta_cli.trees.forest import Forest
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads anything smaller as zero
-_CATEGORY, _DEFAULT_LEFT = 1, 2  # bits of decision_type; the next two say what is blank
-_NOTHING, _ZEROS = 0, 1
+_BELOW_ZERO = float(np.nextafter(-_ZERO, -1))
+# The bits of a split's decision_type:
+_CATEGORY = 1
+_DEFAULT_LEFT = 2
+_ZERO_IS_BLANK = 4
+_NAN_IS_BLANK = 8
 
 
-def read(content: bytes) -> Model:
-    text = content.decode("utf-8-sig").replace("\r\n", "\n")
+def read(content: bytes) -> LibraryModel:
+    text = content.decode().replace("\r\n", "\n")
     # LightGBM itself reads past the end of a file that is cut short.
     ended = "\nend of trees" in text or "\nfeature importances:" in text
     if not ended or ("\nparameters:" in text) != ("\nend of parameters" in text):
         raise DataError("It is cut short.")
     with redirect_stdout(io.StringIO()):  # it warns there of other versions' parameters
         model = of_booster(library("lightgbm").Booster(model_str=text))
-    own = re.search(r"\nthresholds=(.*)", text.partition("\nTree=")[0])
-    return _with_thresholds(model, np.array(own[1].split(), float)) if own else model
+    thresholds = _entries(text.partition("\nTree=")[0]).get("thresholds")
+    return _with_thresholds(model, np.array(thresholds.split(), float)) if thresholds else model
 
 
-def _with_thresholds(model: Model, thresholds: np.ndarray) -> Model:
+def _entries(text: str) -> dict[str, str]:
+    return dict(re.findall(r"\n(\w+)=(.*)", text))
+
+
+def _with_thresholds(model: LibraryModel, thresholds: np.ndarray) -> LibraryModel:
     """In the file that `select` writes, the class with the greatest p / threshold is decided."""
-    shift, calibration = -np.log(thresholds), model.calibration
-
-    def insides(rows: Any) -> Insides:
-        trees = cast(Trees, model.insides(rows))
-        return replace(trees, forest=replace(trees.forest, base=shift))
-
-    return replace(
+    shift = -np.log(thresholds)
+    calibration = model.calibration
+    moved = replace(
         model,
         scores=lambda rows: model.scores(rows) + shift,
-        insides=insides,
+        insides=lambda rows: replace(model.insides(rows), base=shift),  # type: ignore[call-arg]
         calibration=calibration and (lambda scores: calibration(scores - shift)),
-        positive=1 if len(shift) == 2 else None,
-        threshold=float(thresholds[1]) if len(shift) == 2 else None,
     )
+    return replace(moved, positive=1, threshold=float(thresholds[1])) if len(shift) == 2 else moved
 
 
-def of_booster(booster: Any) -> Model:
-    head, _, body = booster.model_to_string().partition("\nTree=")
-    body = body.partition("\nend of trees")[0]
-    facts = dict(re.findall(r"\n(\w+)=(.*)", head))
-    names, scored = facts["feature_names"].split(" "), int(facts["num_tree_per_iteration"])
-    trees, lists = _trees(body, scored, len(names)), booster.pandas_categorical or []
-    rounds = len(trees.forest.roots) // scored if "\naverage_output" in head else 1
-    calibration = _calibration(facts.get("objective", "custom"), rounds)
-    # A number's entry is its range, a category's its codes, and an unused column's is "none".
-    infos = facts["feature_infos"].split(" ")
-    listed = [at for at, info in enumerate(infos) if info[0] != "[" and info != "none"]
-    declared = booster.params.get("categorical_feature") or booster.params.get("categorical_column")
+def of_booster(booster: Any) -> LibraryModel:
+    text = booster.model_to_string().partition("\nend of trees")[0]
+    head, *tree_texts = text.split("\nTree=")
+    facts = _entries(head)
+    names = facts["feature_names"].split(" ")
+    objective = facts.get("objective", "custom")
+    scored = int(facts["num_tree_per_iteration"])
+    rounds = len(tree_texts) // scored if "\naverage_output" in head else 1
+    calibration = _calibration(objective, rounds)
+    named: Levels = {}
 
-    chosen: Levels = {}
-
-    def named(rows: Any) -> Levels:
-        """The model lists the levels of pandas' categories in order, but not their columns."""
-        if not lists or not isinstance(rows, pd.DataFrame):
-            return {}
-        if chosen:
-            return chosen
-        words = [place for place, dtype in enumerate(rows.dtypes) if dtype.kind == "O"]
-        for places in (words, sorted({*words, *listed}), sorted(declared or [])):
-            if len(places) == len(lists):
-                return dict(zip(places, lists, strict=True))
-        # Other columns may be codes of their own. Each list then goes where the rows hold it.
-        places = sorted({*words, *listed, *(declared or [])})
-        seen = [rows.iloc[:, place].dropna().unique().tolist() for place in places]
-        held = np.array(
-            [[np.mean(np.array(codes_of(v, each)) >= 0) for v in seen] for each in lists]
-        )
-        held = np.nan_to_num(held).reshape(len(lists), -1) + np.isin(places, words)
-        found = linear_sum_assignment(held, maximize=True)
-        if len(found[1]) == len(lists) and held[found].all() and (np.diff(found[1]) > 0).all():
-            chosen.update(zip((places[at] for at in found[1]), lists, strict=True))
-            return chosen
-        raise DataError(
-            f"The model was trained on {len(lists)} pandas categories, and it is unclear which "
-            "columns they are. List them in categorical=."
-        )
-
-    def levels(rows: Any) -> Levels:
-        known = named(rows)
-        codes = {at: each for at, each in trees.coded().items() if at not in known}
-        return coded_levels(rows, codes) | known
+    def named_levels(rows: Any) -> Levels:
+        if booster.pandas_categorical and isinstance(rows, pd.DataFrame) and not named:
+            places = _pandas_categories(booster, facts["feature_infos"].split(" "), rows)
+            named.update(zip(places, booster.pandas_categorical, strict=True))
+        return named
 
     def inputs(rows: Any) -> np.ndarray:
-        return numbers(with_categories(rows, named(rows)))
+        return numbers(rows, named_levels(rows))
 
     def probabilities(rows: Any) -> np.ndarray:
-        found = booster.predict(inputs(rows))
-        return by_class(-np.expm1(-found) if "lambda" in facts["objective"] else found, 0.5)
+        outputs = booster.predict(inputs(rows))
+        return by_class(-np.expm1(-outputs) if "lambda" in objective else outputs, 0.5)
 
-    trees = replace(trees, inputs=inputs, by_margin="ova" not in facts.get("objective", ""))
-    model = Model(
+    stored = list(map(_entries, tree_texts))
+    check_size(sum(2 * int(tree["num_leaves"]) - 1 for tree in stored), scored)
+    units = by_class(np.eye(scored))
+    trees = Trees.of(
+        [_root(tree, units[index % scored]) for index, tree in enumerate(stored)],
+        np.zeros_like(units[0]),
+        len(names),
+        inputs=inputs,
+        by_margin="ova" not in objective,
+        blank_ranges=[(_BELOW_ZERO, _ZERO)],
+    )
+    reason = "Its leaves are linear models. Trained without linear_tree, it could be read."
+    return LibraryModel(
         "LightGBM",
         lambda rows: by_class(booster.predict(inputs(rows), raw_score=True)),
-        lambda rows: trees,
+        unreadable(reason) if "\nis_linear=1" in text else lambda rows: trees,
         None if all(re.fullmatch(r"Column_\d+", name) for name in names) else names,
         len(names),
-        levels=levels,
+        levels=lambda rows: with_coded_levels(rows, trees.codes(), named_levels(rows)),
         probabilities=probabilities if calibration else None,
         calibration=calibration,
     )
-    if "\nis_linear=1" in body:
-        reason = "Its leaves are linear models. Trained without linear_tree, it could be read."
-        return replace(model, insides=unreadable(reason))
-    return model
+
+
+def _pandas_categories(booster: Any, infos: list[str], rows: pd.DataFrame) -> list[int]:
+    """Return the columns that were pandas categories. The model lists only their levels."""
+    level_lists = booster.pandas_categorical
+    words = [place for place, dtype in enumerate(rows.dtypes) if dtype.kind == "O"]
+    # A number's info is its range, a category's its codes, and an unused column's is "none".
+    coded = [place for place, info in enumerate(infos) if info[0] != "[" and info != "none"]
+    params = booster.params
+    declared = params.get("categorical_feature") or params.get("categorical_column") or []
+    for places in (words, {*words, *coded}, declared):
+        if len(places) == len(level_lists):
+            return sorted(places)
+
+    # Other columns may be codes of their own. Each list then goes where the rows hold it.
+    candidates = sorted({*words, *coded, *declared})
+    fits = np.zeros((len(level_lists), len(candidates))) + np.isin(candidates, words)
+    for column, place in enumerate(candidates):
+        cells = rows.iloc[:, place].dropna().unique().tolist()
+        for index, levels in enumerate(level_lists):
+            fits[index, column] += (
+                1 - codes_of(cells, levels).count(-1) / len(cells) if cells else 0
+            )
+    lists, columns = scipy.optimize.linear_sum_assignment(fits, maximize=True)
+    in_order = (np.diff(columns) > 0).all()
+    if len(lists) == len(level_lists) and fits[lists, columns].all() and in_order:
+        return [candidates[column] for column in columns]
+    raise DataError(
+        f"The model was trained on {len(level_lists)} pandas categories, and it is unclear which "
+        "columns they are. List them in categorical=."
+    )
 
 
 def _calibration(objective: str, rounds: int) -> OnScores | None:
     """A random forest's raw scores are sums over its `rounds`, but its probabilities are not."""
-    name, *settings = objective.split()
-    slope = float(dict(each.partition(":")[::2] for each in settings).get("sigmoid", 1)) / rounds
-    match name:
+    sigmoid = re.search(r"sigmoid:(\S+)", objective)
+    slope = (float(sigmoid[1]) if sigmoid else 1) / rounds
+    match objective.split()[0]:
         case "binary" | "multiclass" | "cross_entropy" | "cross_entropy_lambda":
             return lambda scores: of_logits(slope * scores)
         case "multiclassova":
@@ -154,54 +156,35 @@ def _calibration(objective: str, rounds: int) -> OnScores | None:
     raise DataError(REGRESSION)
 
 
-def _trees(body: str, scored: int, width: int) -> Trees:
-    """The splits of all trees are numbered first, and then their leaves."""
+def _root(tree: dict[str, str], unit: np.ndarray) -> Any:
+    """`unit` is what a leaf of 1 adds to each class."""
 
-    def lines(key: str) -> list[str]:
-        return re.findall(rf"\n{key}=(.*)", body)
+    def listed(key: str, kind: type = int) -> list[Any]:
+        return list(map(kind, tree.get(key, "").split()))
 
-    def flat(key: str, dtype: type = np.int64) -> np.ndarray:
-        return np.array(" ".join(lines(key)).split(), dtype)
-
-    leaves, classes = flat("num_leaves"), max(2, scored)
-    check_size(int((2 * leaves - 1).sum()), classes)
-    tree, splits = np.arange(len(leaves)), int((leaves - 1).sum())
-    first_leaf, first_split = splits + leaves.cumsum() - leaves, leaves.cumsum() - leaves - tree
-    owner, kind = tree.repeat(leaves - 1), flat("decision_type")
-    left, right = (
-        np.where(child < 0, first_leaf[owner] + ~child, first_split[owner] + child)
-        for child in (flat("left_child"), flat("right_child"))
-    )
-    written, category, blank = flat("threshold", np.float64), kind & _CATEGORY > 0, kind >> 2
-    below_zero = np.nextafter(-_ZERO, -1)
-    threshold = np.where(abs(written) <= _ZERO, np.where(written < 0, below_zero, _ZERO), written)
-    # Without blanks in training, a blank is read as zero.
-    blank_left = np.where(blank == _NOTHING, threshold >= 0, kind & _DEFAULT_LEFT > 0) & ~category
-
-    codes: Codes = {}
-    with_sets = np.flatnonzero(flat("num_cat")).tolist()
-    for at, ends, words in zip(
-        with_sets, *map(lines, ("cat_boundaries", "cat_threshold")), strict=True
+    ends = listed("cat_boundaries")
+    words = listed("cat_threshold")
+    splits = []
+    for place, threshold, flags, left, right in zip(
+        listed("split_feature"),
+        listed("threshold", float),
+        listed("decision_type"),
+        listed("left_child"),
+        listed("right_child"),
+        strict=True,
     ):
-        bits = np.unpackbits(np.array(words.split(), "<u4").view(np.uint8), bitorder="little")
-        sets = np.split(bits, 32 * np.array(ends.split()[1:], np.int64))
-        for node in first_split[at] + np.flatnonzero(category[first_split[at] :][: leaves[at] - 1]):
-            codes[node] = frozenset(sets[int(written[node])].nonzero()[0].tolist())
-
-    def padded(values: np.ndarray, at_leaves: int = 0) -> np.ndarray:
-        return np.pad(values, (0, leaves.sum()), constant_values=at_leaves)
-
-    columns = np.eye(classes)[-scored:][tree.repeat(leaves) % scored]
-    forest = Forest(
-        np.where(leaves > 1, first_split, first_leaf),
-        padded(flat("split_feature"), -1),
-        padded(threshold),
-        padded(blank_left),
-        padded(left),
-        padded(right),
-        np.pad(flat("leaf_value", np.float64)[:, None] * columns, ((splits, 0), (0, 0))),
-        np.zeros(classes),
-        np.zeros((0, width), bool),
-    )
-    zeros = Blank(below_zero, _ZERO, padded((blank == _ZEROS) & ~category))
-    return Trees.of(forest, codes, [zeros] if zeros.nodes.any() else [], inputs=numbers)
+        split = Split(place, threshold, False, left, right, has_blank_ranges=False)
+        splits.append(split)
+        if flags & _CATEGORY:  # its threshold is the number of its set
+            start, end = ends[int(threshold) :][:2]
+            split.codes = set_bits(words[start:end])
+            continue
+        if abs(threshold) <= _ZERO:
+            split.threshold = _BELOW_ZERO if threshold < 0 else _ZERO
+        if flags & (_ZERO_IS_BLANK | _NAN_IS_BLANK):
+            split.blank_left = bool(flags & _DEFAULT_LEFT)
+            split.has_blank_ranges = bool(flags & _ZERO_IS_BLANK)
+        else:  # without blanks in training, a blank is read as zero
+            split.blank_left = threshold >= 0
+    leaves = np.outer(listed("leaf_value", float), unit)
+    return linked([*splits, *leaves[::-1]])[0]  # leaf i is the child -1 - i

@@ -1,37 +1,41 @@
-"""Matching a table's columns to a model's inputs, and its labels to the model's classes."""
+"""How a table meets another library's model: its columns, their levels, and its classes."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Trees, Unreadable
-from robusta_cli.readers.library import Model
-from robusta_cli.tables.read.cells import factorize, level, level_order
-from robusta_cli.tables.read.names import Names, listing
-from robusta_cli.tables.schema import locate
+from robusta_cli.readers.insides import Levels
+from robusta_cli.readers.library import LibraryModel, codes_of
+from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
+from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.tables.schema import Feature, Native, Schema, is_numeric, locate
 
 BETTER_ORDER = 0.2  # in mean recall: with this much, the assumed order of classes is wrong
+PROBING_ROWS = 64
+UNSEEN = "unseen"
+FLAG_LEVELS = {-1, 0, 1}
 _FLAGS = {"false": "0", "true": "1"}
 
 
-def model_columns(model: Model, names: Sequence[str], notes: list[str]) -> list[int]:
+def model_columns(model: LibraryModel, names: Sequence[str], notes: list[str]) -> list[int]:
     """Return the position in the table of each of the model's inputs."""
     if model.names is not None:
         # LightGBM and ONNX write an underscore for what a name of theirs may not hold.
         plain = [name if name in model.names else _underscored(name) for name in names]
-        plain = [
+        available = [
             new if plain.count(new) == 1 else old for old, new in zip(names, plain, strict=True)
         ]
-        wanted = [name if name in plain else _underscored(name) for name in model.names]
-        return locate(
-            [new if new in plain else old for old, new in zip(model.names, wanted, strict=True)],
-            plain,
-        )
+        wanted = []
+        for name in model.names:
+            respelt = name not in available and _underscored(name) in available
+            wanted.append(_underscored(name) if respelt else name)
+        return locate(wanted, available)
     if model.width not in (None, len(names)):
         raise DataError(
             f"The model takes {model.width} columns and does not name them, while the table has "
@@ -46,106 +50,196 @@ def _underscored(name: str) -> str:
     return re.sub(r"\W", "_", name)
 
 
-def misread_levels(model: Model, frame: pd.DataFrame, listed: list[str]) -> list[str]:
-    """Return the columns of a file that were read as numbers, but whose levels are text to the
-    model: 1.1 and 1.10 may be two. If the model cannot tell, they are those `listed`."""
-    own = frame.iloc[:, model_columns(model, list(frame.columns), [])]
-    try:
-        known = model.levels(own)
-    except Exception:  # it is said again, and in full, if those do not help
-        return listed
-    texts = [at for at, levels in known.items() if all(isinstance(each, str) for each in levels)]
-    return [own.columns[at] for at in texts if own.dtypes.iloc[at].kind == "f"]
+def schema_of(
+    frame: pd.DataFrame,
+    reference: pd.DataFrame,
+    known: Levels,
+    categorical: Collection[str],
+    numeric: Collection[str],
+) -> Schema:
+    """Return a schema that tells all levels apart, as the model may, and knows the user's types.
 
-
-def by_index(
-    frame: pd.DataFrame, model: Model, first: int | None, notes: list[str]
-) -> pd.DataFrame:
-    """Give a LIBSVM file a column for each input of a model, from the index `first`.
-
-    A library that read the file itself counts from 0, and leaves that input unused if the file
-    counts from 1. scikit-learn's loader takes the lowest index for the first column.
+    Spreads and ranges are those of `reference`. `known` are the model's own categories.
     """
-    if model.names is not None or model.width is None:
-        return frame
-    given = [int(name[1:]) for name in frame.columns if name != "qid"]
-    if first is None:
-        if min(given) == 0 or max(given) == model.width:
-            first = min(given)
-        elif max(given) == model.width - 1 and not _reads_first(model):
-            first = 0
+    declared = {*categorical, *(str(frame.columns[place]) for place in known)}
+    fitted = Schema.fit(reference, categorical=declared, numeric=numeric).features
+    columns = [column for _, column in frame.items()]
+    numbers = {
+        place: _numpy_type(column.dtype)
+        for place, column in enumerate(columns)
+        if fitted[place].kind == "number" and is_numeric(column)
+    }
+    common_type = np.result_type(*numbers.values(), bool)
+    features = []
+    for place, (feature, column) in enumerate(zip(fitted, columns, strict=True)):
+        # Whole numbers take fractions in a type that leaves the frame's common type as it was,
+        # since a model computes in that.
+        types = (_numpy_type(column.dtype), common_type, np.dtype(float))
+        fraction_dtype = next(dtype for dtype in types if dtype.kind == "f")
+        native = Native(column.name, column.dtype, fraction_dtype=fraction_dtype)
+        if place not in numbers:
+            model_levels = known.get(place, [])
+            if _blanks(column, model_levels) == {None}:
+                native = replace(native, blank=None)
+            cells = _levels(column, reference.iloc[:, place], model_levels)
+            features.append(_category(feature.name, native, cells))
+        elif np.isinf(column.to_numpy(float, na_value=0)).any():
+            raise DataError(f"Column {quoted(feature.name)} holds infinity. Make it a blank.")
         else:
-            raise DataError(
-                f"The model takes {model.width} columns, and the file's indices end at "
-                f"{max(given)}. Say which index is its first column: first_index=0 or 1."
+            features.append(replace(feature, native=native))
+    return Schema(features)
+
+
+def _numpy_type(dtype: Any) -> np.dtype:
+    return np.dtype(getattr(dtype, "numpy_dtype", dtype.type if dtype.kind in "biuf" else int))
+
+
+def _category(name: str, native: Native, cells: Sequence[Any]) -> Feature:
+    native = replace(native, cells=tuple(cells))
+    return Feature(name, "category", tuple(map(_spelt, cells)), native=native)
+
+
+def _spelt(cell: Any) -> str:
+    """Text that looks like a number stays as it is: version 1.10 is not 1.1."""
+    return cell if isinstance(cell, str) and PLAIN_NUMBER.fullmatch(cell) else level(cell)
+
+
+def _levels(column: pd.Series, reference: pd.Series, known: Sequence[Any]) -> list[Any]:
+    """Return the levels of the rows, and those that only the model knows."""
+    seen = column.dropna().unique().tolist() + reference.dropna().unique().tolist()
+    if column.dtype == "category":
+        seen = [*column.cat.categories, *seen]
+    elif set(seen) <= {0, 1} and not known:  # a flag has both its values, whichever are seen
+        seen += [False, True] if column.dtype.kind == "b" else [0, 1]
+    known = [cell for cell in known if cell is not None]
+    met = set(codes_of(seen, known))
+    unmet = [cell for code, cell in enumerate(known) if code not in met]
+    levels = list(dict.fromkeys(seen + unmet))
+    if column.dtype != "category":
+        levels.sort(key=lambda cell: level_order(level(cell)))
+    return levels or [UNSEEN]
+
+
+def _blanks(column: pd.Series, known: Sequence[Any]) -> set[float | None]:
+    """Return the ways in which the rows and the model write a blank: NaN, None, both or neither."""
+    blanks = {None if cell is None else np.nan for cell in column[column.isna()]}
+    return blanks | {None}.intersection(known)
+
+
+def probe_blanks(
+    schema: Schema, frame: pd.DataFrame, known: Levels, tell: Callable[[pd.DataFrame], Any]
+) -> tuple[Schema, np.ndarray]:
+    """Return the schema with further levels, and which features the model takes a blank in.
+
+    A category gains an unseen level, and None beside NaN, if the model takes it and not as a blank.
+    `tell` returns what the model can tell of rows, or None if it refuses them.
+    """
+    values = schema.values(frame.iloc[:PROBING_ROWS])
+
+    def answer(features: list[Feature], places: Any, value: float) -> np.ndarray | None:
+        changed = values.copy()
+        changed[:, places] = value
+        return tell(Schema(features).frame(changed))
+
+    features = schema.features
+    blankable = np.ones(len(features), bool)
+    if answer(features, slice(None), np.nan) is None:
+        blankable[:] = [
+            answer(features, place, np.nan) is not None for place in range(len(features))
+        ]
+    for place in np.flatnonzero(schema.is_category).tolist():
+        strangers = _strangers(features[place].native.cells)
+        if len(_blanks(frame.iloc[:, place], known.get(place, ()))) == 2:
+            strangers.append(None)
+        as_blank = answer(features, place, np.nan) if strangers else None
+        for stranger in strangers:
+            feature = features[place]
+            wider = features.copy()
+            wider[place] = _category(
+                feature.name, feature.native, [*feature.native.cells, stranger]
             )
-        notes.append(f"The model's first column was taken to be index {first}; see first_index=.")
-    if extra := [
-        at for at in given if not first <= at < first + model.width and frame[f"f{at}"].any()
-    ]:
-        raise DataError(
-            f"The file has the index {extra[-1]}, which is not among the model's {model.width} "
-            f"columns from index {first}."
-        )
-    return frame.reindex(columns=[f"f{first + at}" for at in range(model.width)], fill_value=0.0)
+            as_level = answer(wider, place, feature.width)
+            if as_level is None:
+                continue
+            if as_blank is None or not np.array_equal(as_level, as_blank, equal_nan=True):
+                features = wider
+    return Schema(features), blankable
 
 
-def _reads_first(model: Model) -> bool:
-    with suppress(Unreadable):
-        trees = model.insides(np.zeros((1, model.width or 1)))
-        return not isinstance(trees, Trees) or trees.transformed or 0 in trees.forest.column
-    return True
+def _strangers(levels: Sequence[Any]) -> list[Any]:
+    """Return a list of one value that is none of the levels. A flag has no such value."""
+    if all(isinstance(cell, str) for cell in levels):
+        text = UNSEEN
+        while text in levels:
+            text += "_"
+        return [text]
+    if set(levels) <= FLAG_LEVELS or not all(isinstance(cell, int | float) for cell in levels):
+        return []
+    return [max(levels) + 1]
+
+
+def open_categories(schema: Schema, known: Levels) -> frozenset[int]:
+    """Return the categories of which a model that we cannot read may know further levels."""
+    places = []
+    for place, feature in enumerate(schema.features):
+        is_listed = known.get(place, feature.native.dtype == "category")
+        if not (is_listed or set(feature.native.cells) <= FLAG_LEVELS):
+            places.append(place)
+    return frozenset(places)
 
 
 def class_numbers(
     own: Sequence[object] | None,
+    given: Sequence[object],
     column: pd.Series,
     scores: np.ndarray,
-    given: Sequence[object] | None,
     notes: list[str],
 ) -> tuple[list[str], np.ndarray]:
-    """Return the label of each of the model's classes, and each row's class (-1 for no label)."""
+    """Return the label of each of the model's classes, and each row's class (-1 for no label).
+
+    The classes are those `given` by the user, or else the model's `own`, or else only numbered.
+    """
     codes, seen = factorize(column)
     count = scores.shape[1]
-    numbered = [str(number) for number in range(count)]
-    named = given or own
-    labels = numbered if named is None else [level(each) for each in named]
+    numbered = list(map(str, range(count)))
+    labels = list(map(level, given or own or numbered))
     if len(labels) != count or len(set(labels)) != count:
         raise DataError(f"classes should name each of the model's {count} outputs once.")
-    found = _found(seen, labels)
-    assumed = None in found and labels == numbered and not given and len(seen) == count
+    places = _places(seen, labels)
+    assumed = None in places.values() and labels == numbered and not given and len(seen) == count
     if assumed:
         labels = sorted(seen, key=level_order)
-        found = _found(seen, labels)
-    if strangers := [label for label, number in zip(seen, found, strict=True) if number is None]:
+        places = _places(seen, labels)
+    strangers = [label for label, place in places.items() if place is None]
+    if strangers:
         raise DataError(
             f"The labels {listing(strangers)} are not among the model's classes, "
             f"{listing(labels)}. Name its outputs in order, as in classes=ham,spam."
         )
-    y = np.array([*found, -1], np.int64)[codes]
+    y = np.array([*places.values(), -1])[codes]
     if assumed:
         _check_order(labels, y, scores.argmax(1))
         notes.append(f"The model numbers its classes; they were taken to be {listing(labels)}.")
-    spelt = dict(zip(found, seen, strict=True))
-    return [spelt.get(number, label) for number, label in enumerate(labels)], y
+    spelling = {place: label for label, place in places.items()}
+    return [spelling.get(place, label) for place, label in enumerate(labels)], y
 
 
 def class_number(label: object, labels: Sequence[str]) -> int | None:
-    return _found([level(label)], list(map(level, labels)))[0]
+    return _places([level(label)], list(map(level, labels)))[level(label)]
 
 
-def _found(seen: list[str], labels: list[str]) -> list[int | None]:
-    plain = [_FLAGS.get(label, label) for label in labels]
-    known = Names(plain)
-    matches = [known.get(_FLAGS.get(label, label)) for label in seen]
-    return [None if match is None else plain.index(match) for match in matches]
+def _places(seen: list[str], labels: list[str]) -> dict[str, int | None]:
+    """Return the place of each of `seen` among the labels, where true is 1 and false is 0."""
+    place_of: dict[Any, int] = {_FLAGS.get(label, label): at for at, label in enumerate(labels)}
+    known = Names(place_of)
+    return {label: place_of.get(known.get(_FLAGS.get(label, label))) for label in seen}
 
 
 def _check_order(labels: list[str], y: np.ndarray, decided: np.ndarray) -> None:
-    recalls = np.zeros((len(labels),) * 2)
+    recalls = np.zeros((len(labels), len(labels)))
     np.add.at(recalls, (decided[y >= 0], y[y >= 0]), 1)
     recalls /= recalls.sum(0)
-    outputs, best = linear_sum_assignment(recalls, maximize=True)
+    outputs, best = scipy.optimize.linear_sum_assignment(recalls, maximize=True)
     if recalls[outputs, best].mean() > recalls.diagonal().mean() + BETTER_ORDER:
         raise DataError(
             "The model numbers its classes, and their sorted order does not fit its answers. "

@@ -2,19 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
+from pydantic import model_validator
+from scipy.special import logit
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.export.export import Export
-from robusta_cli.readers.insides import OnRows, OnScores, Unreadable
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.progress import State
+from robusta_cli.readers.insides import Insides, OnRows, OnScores, Unreadable
+from robusta_cli.readers.library import LibraryModel, greatest, of_logits
 from robusta_cli.readers.matching import class_number
-from robusta_cli.readers.library import Model
+from robusta_cli.settings.base import Amount, Settings
 from robusta_cli.tables.read.names import listing
+from robusta_cli.trees.forest import Forest
 
-Source = Literal["default", "model", "asked", "fpr"]
-_SOURCES = {
+WIDEST_MARGIN = 1e9
+SINGLE = 2.0**-24  # float32's roundoff
+DOUBLE = 2.0**-53
+Structure = TypeVar("Structure", bound=Forest | SavedNetwork)
+_ORIGINS = {
     "default": "the usual one. Give threshold= if yours differs",
     "model": "the model's own",
     "asked": "as asked",
@@ -28,7 +36,7 @@ class OperatingPoint:
 
     positive: int | None = None  # of two classes always one, though perhaps not `named`
     threshold: float | None = None
-    source: Source = "default"
+    source: Literal["default", "model", "asked", "fpr"] = "default"
     fpr: float | None = None
     named: bool = False  # whether the user, the model or the threat says which class is positive
 
@@ -37,27 +45,28 @@ class OperatingPoint:
         return self.source in ("asked", "fpr")
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        others = np.where(np.arange(probabilities.shape[1]) == self.positive, -1, probabilities)
+        others = probabilities.copy()
+        others[:, self.positive] = -1
         flagged = probabilities[:, self.positive] >= self.threshold
         return np.where(flagged, self.positive or 0, others.argmax(1))
 
-    def imposed_on(self, model: Model) -> Model:
-        probabilities, calibration = model.probabilities, model.calibration
+    def imposed_on(self, model: LibraryModel) -> LibraryModel:
+        probabilities = model.probabilities
         assert probabilities
-        return replace(
-            model,
-            predict=lambda rows: self.decide(probabilities(rows)),
-            rule=(lambda scores: self.decide(calibration(scores))) if calibration else model.rule,
-        )
+        return replace(model, predict=lambda rows: self.decide(probabilities(rows)))
 
     def in_words(self, labels: Sequence[str]) -> str:
         if self.positive is None or self.threshold is None:
-            own = self.source == "model"
-            return "The model's own predict decides." if own else "The best score decides."
-        origin = _SOURCES.get(self.source) or (
-            f"set on the audited rows, so that at most {100 * (self.fpr or 0):g}% of the others "
-            "are false alarms"
-        )
+            if self.source == "model":
+                return "The model's own predict decides."
+            return "The best score decides."
+        if self.fpr is None:
+            origin = _ORIGINS[self.source]
+        else:
+            origin = (
+                f"set on the audited rows, so that at most {100 * self.fpr:g}% of the others are "
+                "false alarms"
+            )
         return (
             f"A row is “{labels[self.positive]}” from a probability of {self.threshold:.6g}. "
             f"That threshold is {origin}."
@@ -65,70 +74,67 @@ class OperatingPoint:
 
 
 def own_point(
-    model: Model, scores: np.ndarray, decided: np.ndarray, ask: Callable[[OnRows], np.ndarray]
-) -> tuple[Model, OperatingPoint]:
-    """Return where a model stands by itself, and the model without probabilities that are none.
+    model: LibraryModel, scores: np.ndarray, decided: np.ndarray, ask: Callable[[OnRows], Any]
+) -> tuple[LibraryModel, OperatingPoint]:
+    """Return the model, less any probabilities that are none, and where it stands by itself.
 
     `ask` puts a question about the rows that have those `scores`.
     """
-    found = model.probabilities and (
-        model.calibration(scores) if model.calibration else ask(model.probabilities)
-    )
-    if found is None or found.shape != scores.shape or not (abs(found - 0.5) < 0.5001).all():
-        model, found = replace(model, probabilities=None, calibration=None), scores
+    ranked = scores
+    if model.probabilities:
+        ranked = model.calibration(scores) if model.calibration else ask(model.probabilities)
+    if not (model.probabilities and ranked.shape == scores.shape and _are_probabilities(ranked)):
+        model = replace(model, probabilities=None, calibration=None)
+        ranked = scores
     if model.positive is not None:
         return model, OperatingPoint(model.positive, model.threshold, "model", named=True)
-    usual = (found[np.arange(len(found)), decided] >= found.max(1) - 1e-6).all()
-    two = scores.shape[1] == 2
-    threshold = 0.5 if usual and two and model.probabilities else None
-    return model, OperatingPoint(1 if two else None, threshold, "default" if usual else "model")
+    positive = 1 if scores.shape[1] == 2 else None
+    if not (ranked[np.arange(len(ranked)), decided] >= ranked.max(1) - 1e-6).all():
+        return model, OperatingPoint(positive, source="model")
+    return model, OperatingPoint(positive, 0.5 if positive and model.probabilities else None)
 
 
-def point_of_export(export: Export) -> OperatingPoint:
-    """Its threshold is inside its scores, where it is a tie."""
-    named, two = export.positive is not None, len(export.labels) == 2
-    positive = export.labels.index(export.positive) if export.positive else 1 if two else None
-    threshold = float(export.calibration(np.zeros((1, 2)))[0, positive]) if two else None
-    return OperatingPoint(
-        positive, threshold, "default" if threshold == 0.5 else "model", named=named
-    )
+def _are_probabilities(outputs: np.ndarray) -> bool:
+    return bool((abs(outputs - 0.5) < 0.5001).all())
 
 
-@dataclass(frozen=True)
-class Asked:
+class AskedPoint(Settings):
     positive: Any = None
-    threshold: float | None = None
-    fpr: float | None = None
-    attackers: Sequence[str] = ()  # a class that attacks alone is positive by default
+    threshold: Amount | None = None
+    fpr: Amount | None = None
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check_point(self) -> Self:
         if self.threshold is not None and self.fpr is not None:
             raise RobustaError("Give threshold= or fpr=, not both: each sets the other.")
         if self.threshold is not None and not 0 < self.threshold <= 1:
-            raise RobustaError(f"threshold={self.threshold}: should be above 0, and at most 1.")
-        if self.fpr is not None and not 0 <= self.fpr < 1:
-            raise RobustaError(f"fpr={self.fpr}: should be a share from 0 to under 1.")
+            raise RobustaError(f"threshold={self.threshold:g}: should be above 0, and at most 1.")
+        if self.fpr is not None and self.fpr >= 1:
+            raise RobustaError(f"fpr={self.fpr:g}: should be a share from 0 to under 1.")
+        return self
 
     def point(
         self,
         own: OperatingPoint,
         labels: Sequence[str],
+        attackers: Sequence[str],
         y: np.ndarray,
         probabilities: Callable[[], np.ndarray] | None,
     ) -> OperatingPoint:
-        """`own` is where the model stands, and `probabilities` are those of the rows `y`."""
-        positive = own.positive if own.named else None
-        if positive is None and len(self.attackers) == 1:
-            positive = class_number(self.attackers[0], labels)
-        if self.positive is not None and (positive := class_number(self.positive, labels)) is None:
-            raise RobustaError(f"positive={self.positive}: the classes are {listing(labels)}.")
+        """Return the point to audit at, for a model that stands at `own` by itself.
+
+        `probabilities` gives those of the rows whose classes are `y`.
+        """
+        positive = self._positive(own, labels, attackers)
         if self.threshold is None and self.fpr is None:
             if positive is None:
                 return own
-            other = own.threshold is not None and positive != own.positive
-            threshold = 1 - (own.threshold or 0) if other else own.threshold
-            return replace(own, positive=positive, threshold=threshold, named=True)
-        if positive is None and (len(labels) > 2 or (positive := class_number(1, labels)) is None):
+            if own.threshold is not None and positive != own.positive:
+                own = replace(own, threshold=1 - own.threshold)
+            return replace(own, positive=positive, named=True)
+        if positive is None and len(labels) == 2:
+            positive = class_number(1, labels)
+        if positive is None:
             raise RobustaError(
                 f"Say which class the threshold is for: positive= one of {listing(labels)}."
             )
@@ -138,12 +144,25 @@ class Asked:
                 "scikit-learn's CalibratedClassifierCV or FixedThresholdClassifier."
             )
         if self.fpr is None:
-            return OperatingPoint(positive, float(self.threshold or 0), "asked", named=True)
-        threshold = _for_fpr(probabilities()[:, positive], y != positive, self.fpr)
+            return OperatingPoint(positive, self.threshold, "asked", named=True)
+        threshold = _threshold_for_fpr(probabilities()[:, positive], y != positive, self.fpr)
         return OperatingPoint(positive, threshold, "fpr", self.fpr, named=True)
 
+    def _positive(
+        self, own: OperatingPoint, labels: Sequence[str], attackers: Sequence[str]
+    ) -> int | None:
+        """Return the class that the user names, or else the model, or else a lone attacker."""
+        if self.positive is not None:
+            positive = class_number(self.positive, labels)
+            if positive is None:
+                raise RobustaError(f"positive={self.positive}: the classes are {listing(labels)}.")
+            return positive
+        if own.named:
+            return own.positive
+        return class_number(attackers[0], labels) if len(attackers) == 1 else None
 
-def _for_fpr(probabilities: np.ndarray, negative: np.ndarray, fpr: float) -> float:
+
+def _threshold_for_fpr(probabilities: np.ndarray, negative: np.ndarray, fpr: float) -> float:
     """Return a threshold halfway from the first negative row that it must spare to the next row."""
     if not negative.any():
         raise RobustaError("fpr= needs rows that are not positive, and there are none.")
@@ -155,23 +174,111 @@ def _for_fpr(probabilities: np.ndarray, negative: np.ndarray, fpr: float) -> flo
     return float(max((spared + above) / 2, np.nextafter(spared, above)))
 
 
-def cut_of(decide: OnScores, most: float, whole: bool = False) -> float:
-    """Return the margin, within `most` of zero, above which the second of two classes is decided.
+def shift_to(
+    point: OperatingPoint,
+    model: LibraryModel,
+    insides: Insides,
+    structure: Forest | SavedNetwork,
+    classes: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what to add to each class's sum so that the greatest decides, and how far off that
+    may be. Raise `Unreadable` if no such shift is known."""
+    if (point.imposed or model.threshold is not None) and not insides.by_margin:
+        raise Unreadable(
+            "Its classes' probabilities are independent, so a threshold is not proved."
+        )
+    if point.imposed and model.calibration is None:
+        raise Unreadable(
+            f"We do not know how {model.kind} makes probabilities of its scores. Without "
+            "threshold= or fpr=, it could be proved."
+        )
+    shift, slack = np.zeros((2, classes))
+    if classes == 2:
+        shift[1], slack[1] = _shift_of_margin(point, model, insides, structure)
+    elif point.imposed:
+        assert model.calibration and point.threshold
+        sums = np.random.default_rng(0).normal(size=(8, classes))
+        is_softmax = np.allclose(model.calibration(insides.link(sums)), of_logits(sums))
+        if point.threshold == 1 or not is_softmax:
+            raise Unreadable(
+                "With many classes, a threshold is proved only where the probabilities are a "
+                "softmax of the scores. With two classes, or without a threshold, it could be."
+            )
+        # The other classes together weigh from once to (classes - 1) times the best of them.
+        half = np.log(classes - 1) / 2
+        shift[point.positive] = -logit(point.threshold) - half
+        slack[point.positive] = half + 16 * SINGLE / point.threshold / (1 - point.threshold)
+    return shift, slack
+
+
+def _shift_of_margin(
+    point: OperatingPoint, model: LibraryModel, insides: Insides, structure: Forest | SavedNetwork
+) -> tuple[float, float]:
+    """Return `shift_to` for the second of two classes."""
+    widest = WIDEST_MARGIN
+    whole = False
+    if isinstance(structure, Forest):
+        leaves = np.diff(structure.value)
+        base = np.diff(structure.base).item()
+        widest = np.maximum.reduceat(abs(leaves), structure.roots).sum() + abs(base)
+        whole = not ((leaves % 1).any() or base % 1)
+
+    def cut_of(rule: OnScores) -> float:
+        return deciding_margin(lambda sums: rule(insides.link(sums)), widest, whole)
+
+    def cut_at(threshold: float) -> float:
+        moved = replace(point, threshold=threshold)
+        return cut_of(lambda scores: moved.decide(model.calibration(scores)))  # type: ignore[misc]
+
+    cuts = [cut_at(point.threshold or 0) if point.imposed else cut_of(model.rule)]
+    if model.rule is greatest and not point.imposed:
+        return -cuts[0], 0
+    # A probability near 0 or 1 is coarse.
+    coarseness = 16 * (SINGLE if insides.single else DOUBLE) * np.cosh(min(abs(cuts[0]), 20))
+    if insides.single and model.calibration and point.threshold:
+        # A calibration that is flat at the threshold falls to either side by its rounding.
+        cuts += [cut_at(point.threshold - 8 * SINGLE), cut_at(point.threshold + 8 * SINGLE)]
+    return -(min(cuts) + max(cuts)) / 2, coarseness + np.ptp(cuts) / 2
+
+
+def deciding_margin(decide: OnScores, widest: float = WIDEST_MARGIN, whole: bool = False) -> float:
+    """Return the margin, within `widest` of zero, above which the second of two classes is decided.
 
     Where margins are `whole` numbers, as votes are, it lies between two, so that none is a tie.
     """
 
-    def second(margins: np.ndarray) -> np.ndarray:
+    def is_second(margins: Any) -> np.ndarray:
         return decide(np.column_stack([np.zeros(len(margins)), margins])) == 1
 
-    low, high = -most, most
-    for _ in range(13):
-        found = second(margins := np.linspace(low, high, 65))
-        if high - low == 2 * most and found[0] == found[-1]:
-            return -most - 1 if found[0] else most + 1
-        if found[0]:
-            raise Unreadable("Its probability falls as its score rises.")
-        low, high = margins[found.argmax() - 1 :][:2]
-    if whole:
-        return round(low) + (-0.5 if second(np.array([round(low)]))[0] else 0.5)
-    return float(low)
+    at_lowest, at_highest = is_second([-widest, widest])
+    if at_lowest and at_highest:
+        return -widest - 1
+    if at_lowest:
+        raise Unreadable("Its probability falls as its score rises.")
+    if not at_highest:
+        return widest + 1
+    low = -widest
+    high = widest
+    for _ in range(13):  # each round narrows the range 64 times
+        margins = np.linspace(low, high, 65)
+        first = is_second(margins).argmax()
+        low, high = margins[first - 1 : first + 1]
+    if not whole:
+        return float(low)
+    return round(low) + (-0.5 if is_second([round(low)]) else 0.5)
+
+
+def shifted(structure: Structure, shift: np.ndarray) -> Structure:
+    """Return the structure with `shift` added to its scores."""
+    if isinstance(structure, Forest):
+        return structure.shifted(shift)  # type: ignore[return-value]
+    return replace(structure, form=_shifted_form(structure.form, shift))
+
+
+def _shifted_form(form: State, shift: np.ndarray) -> State:
+    if form["kind"] == "scaled":
+        return form | {"inner": _shifted_form(form["inner"], shift)}
+    if form["kind"] != "network":
+        raise Unreadable("An export of a plug-in is proved only at its own threshold.")
+    *hidden, last = form["layers"]
+    return form | {"layers": [*hidden, last | {"bias": last["bias"] + shift}]}

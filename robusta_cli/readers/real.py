@@ -1,81 +1,183 @@
-"""The user's model itself, asked about cells in the form that the user gave it rows."""
+"""From another library's model to a `Model`: how it is asked, and how our reading is checked."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from robusta_cli.readers.columns import Columns
-from robusta_cli.readers.library import Model
+from robusta_cli.errors import RobustaError
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.readers.insides import Insides, Layers, OnScores, Trees, Unreadable
+from robusta_cli.readers.library import LibraryModel
+from robusta_cli.readers.model import Model
+from robusta_cli.readers.operating_point import SINGLE, OperatingPoint, shift_to, shifted
+from robusta_cli.readers.translation import Probe, forest_of, network_of
+from robusta_cli.tables.schema import Schema
+from robusta_cli.trees.forest import Forest
 
 REMEMBERED_CELLS = 2_000_000
 Container = Literal["frame", "array", "sparse"]
 
 
-@dataclass(frozen=True)
-class Handover:
-    used: int  # the model's columns come first, and then those that only relations use
-    container: Container
+def hand_over(container: Container, question: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
+    """Return the answer to a question about rows, which go in the container that they came in."""
+    rows = frame if container == "frame" else frame.to_numpy()
+    if container == "sparse":
+        rows = sparse.csr_matrix(rows)
+    with warnings.catch_warnings(action="ignore"):  # of unseen levels, on every call
+        return question(rows)
 
-    def __call__(self, read: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
-        rows = frame.iloc[:, : self.used]
-        rows = rows if self.container == "frame" else rows.to_numpy()
-        with warnings.catch_warnings(action="ignore"):  # of unseen levels, on every call
-            return read(sparse.csr_matrix(rows) if self.container == "sparse" else rows)
+
+@contextmanager
+def trying_to_read() -> Iterator[None]:
+    """A model whose steps fail on the rows that we probe it with can still be attacked."""
+    try:
+        yield
+    except (Unreadable, RobustaError, MemoryError):
+        raise
+    except Exception as error:  # each library fails in its own way
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise Unreadable(f"Reading it failed with {type(error).__name__}: {reason}") from error
+
+
+def decisive(scores: np.ndarray, decided: np.ndarray) -> np.ndarray:
+    """Return scores with the class decided first, as by a threshold of the model's own. Each other
+    class still comes nearer as its score does, which is what a search follows."""
+    rows = np.arange(len(scores))
+    scores = np.nan_to_num(scores.astype(float), posinf=1e9, neginf=-1e9)
+    gaps = (scores - scores[rows, decided, None]).clip(-1e9, 1e9)
+    squashed = gaps / (1 + abs(gaps)) - 2
+    squashed[rows, decided] = 0
+    return squashed
 
 
 @dataclass(frozen=True, eq=False)
 class RealModel:
-    model: Model
-    columns: Columns
-    handover: Handover
+    """A library's model at an operating point, asked about values of the features in `schema`."""
+
+    library: LibraryModel
+    point: OperatingPoint
+    schema: Schema
+    container: Container
     classes: int
-    decided: dict[bytes, int] = field(default_factory=dict)  # an audit replays the same rows often
+    decisions: dict[bytes, int] = field(default_factory=dict)  # an audit replays rows often
 
-    def on_values(self, read: Callable[[Any], Any], values: np.ndarray) -> Any:
-        return self.handover(read, self.columns.frame(values))
+    def ask(self, question: Callable[[Any], Any], values: np.ndarray) -> Any:
+        if not len(values):  # which libraries refuse
+            return np.zeros((0, self.classes))
+        return hand_over(self.container, question, self.schema.frame(self._own(values)))
 
-    def on_cells(self, read: Callable[[Any], Any], cells: np.ndarray) -> Any:
-        return self.on_values(read, self.columns.values_of(cells))
+    def _own(self, values: np.ndarray) -> np.ndarray:
+        return values[:, : len(self.schema.features)]
 
-    def decide(self, cells: np.ndarray) -> np.ndarray:
-        found = np.array([self.decided.get(row.tobytes(), -1) for row in cells], np.int64)
-        if len(new := np.flatnonzero(found < 0)):
-            found[new] = self.on_cells(self.model.decide, cells[new])
-            self.remember(cells[new], found[new])
-        return found
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        decided = np.array(
+            [self.decisions.get(row.tobytes(), -1) for row in self._own(values)], int
+        )
+        new = decided < 0
+        if new.any():
+            decided[new] = self.ask(self.library.decide, values[new])
+            self.remember(values[new], decided[new])
+        return decided
 
-    def remember(self, cells: np.ndarray, decided: np.ndarray) -> None:
-        room = max(0, REMEMBERED_CELLS // max(32, cells.shape[1]) - len(self.decided))
-        self.decided.update(
-            zip(map(np.ndarray.tobytes, cells[:room]), decided.tolist(), strict=False)
+    def remember(self, values: np.ndarray, decided: np.ndarray) -> None:
+        room = max(0, REMEMBERED_CELLS // max(32, values.shape[1]) - len(self.decisions))
+        for row, decision in zip(self._own(values)[:room], decided.tolist(), strict=False):
+            self.decisions[row.tobytes()] = decision
+
+    def answers(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not len(values):
+            return np.zeros((0, self.classes)), np.zeros(0, int)
+        return self.ask(self.library.answers, values)
+
+    def opaque(self) -> Model:
+        """Return the model without a structure."""
+        probabilities = self.library.probabilities
+        return Model(
+            self.library.kind,
+            self.point,
+            self.predict,
+            lambda values: decisive(*self.answers(values)),
+            probabilities and partial(self.ask, probabilities),
+            structure=None,
         )
 
-    def answers(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not len(cells):
-            return np.zeros((0, self.classes)), np.zeros(0, np.int64)
-        return self.on_cells(self.model.answers, cells)
+    @trying_to_read()
+    def read(
+        self,
+        insides: Insides,
+        blankable: np.ndarray,
+        values: np.ndarray,
+        scores: np.ndarray,
+        decided: np.ndarray,
+    ) -> Model:
+        """Return the model with its structure, which must give the library's `scores` and
+        decisions for the rows `values`. Otherwise raise `Unreadable`."""
+        inputs = partial(self.ask, insides.inputs)
+        probe = Probe(self.schema, values[0], blankable, inputs, insides.transformed)
+        structure: Forest | SavedNetwork
+        if isinstance(insides, Trees):
+            structure, unnamed = forest_of(insides, probe, self.classes)
+            dtype = np.float32 if insides.single else np.float64
+            base_error = 0.0
+            if insides.base is None:
+                structure = structure.shifted(scores[0] - structure.scores(values[:1])[0])
+                base_error = structure.tolerance(dtype, 0)  # that row's sum was rounded too
+            shift, slack = shift_to(self.point, self.library, insides, structure, self.classes)
+            structure = structure.shifted(shift)
+            slack += base_error
+            tolerance = structure.tolerance(dtype) + slack
+            model = replace(self.opaque(), tolerance=tolerance, unnamed=frozenset(unnamed))
+        else:
+            assert isinstance(insides, Layers)
+            if any(feature.native.fraction_dtype.itemsize < 8 for feature in self.schema.features):
+                insides = replace(insides, single=True)
+            structure = network_of(insides, probe)  # type: ignore[arg-type]
+            shift, slack = shift_to(self.point, self.library, insides, structure, self.classes)
+            roundoff = SINGLE if insides.single else 0.0
+            structure = shifted(replace(structure, roundoff=roundoff, slack=slack), shift)
+            model = self.opaque()
 
-    def probabilities(self, cells: np.ndarray) -> np.ndarray:
-        assert self.model.probabilities
-        if not len(cells):
-            return np.zeros((0, self.classes))
-        return self.on_cells(self.model.probabilities, cells)
+        model = replace(model, structure=structure)
+        differs = partial(_differs, model, lambda sums: insides.link(sums - shift), slack)
+        count = differs(values, scores, decided).sum()
+        if count:
+            raise Unreadable(
+                f"We read this model differently from its own library, on {count:,} of "
+                f"{len(values):,} rows."
+            )
 
-    def decisive(self, cells: np.ndarray) -> np.ndarray:
-        return decisive(*self.answers(cells))
+        def misread(values: np.ndarray) -> np.ndarray:
+            scores, decided = self.answers(values)
+            self.remember(values, decided)
+            return differs(values, scores, decided)
+
+        return replace(model, misread=misread)
 
 
-def decisive(scores: np.ndarray, decided: np.ndarray) -> np.ndarray:
-    """Put the class decided first, as by a threshold of the model's own. Each other class still
-    comes nearer as its score does, which is what a search follows."""
-    rows = np.arange(len(scores))
-    scores = np.nan_to_num(scores.astype(np.float64), posinf=1e9, neginf=-1e9)
-    gaps = (scores - scores[rows, decided, None]).clip(-1e9, 1e9)
-    found = gaps / (1 + abs(gaps)) - 2
-    found[rows, decided] = 0
-    return found
+def _differs(
+    model: Model,
+    link: OnScores,
+    slack: np.ndarray,
+    values: np.ndarray,
+    scores: np.ndarray,
+    decided: np.ndarray,
+) -> np.ndarray:
+    """Return on which rows the library's answers are not those of the structure, rounding apart."""
+    assert model.structure
+    sums = model.structure.scores(values)
+    error: Any = model.tolerance
+    if isinstance(model.structure, SavedNetwork):
+        inputs = model.structure.encoding.inputs(values)
+        error = model.structure.error(inputs, inputs)
+    rounding = (error - slack).sum(-1, keepdims=True)
+    scores_agree = (abs(link(sums) - scores) <= 4 * rounding + 1e-6 * (1 + abs(scores))).all(1)
+    could_be_first = sums + error >= (sums - error).max(1, keepdims=True)
+    decisions_agree = (sums.argmax(1) == decided) | (could_be_first.sum(1) > 1)
+    return ~(scores_agree & decisions_agree)

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import discriminant_analysis, ensemble, linear_model, neural_network, svm, tree
 from sklearn.linear_model._base import LinearClassifierMixin
 
-from robusta_cli.readers.insides import Codes, Insides, Layers, Trees, check_size
-from robusta_cli.readers.library import Model, numbers, of_logits
-from robusta_cli.readers.sklearn_steps import levels_of
-from robusta_cli.trees.forest import Tree, through_float32
-from robusta_cli.trees.plain import trees_of
+from robusta_cli.readers.insides import Insides, Layers, Split, Trees, check_size, linked, set_bits
+from robusta_cli.readers.library import LibraryModel, by_class, numbers, of_logits
+from robusta_cli.trees.forest import through_float32
 
 _AVERAGED = (
     tree.DecisionTreeClassifier,
@@ -21,87 +20,121 @@ _AVERAGED = (
 _LOGISTIC = (linear_model.LogisticRegression, discriminant_analysis.LinearDiscriminantAnalysis)
 
 
-def of_classifier(final: Any, model: Model) -> Model:
-    """`model` scores by `decision_function`, or else by `predict_proba`."""
-    classes, width = len(final.classes_), getattr(final, "n_features_in_", 0)
+def of_classifier(final: Any, model: LibraryModel) -> LibraryModel:
+    """Return the model with its insides, if we know them.
+
+    It scores by `decision_function`, or else by `predict_proba`.
+    """
+    is_binary = len(final.classes_) == 2
     insides: Insides
+    calibration: Any = of_logits
     if isinstance(final, _AVERAGED):
-        members = getattr(final, "estimators_", [final])
-        check_size(sum(each.tree_.node_count for each in members), classes)
-        trees = [_tree(each.tree_, each.tree_.value[:, 0]) for each in members]
-        insides = Trees.joined(
-            trees, np.zeros(classes), width, inputs=numbers, link=lambda s: _shares(s, len(members))
-        )
-        model = replace(model, calibration=lambda scores: scores)
+        insides = _averaged_trees(final)
+        calibration = np.asarray
     elif isinstance(final, ensemble.GradientBoostingClassifier) and final.init in (None, "zero"):
-        columns = np.eye(classes)[-final.estimators_.shape[1] :] * final.learning_rate
-        trees = [
-            _tree(each.tree_, each.tree_.value[:, 0] * column)
-            for members in final.estimators_
-            for each, column in zip(members, columns, strict=True)
-        ]
-        insides = Trees.joined(trees, np.zeros(classes), width, inputs=numbers, knows_base=False)
-        slope = 2 if final.loss == "exponential" else 1
-        model = replace(model, calibration=lambda scores: of_logits(slope * scores))
+        insides = _boosted_trees(final)
+        if final.loss == "exponential":
+            calibration = _of_half_logits
     elif isinstance(final, ensemble.HistGradientBoostingClassifier):
-        insides, levels = _histogram_trees(final), {}
+        insides = _histogram_trees(final)
         if final.is_categorical_ is not None:
             known = final._preprocessor.named_transformers_["encoder"].categories_
             places = np.flatnonzero(final.is_categorical_).tolist()
             levels = dict(zip(places, map(levels_of, known), strict=True))
-        model = replace(model, calibration=of_logits, levels=lambda rows: levels)
+            model = replace(model, levels=lambda rows: levels)
     elif isinstance(final, LinearClassifierMixin) or (
-        isinstance(final, svm.SVC) and final.kernel == "linear" and classes == 2
+        isinstance(final, svm.SVC) and final.kernel == "linear" and is_binary
     ):
-        insides = _layers(
-            [numbers(final.coef_).reshape(-1, width)], [final.intercept_], final.coef_
-        )
-        binary = classes == 2 and getattr(final, "loss", None) == "log_loss"
-        if isinstance(final, _LOGISTIC) or binary:
-            model = replace(model, calibration=of_logits)
+        insides = _layers([final.coef_], [final.intercept_])
+        has_log_loss = is_binary and getattr(final, "loss", None) == "log_loss"
+        if not (isinstance(final, _LOGISTIC) or has_log_loss):
+            calibration = None
     elif isinstance(final, neural_network.MLPClassifier) and final.activation == "relu":
-        insides = _layers([each.T for each in final.coefs_], final.intercepts_, final.coefs_[0])
+        insides = _layers([weight.T for weight in final.coefs_], final.intercepts_)
         insides = replace(insides, link=of_logits)
-        model = replace(model, calibration=lambda scores: scores)
+        calibration = np.asarray
     else:
         return model
-    return replace(model, insides=lambda rows: insides)
+    return replace(model, insides=lambda rows: insides, calibration=calibration)
 
 
-def _shares(sums: np.ndarray, trees: int) -> np.ndarray:
-    """Each tree's leaf adds up to one, so the sums' differences say all."""
-    return (sums + (trees - sums.sum(1, keepdims=True)) / sums.shape[1]) / trees
+def levels_of(categories: np.ndarray) -> list[Any]:
+    """Return an encoder's levels. It tells None from NaN, which is the blank."""
+    return [cell for cell in categories.tolist() if cell is None or not pd.isna(cell)]
 
 
-def _layers(weights: list[np.ndarray], biases: list[Any], stored: Any) -> Layers:
-    pairs = zip(weights, biases, strict=True)
-    layers = [(weight.astype(np.float64), bias + np.zeros(len(weight))) for weight, bias in pairs]
-    return Layers(layers=layers, inputs=numbers, single=stored.dtype == np.float32)
+def _of_half_logits(scores: np.ndarray) -> np.ndarray:
+    return of_logits(2 * scores)
 
 
-def _tree(nodes: Any, value: np.ndarray) -> tuple[Tree, Codes]:
+def _layers(weights: list[Any], biases: list[Any]) -> Layers:
+    layers = []
+    for stored, bias in zip(weights, biases, strict=True):
+        weight = np.atleast_2d(numbers(stored))
+        layers.append((weight, bias + np.zeros(len(weight))))
+    return Layers(layers=layers, inputs=numbers, single=weights[0].dtype == np.float32)
+
+
+def _averaged_trees(final: Any) -> Trees:
+    classes = len(final.classes_)
+    trees = [member.tree_ for member in getattr(final, "estimators_", [final])]
+    check_size(sum(tree.node_count for tree in trees), classes)
+
+    def shares(sums: np.ndarray) -> np.ndarray:
+        """Each tree's leaf adds up to one, so the sums' differences say all."""
+        return (sums + (len(trees) - sums.sum(1, keepdims=True)) / classes) / len(trees)
+
+    roots = [_root(tree, tree.value[:, 0]) for tree in trees]
+    return Trees.of(roots, np.zeros(classes), final.n_features_in_, inputs=numbers, link=shares)
+
+
+def _boosted_trees(final: Any) -> Trees:
+    units = by_class(np.eye(final.estimators_.shape[1])) * final.learning_rate
+    roots = [
+        _root(member.tree_, member.tree_.value[:, 0] * unit)
+        for members in final.estimators_
+        for member, unit in zip(members, units, strict=True)
+    ]
+    return Trees.of(roots, None, final.n_features_in_, inputs=numbers)
+
+
+def _root(tree: Any, values: np.ndarray) -> Any:
     """scikit-learn's trees compare in float32."""
-    column = np.where(nodes.children_left < 0, -1, nodes.feature)
-    edges = np.where(np.isinf(nodes.threshold), nodes.threshold, through_float32(nodes.threshold))
-    sides = nodes.children_left, nodes.children_right
-    return Tree(column, edges, nodes.missing_go_to_left, *sides, value), {}
+    thresholds = np.where(np.isinf(tree.threshold), tree.threshold, through_float32(tree.threshold))
+    sides = (tree.children_left, tree.children_right)
+    fields = (tree.feature, thresholds, tree.missing_go_to_left, *sides)
+    nodes = list(values)
+    for index, split in enumerate(map(Split, *map(np.ndarray.tolist, fields))):
+        if split.left >= 0:
+            nodes[index] = split
+    return linked(nodes)[0]
 
 
 def _histogram_trees(final: Any) -> Trees:
-    classes = len(final.classes_)
-    trees, base = trees_of(final, np.arange(classes), classes)
-    codes = []
-    for predictor in (each for members in final._predictors for each in members):
-        nodes, sets = predictor.nodes, predictor.raw_left_cat_bitsets
-        bits = np.unpackbits(sets.astype("<u4").view(np.uint8), axis=1, bitorder="little")
-        splits = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool)).tolist()
-        codes.append(
-            {at: frozenset(bits[nodes["bitset_idx"][at]].nonzero()[0].tolist()) for at in splits}
-        )
-    return Trees.joined(
-        list(zip(trees, codes, strict=True)),
-        base,
+    units = by_class(np.eye(final.n_trees_per_iteration_))
+    return Trees.of(
+        [
+            _histogram_root(predictor, unit)
+            for predictors in final._predictors
+            for predictor, unit in zip(predictors, units, strict=True)
+        ],
+        by_class(final._baseline_prediction)[0],
         final.n_features_in_,
         inputs=lambda rows: numbers(final._preprocess_X(rows, reset=False)),
         transformed=final.is_categorical_ is not None,  # it moves the categories to the front
     )
+
+
+def _histogram_root(predictor: Any, unit: np.ndarray) -> Any:
+    """`unit` is what a leaf of 1 adds to each class."""
+    stored = predictor.nodes
+    nodes = list(np.outer(stored["value"], unit))
+    fields = stored[
+        ["feature_idx", "num_threshold", "missing_go_to_left", "left", "right"]
+    ].tolist()
+    for index in np.flatnonzero(stored["is_leaf"] == 0):
+        nodes[index] = Split(*fields[index])
+        if stored["is_categorical"][index]:
+            words = predictor.raw_left_cat_bitsets[stored["bitset_idx"][index]]
+            nodes[index].codes = set_bits(words)
+    return linked(nodes)[0]

@@ -6,31 +6,40 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import calibration, frozen, model_selection, pipeline
+from sklearn import calibration, compose, frozen, impute, model_selection, pipeline, preprocessing
 from sklearn.base import BaseEstimator, is_regressor
+from sklearn.feature_selection import SelectorMixin
 from sklearn.model_selection._search import BaseSearchCV
-from torch import nn
 
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.readers import (
-    catboost_models,
-    lightgbm_models,
-    sklearn_classifiers,
-    torch_models,
-    xgboost_models,
+from robusta_cli.readers import catboost_models, lightgbm_models, xgboost_models
+from robusta_cli.readers.insides import Insides, Levels, OnScores, Unreadable
+from robusta_cli.readers.library import (
+    REGRESSION,
+    LibraryModel,
+    by_class,
+    is_torch_module,
+    reader,
+    unreadable,
 )
-from robusta_cli.readers.insides import Insides, OnScores, Unreadable
-from robusta_cli.readers.library import REGRESSION, Levels, Model, by_class, unreadable
-from robusta_cli.readers.sklearn_steps import Steps
+from robusta_cli.readers.sklearn_classifiers import levels_of, of_classifier
 from robusta_cli.tables.read.names import listing
 
 _METHODS = {"predict", "predict_proba", "decision_function"}
 _THRESHOLDS = (model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV)
+_SCALERS = (
+    preprocessing.StandardScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.MaxAbsScaler,
+    preprocessing.RobustScaler,
+)
+_ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder)
+Sources = dict[int, int]  # for those of a step's columns that still are one of the table's, which
 
 
-def of_estimator(estimator: Any, width: int) -> Model:
-    known = isinstance(estimator, BaseEstimator) and not _ends_in_torch(estimator)
-    if known and is_regressor(estimator):
+def of_estimator(estimator: Any, width: int) -> LibraryModel:
+    has_tags = isinstance(estimator, BaseEstimator) and not _ends_in_torch(estimator)
+    if has_tags and is_regressor(estimator):
         raise DataError(REGRESSION)
     model = _read(estimator, width)
     names = getattr(estimator, "feature_names_in_", None)
@@ -41,17 +50,21 @@ def of_estimator(estimator: Any, width: int) -> Model:
 
 
 def _ends_in_torch(estimator: Any) -> bool:
-    return type(estimator) is pipeline.Pipeline and isinstance(estimator[-1], nn.Module)
+    return type(estimator) is pipeline.Pipeline and is_torch_module(estimator[-1])
 
 
-def _read(estimator: Any, width: int) -> Model:
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _read(estimator: Any, width: int) -> LibraryModel:
     """Whatever we make of an estimator, it gives its own decisions and probabilities."""
     if _ends_in_torch(estimator):
-        return _behind(estimator, width, torch_models.of_module(estimator[-1]))
-    kind = type(estimator)
-    origin = kind.__module__.partition(".")[0]
-    if origin == "catboost" and estimator.is_fitted() and not _METHODS & vars(estimator).keys():
-        return replace(catboost_models.of_classifier(estimator), kind=kind.__name__)
+        return _behind_steps(estimator, width, reader("torch").of_module(estimator[-1]))
+    name = type(estimator).__name__
+    is_patched = _METHODS.intersection(getattr(estimator, "__dict__", ()))
+    if _package(type(estimator)) == "catboost" and estimator.is_fitted() and not is_patched:
+        return replace(catboost_models.of_classifier(estimator), kind=name)
     if np.ndim(getattr(estimator, "classes_", 0)) != 1:
         raise RobustaError("model should be a fitted classifier of one target: it has no classes_.")
     classes = pd.Index(estimator.classes_)
@@ -65,56 +78,129 @@ def _read(estimator: Any, width: int) -> Model:
     def scores(rows: Any) -> np.ndarray:
         for method in ("decision_function", "predict_proba"):
             if hasattr(estimator, method):
-                found = by_class(getattr(estimator, method)(rows))
-                if found.shape[1] == len(classes):
-                    return found
+                outputs = by_class(getattr(estimator, method)(rows))
+                if outputs.shape[1] == len(classes):
+                    return outputs
         return np.eye(len(classes))[predict(rows)]
 
     reason = (
-        f"{kind.__name__} decides in a way that we do not read. Trees, linear models and ReLU "
+        f"{name} decides in a way that we do not read. Trees, linear models and ReLU "
         "networks can be read, in their library's own classes."
     )
-    model = Model(kind.__name__, scores, unreadable(reason))
-    if not _METHODS & getattr(estimator, "__dict__", {}).keys():
-        model = _known(estimator, origin, model, width)
-    probabilities = getattr(estimator, "predict_proba", None)
+    model = LibraryModel(name, scores, unreadable(reason))
+    if not is_patched:
+        model = _with_insides(estimator, model, width)
+    predict_proba = getattr(estimator, "predict_proba", None)
     return replace(
         model,
         classes=classes.tolist(),
         predict=predict,
-        probabilities=probabilities and (lambda rows: by_class(probabilities(rows), 0.5)),
+        probabilities=predict_proba and (lambda rows: by_class(predict_proba(rows), 0.5)),
         with_missing=None,
     )
 
 
-def _known(estimator: Any, origin: str, model: Model, width: int) -> Model:
+def _with_insides(estimator: Any, opaque: LibraryModel, width: int) -> LibraryModel:
+    """Return our reading of an estimator, or `opaque` if we do not know its class."""
     kind = type(estimator)
-    if origin == "lightgbm" and not estimator.get_params().get("pred_early_stop"):
-        return replace(lightgbm_models.of_booster(estimator.booster_), kind=model.kind)
-    if origin == "xgboost":
+    package = _package(kind)
+    if package == "lightgbm" and not estimator.get_params().get("pred_early_stop"):
+        return replace(lightgbm_models.of_booster(estimator.booster_), kind=opaque.kind)
+    if package == "xgboost":
         booster = xgboost_models.best_rounds(estimator.get_booster())
         missing = np.nan if estimator.missing is None else estimator.missing
-        return replace(xgboost_models.of_booster(booster, missing), kind=model.kind)
-    if origin != "sklearn":
-        return model
+        return replace(xgboost_models.of_booster(booster, missing), kind=opaque.kind)
+    if package != "sklearn":
+        return opaque
     if kind is frozen.FrozenEstimator:
         return _read(estimator.estimator, width)
     if isinstance(estimator, BaseSearchCV):
         return _read(estimator.best_estimator_, width)
     if kind is pipeline.Pipeline:
-        return _behind(
-            estimator, width, _read(estimator[-1], getattr(estimator[-1], "n_features_in_", width))
-        )
+        last = _read(estimator[-1], getattr(estimator[-1], "n_features_in_", width))
+        return _behind_steps(estimator, width, last)
     if kind in _THRESHOLDS:
         return _thresholded(estimator, width)
     if kind is calibration.CalibratedClassifierCV:
-        return _calibrated(estimator, model, width)
-    return sklearn_classifiers.of_classifier(estimator, model)
+        return _calibrated(estimator, opaque, width)
+    return of_classifier(estimator, opaque)
 
 
-def _behind(whole: Any, width: int, last: Model) -> Model:
-    first = getattr(whole[0], "n_features_in_", 0) or width
-    steps = Steps([step for _, step in whole.steps[:-1]], first)
+def _response(estimator: Any, model: LibraryModel, methods: Any) -> tuple[OnScores | None, bool]:
+    """Return how the first of `methods` that a two-class estimator has follows from its scores,
+    for each class; and whether that is a probability."""
+    if next(name for name in methods if hasattr(estimator, name)) == "predict_proba":
+        return model.calibration, True
+    return lambda scores: scores - scores[:, ::-1], False
+
+
+def _thresholded(wrapper: Any, width: int) -> LibraryModel:
+    inner = getattr(wrapper, "estimator_", wrapper.estimator)
+    model = _read(inner, width)
+    response, is_probability = _response(inner, model, np.ravel(wrapper._get_response_method()))
+    if isinstance(wrapper, model_selection.FixedThresholdClassifier):
+        label = wrapper.pos_label
+        threshold = wrapper.threshold
+    else:
+        label = wrapper._curve_scorer._get_pos_label()
+        threshold = wrapper.best_threshold_
+    if threshold == "auto":
+        threshold = 0.5 if is_probability else 0
+    threshold = float(threshold)
+    positive = 1 if label is None else wrapper.classes_.tolist().index(label)
+    model = replace(model, positive=positive, threshold=threshold if is_probability else None)
+    if response is None:
+        return replace(model, insides=_unknown_probabilities(model))
+
+    def rule(scores: np.ndarray) -> np.ndarray:
+        return np.where(response(scores)[:, positive] >= threshold, positive, 1 - positive)
+
+    return replace(model, rule=rule)
+
+
+def _calibrated(wrapper: Any, opaque: LibraryModel, width: int) -> LibraryModel:
+    first, *others = wrapper.calibrated_classifiers_
+    model = _read(first.estimator, width)
+    if others:
+        reason = f"It averages {len(others) + 1} calibrated models. With ensemble=False it has one."
+        return replace(opaque, insides=unreadable(reason))
+    opaque = replace(opaque, levels=model.levels)
+    if len(wrapper.classes_) > 2:
+        reason = "It calibrates many classes, which may change their order. Two can be proved."
+        return replace(opaque, insides=unreadable(reason))
+    methods = ("decision_function", "predict_proba")
+    response, is_probability = _response(first.estimator, model, methods)
+    if response is None:
+        return replace(opaque, insides=_unknown_probabilities(model))
+
+    def calibrated(scores: np.ndarray) -> np.ndarray:
+        responses = response(scores)
+        if not (first.method == "temperature" and is_probability):
+            responses = responses[:, 1]
+        return by_class(first.calibrators[0].predict(responses).astype(float), 0.5)
+
+    return replace(
+        model,
+        kind=f"Calibrated {model.kind}",
+        calibration=calibrated,
+        rule=lambda scores: calibrated(scores).argmax(1),
+        positive=None,
+        threshold=None,
+    )
+
+
+def _unknown_probabilities(model: LibraryModel) -> Any:
+    def insides(rows: Any) -> Insides:
+        model.insides(rows)  # its own reason comes first
+        raise Unreadable(f"We do not know how {model.kind} makes probabilities of its scores.")
+
+    return insides
+
+
+def _behind_steps(whole: Any, width: int, last: LibraryModel) -> LibraryModel:
+    """Return the model of a pipeline, whose `last` step has been read."""
+    width = getattr(whole[0], "n_features_in_", 0) or width
+    steps = Steps([step for _, step in whole.steps[:-1]], width)
     if not steps.steps:
         return last
 
@@ -127,11 +213,12 @@ def _behind(whole: Any, width: int, last: Model) -> Model:
         return last.insides(steps(rows)).behind(steps)
 
     def levels(rows: Any) -> Levels:
-        found = {place: list(each) for place, each in steps.levels.items()}
-        for place, each in last.levels(steps(rows)).items():
+        known = dict(steps.levels)
+        for place, cells in last.levels(steps(rows)).items():
             if place in steps.sources:
-                found.setdefault(steps.sources[place], []).extend(each)
-        return found
+                source = steps.sources[place]
+                known[source] = known.get(source, []) + cells
+        return known
 
     probabilities = last.probabilities
     return replace(
@@ -142,71 +229,66 @@ def _behind(whole: Any, width: int, last: Model) -> Model:
         insides=insides,
         levels=levels,
         names=None,
-        width=first,
+        width=width,
     )
 
 
-def _response(estimator: Any, model: Model, methods: Any) -> tuple[OnScores | None, bool]:
-    """Return how the first of `methods` that a two-class estimator has follows from its scores,
-    for each class; and whether that is a probability."""
-    if next(name for name in methods if hasattr(estimator, name)) == "predict_proba":
-        return model.calibration, True
-    return lambda scores: scores - scores[:, ::-1], False
+class Steps:
+    """The steps of a pipeline before its classifier. They can be read if each output is affine in
+    one number, or depends on one category."""
+
+    def __init__(self, steps: list[Any], width: int) -> None:
+        self.steps = [step for step in steps if step not in (None, "passthrough")]
+        self.levels: Levels = {}
+        self.unknown: list[str] = []  # the steps that cannot be read
+        self.sources = self._through(steps, dict(enumerate(range(width))))
+
+    def __call__(self, rows: Any) -> Any:
+        for step in self.steps:
+            rows = step.transform(rows)
+        return rows
+
+    def _through(self, steps: list[Any], sources: Sources) -> Sources:
+        for step in steps:
+            sources = self._after(step, sources)
+        return sources
+
+    def _after(self, step: Any, sources: Sources) -> Sources:
+        """Return the sources of a step's outputs, and note its levels or that it is unknown."""
+
+        def taken(places: Any) -> Sources:
+            return {new: sources[old] for new, old in enumerate(places) if old in sources}
+
+        kind = type(step)
+        if step in (None, "passthrough"):
+            return sources
+        if kind is preprocessing.FunctionTransformer and not step.func:
+            return sources
+        if kind is frozen.FrozenEstimator:
+            return self._after(step.estimator, sources)
+        if kind is pipeline.Pipeline:
+            return self._through([part for _, part in step.steps], sources)
+        if kind is compose.ColumnTransformer and not step.transformer_weights:
+            joined = {}
+            for name, part, _ in step.transformers_:
+                places = step._transformer_to_input_indices[name]
+                if part != "drop" and len(places):
+                    for place, source in self._after(part, taken(places)).items():
+                        joined[step.output_indices_[name].start + place] = source
+            return joined
+        if isinstance(step, SelectorMixin) and _only_selects(kind):
+            return taken(step.get_support(indices=True))
+        if kind is impute.SimpleImputer and pd.isna(step.missing_values):
+            return taken(np.flatnonzero(pd.notna(step.statistics_) | step.keep_empty_features))
+        if kind in _ENCODERS and len(sources) == len(step.categories_):
+            for place, categories in enumerate(step.categories_):
+                self.levels.setdefault(sources[place], []).extend(levels_of(categories))
+        elif kind not in _SCALERS or getattr(step, "clip", False):
+            self.unknown.append(kind.__name__)
+        return {}
 
 
-def _thresholded(wrapper: Any, width: int) -> Model:
-    inner = getattr(wrapper, "estimator_", wrapper.estimator)
-    model, methods = _read(inner, width), np.ravel(wrapper._get_response_method())
-    response, is_probability = _response(inner, model, methods)
-    if isinstance(wrapper, model_selection.FixedThresholdClassifier):
-        label, threshold = wrapper.pos_label, wrapper.threshold
-    else:
-        label, threshold = wrapper._curve_scorer._get_pos_label(), wrapper.best_threshold_
-    threshold = 0.5 * is_probability if isinstance(threshold, str) else float(threshold)
-    positive = 1 if label is None else wrapper.classes_.tolist().index(label)
-    model = replace(model, positive=positive, threshold=threshold if is_probability else None)
-    if response is None:
-        return replace(model, insides=_unknown_probabilities(model))
-    return replace(
-        model,
-        rule=lambda scores: np.where(
-            response(scores)[:, positive] >= threshold, positive, 1 - positive
-        ),
-    )
-
-
-def _calibrated(wrapper: Any, whole: Model, width: int) -> Model:
-    first, *others = wrapper.calibrated_classifiers_
-    model = _read(first.estimator, width)
-    response, _ = _response(first.estimator, model, ("decision_function", "predict_proba"))
-    if others:
-        reason = f"It averages {len(others) + 1} calibrated models. With ensemble=False it has one."
-        return replace(whole, insides=unreadable(reason))
-    if len(wrapper.classes_) > 2:
-        reason = "It calibrates many classes, which may change their order. Two can be proved."
-        return replace(whole, insides=unreadable(reason), levels=model.levels)
-    if response is None:
-        return replace(whole, insides=_unknown_probabilities(model), levels=model.levels)
-
-    def calibrated(scores: np.ndarray) -> np.ndarray:
-        given = response(scores)
-        both = first.method == "temperature" and not hasattr(first.estimator, "decision_function")
-        found = first.calibrators[0].predict(given if both else given[:, 1])
-        return by_class(found.astype(np.float64), 0.5)
-
-    return replace(
-        model,
-        kind=f"Calibrated {model.kind}",
-        calibration=calibrated,
-        rule=lambda scores: calibrated(scores).argmax(1),
-        positive=None,
-        threshold=None,
-    )
-
-
-def _unknown_probabilities(model: Model) -> Any:
-    def insides(rows: Any) -> Insides:
-        model.insides(rows)  # its own reason comes first
-        raise Unreadable(f"We do not know how {model.kind} makes probabilities of its scores.")
-
-    return insides
+def _only_selects(kind: Any) -> bool:
+    if _package(kind) in ("sklearn", "robusta_cli"):
+        return True
+    return kind.transform is SelectorMixin.transform and kind._transform is SelectorMixin._transform

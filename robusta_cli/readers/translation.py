@@ -1,233 +1,259 @@
-"""Another library's trees or layers, moved from its own inputs to cells."""
+"""Another library's trees or layers, moved from its own inputs to a table's values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from robusta_cli.readers.columns import Columns
-from robusta_cli.readers.insides import (
-    Layers,
-    Trees,
-    Unreadable,
-    most_nodes,
-    unfolded,
-)
+from robusta_cli.errors import DataError
+from robusta_cli.export.network import SavedNetwork
+from robusta_cli.readers.insides import DAMAGED, Layers, Split, Trees, Unreadable, most_nodes
+from robusta_cli.readers.library import by_class
+from robusta_cli.tables.encoding import Encoding
+from robusta_cli.tables.schema import Feature, Schema, same
+from robusta_cli.threats.verdicts import OnValues
 from robusta_cli.trees.forest import Forest, through_float32
 
 FAR = 1e30
-CELLS = 50_000  # that the model's steps take in about the time of any call to them
+MOST_WIDTH = 20_000  # inputs, where there is one for each level
+QUICK_CELLS = 50_000  # that the model's steps take in about the time of any call to them
+CELLS_AT_ONCE = 2_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class ColumnProbe:
-    """Finds the model's inputs, by varying one feature at a time around a row that it takes."""
+class Probe:
+    """Finds a model's inputs, by varying one feature at a time around a row that it takes.
 
-    columns: Columns
-    row: np.ndarray
-    blankable: np.ndarray
-    inputs: Callable[[np.ndarray], np.ndarray]  # takes what `Columns.values` gives
+    `owner` is the feature that each input follows; any will do for one that never varies.
+    `answers` are each input's values in the `cases` of that feature.
+    """
 
-    def cases(self, place: int) -> np.ndarray:
-        """Each level, or a usual number and one far above; then a blank, or the first again."""
-        feature = self.columns.features[place]
-        far = 64 * max(-feature.minimum, feature.maximum, feature.scale)
-        numbers = np.array([0, far]) + feature.center
-        numbers = (np.ceil(numbers) if feature.integer else numbers).astype(
-            self.columns.floats[place]
-        )
-        cases = [*range(feature.width)] if feature.levels else numbers.tolist()
-        return np.array([*cases, np.nan if self.blankable[place] else cases[0]], float)
+    def __init__(
+        self,
+        schema: Schema,
+        row: np.ndarray,
+        blankable: np.ndarray,
+        inputs: OnValues,
+        transformed: bool,
+    ) -> None:
+        self.schema = schema
+        self.row = row
+        self.inputs = inputs
+        self.cases = list(map(_cases, schema.features, blankable))
+        (at_row,) = inputs(row[None])
+        self.width = max(len(row), len(at_row))
+        if self.width * max(map(len, self.cases)) > (MOST_WIDTH + 1) ** 2:
+            raise Unreadable(f"Its steps make over {MOST_WIDTH:,} inputs of the levels.")
+        self.owner = np.zeros(len(at_row), int) if transformed else np.arange(len(at_row))
+        self.answers: dict[int, np.ndarray] = {}
+        for feature, answers in self._vary_each():
+            for place in np.flatnonzero(~same(answers, answers[0]).all(0)):
+                if place in self.answers:
+                    raise Unreadable("One of its inputs is made of several columns.")
+                self.owner[place] = feature
+                self.answers[place] = answers[:, place].copy()
+        for place, feature in enumerate(self.owner):
+            self.answers.setdefault(place, np.full(len(self.cases[feature]), at_row[place]))
+        self.is_category = schema.is_category[self.owner]
 
-    @cached_property
-    def answers(self) -> list[np.ndarray]:
-        """For each feature, the inputs (cases, inputs) in each of its cases."""
-        found = []
-        for place in range(len(self.row)):
-            values = np.tile(self.row, (len(cases := self.cases(place)), 1))
-            values[:, place] = cases
-            found.append(values)
-        return np.split(
-            self.inputs(np.vstack(found)), np.cumsum([len(each) for each in found])[:-1]
-        )
-
-    @cached_property
-    def owner(self) -> np.ndarray:
-        """The feature that each input follows. Any will do for one that never varies."""
-        varies = np.array(
-            [
-                ((each != each[0]) & ~(np.isnan(each) & np.isnan(each[0]))).any(0)
-                for each in self.answers
-            ]
-        )
-        if (varies.sum(0) > 1).any():
-            raise Unreadable("One of its inputs is made of several columns.")
-        return varies.argmax(0)
-
-    @cached_property
-    def category(self) -> np.ndarray:
-        return np.array([len(levels) > 0 for levels in self.columns.levels])
+    def _vary_each(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each feature with the inputs (cases, inputs). One call answers for many."""
+        waiting = {}
+        rows = 0
+        for feature, cases in enumerate(self.cases):
+            waiting[feature] = np.tile(self.row, (len(cases), 1))
+            waiting[feature][:, feature] = cases
+            rows += len(cases)
+            if rows * self.width > CELLS_AT_ONCE or cases is self.cases[-1]:
+                answers = self.inputs(np.vstack(list(waiting.values())))
+                ends = np.cumsum(list(map(len, waiting.values())))
+                yield from zip(waiting, np.split(answers, ends), strict=False)
+                waiting = {}
+                rows = 0
 
 
-def forest_of(trees: Trees, probe: ColumnProbe) -> tuple[Forest, set[int]]:
-    """Also return the categories in which a split names a level that we have no value for."""
-    columns, answers = probe.columns, probe.answers
-    owner = probe.owner if trees.transformed else np.arange(answers[0].shape[1])
-    trees = _around_blanks(trees, ~probe.category[owner])
-    forest, width = trees.forest, int(columns.starts[-1])
-    splits = np.flatnonzero(forest.column >= 0)
-    category = probe.category[owner[forest.column[splits]]]
-    numbers = splits[~category]
-    if any(trees.codes[numbers]):
-        raise Unreadable("It takes a number for a category. List that column in categorical=.")
-    column, threshold, blank_left = (
-        each.copy() for each in (forest.column, forest.threshold, forest.blank_left)
-    )
-
-    read = forest.column[numbers]
-    column[numbers] = columns.starts[owner[read]]
-    low, high, blank = np.array(
-        [
-            answers[place][[0, -2, -1], at] if len(answers[place]) > 2 else np.zeros(3)
-            for at, place in enumerate(owner)
-        ]
-    )[read].T
-    if (high < low).any():
-        raise Unreadable("One of its inputs falls as its column rises.")
-    blank_left[numbers] = np.where(
-        np.isnan(blank), blank_left[numbers], blank <= threshold[numbers]
-    )
-    narrow = np.array([each.itemsize for each in columns.floats])[owner[read]]
-    if len(numbers) and (trees.transformed or narrow.min() < 4):
-        threshold[numbers] = _untransformed(probe, owner, read, threshold[numbers])
+def _cases(feature: Feature, blankable: bool) -> list[float]:
+    """Return each level, or a usual number and one far above; then a blank, or the first again."""
+    if feature.levels:
+        cases = np.arange(feature.width, dtype=float)
     else:
-        single = numbers[(narrow == 4) & np.isfinite(threshold[numbers])]
-        threshold[single] = through_float32(threshold[single])
-
-    # The levels that go where a blank does not are a set, and the blank's side becomes the left.
-    sets: dict[tuple[int, ...], int] = {}
-    exchanged, unnamed = np.zeros(len(column), bool), set()
-    for node in splits[category].tolist():
-        place, codes = owner[forest.column[node]], trees.codes[node]
-        seen = answers[place][:, forest.column[node]].tolist()
-        if codes and not codes.issubset(seen):
-            unnamed.add(int(place))
-        blanks = [each for each in trees.blanks if each.nodes[node]]
-        *left, last = (
-            blank_left[node]
-            if value != value or any(each.low < value <= each.high for each in blanks)
-            else value <= threshold[node]
-            if codes is None
-            else value in codes
-            for value in seen
-        )
-        others = tuple(columns.starts[place] + at for at, side in enumerate(left) if side != last)
-        column[node] = (
-            width + sets.setdefault(others, len(sets)) if others else columns.starts[place]
-        )
-        threshold[node], exchanged[node] = 0.5 if others else np.inf, not last
-    members = np.zeros((len(sets), width), bool)
-    for index, others in enumerate(sets):
-        members[index, others] = True
-    left, right = np.where(exchanged, [forest.right, forest.left], [forest.left, forest.right])
-    changed = {"column": column, "threshold": threshold, "blank_left": blank_left}
-    return replace(forest, **changed, left=left, right=right, sets=members), unnamed
+        far = 64 * max(-feature.minimum, feature.maximum, feature.scale)
+        cases = np.array([0, far]) + feature.center
+        if feature.integer:
+            cases = np.ceil(cases)
+        cases = cases.astype(feature.native.fraction_dtype)
+    return [*cases.tolist(), np.nan if blankable else float(cases[0])]
 
 
-def _around_blanks(trees: Trees, is_number: np.ndarray) -> Trees:
-    """Where a split would send a number that stands for a blank the wrong way, add two splits that
-    single it out."""
-    for turn in range(len(trees.blanks)):
-        forest, (low, high, nodes) = trees.forest, trees.blanks[turn]
-        nodes = nodes & is_number[forest.column] & (forest.column >= 0)
-        within = nodes & (low < forest.threshold) & (forest.threshold < high)
-        threshold = np.where(within, np.where(forest.blank_left, high, low), forest.threshold)
-        at = np.flatnonzero(nodes & ((high <= threshold) != forest.blank_left))
-        goes_left, sides = forest.blank_left[at], (forest.left[at], forest.right[at])
-        usual, default = np.where(goes_left, sides[::-1], sides)
-        first, second = len(threshold) + np.arange(2 * len(at)).reshape(2, -1)
-        left, right = np.r_[forest.left, usual, default], np.r_[forest.right, second, usual]
-        left[at], right[at] = np.where(goes_left, (default, first), (first, default))
-        copies = np.r_[: len(threshold), at, at]
-        grown = replace(
-            forest,
-            column=forest.column[copies],
-            threshold=np.r_[threshold, np.repeat([low, high], len(at))],
-            blank_left=forest.blank_left[copies],
-            left=left,
-            right=right,
-            value=forest.value[copies],
-        )
-        if (found := unfolded(grown, most_nodes(len(forest.base)))) is None:
-            raise Unreadable(
-                "It takes a number for a blank, and its trees are too deep to follow that. With "
-                "NaN for a blank and dense rows, it could be read."
-            )
-        old = copies[found[1]]
-        blanks = tuple(each._replace(nodes=each.nodes[old]) for each in trees.blanks)
-        trees = replace(trees, forest=found[0], codes=trees.codes[old], blanks=blanks)
-    return trees
-
-
-def _untransformed(
-    probe: ColumnProbe, owner: np.ndarray, read: np.ndarray, thresholds: np.ndarray
-) -> np.ndarray:
-    """Find the greatest number whose input is within each threshold, to the last bit, by asking
-    the model's own steps. Floats are searched by their rank, a few bits at a time."""
-    keys = owner[read] * len(owner) + read + 1j * thresholds.clip(-1e300, 1e300)
-    pairs, back = np.unique(keys, return_inverse=True)
-    place, at = np.divmod(pairs.real.astype(np.int64), len(owner))
-    turn = np.arange(len(pairs)) - place.searchsorted(place)  # features are searched side by side
-    shape = (turn.max() + 1, len(probe.row))
-    bits = next(bits for bits in (8, 4, 2, 1) if bits == 1 or 2**bits * np.prod(shape) <= CELLS)
-    most = np.array([min(FAR, float(np.finfo(each).max)) for each in probe.columns.floats])[place]
-
-    def number(rank: np.ndarray) -> np.ndarray:
-        signed = (rank ^ np.uint64(2**63)).view(np.int64)
-        size = np.minimum(abs(signed).view(np.uint64), most.view(np.uint64))
-        return np.copysign(size.view(np.float64), signed)
-
-    found, digits = np.zeros(len(pairs), np.uint64), np.arange(1, 2**bits, dtype=np.uint64)
-    for shift in map(np.uint64, range(64 - bits, -1, -bits)):
-        values = np.tile(probe.row, (len(digits), shape[0], 1))
-        values[:, turn, place] = number(found + (digits[:, None] << shift))
-        inputs = probe.inputs(values.reshape(-1, shape[1])).reshape(len(digits), shape[0], -1)
-        found += (inputs[:, turn, at] <= pairs.imag).sum(0, np.uint64) << shift
-    return number(found)[back]
-
-
-@dataclass(frozen=True, eq=False)
-class OnCells:
-    layers: list[tuple[np.ndarray, np.ndarray]]
-    fills: np.ndarray  # the number that each feature's blank is read as
-    offsets: np.ndarray  # for each column, the size of what the model subtracts from it
-
-
-def layers_of(layers: Layers, probe: ColumnProbe) -> OnCells:
-    slopes, fills, offsets = [], np.zeros(len(probe.row)), []
-    origin, start = probe.row.copy(), probe.answers[0][0].copy()
-    for place, answers in enumerate(probe.answers):
-        own = probe.owner == place
-        if np.isnan(answers[:, own]).any():
-            raise Unreadable("Some of its inputs are blank.")
-        if probe.category[place]:
-            slopes.append((answers[:-1] - answers[-1]) * own)
-            offsets += [0.0] * len(slopes[-1])
-            origin[place], start[own] = np.nan, answers[-1, own]
+def forest_of(trees: Trees, probe: Probe, classes: int) -> tuple[Forest, set[int]]:
+    """Return the forest, and the categories in which a split names a level that we cannot write."""
+    nodes, roots, left = _numbered(trees, probe, classes)
+    widest = max(feature.width for feature in probe.schema.features)
+    feature = np.full(len(nodes), -1)
+    threshold = np.zeros(len(nodes))
+    level_set = feature.copy()
+    blank_left = np.zeros(len(nodes), bool)
+    value = np.zeros((len(nodes), classes))
+    sets: list[np.ndarray] = []  # for each distinct test, whether each level and a blank go left
+    set_of_test = {}
+    number_tests = {}
+    unnamed = set()
+    for index, node in enumerate(nodes):
+        if not isinstance(node, Split):
+            value[index] = node
             continue
-        (low, high, _), (at_low, at_high, at_blank) = probe.cases(place), answers * own
-        slope = (at_high - at_low) / (high - low)
-        steps = (at_blank - at_low) @ slope / (slope @ slope or 1)
-        if not np.allclose(at_low + steps * slope, at_blank, 1e-6, 1e-6):
-            raise Unreadable("It treats a blank unlike any number, as add_indicator does.")
-        slopes.append(slope[None])
-        offsets.append(abs(low - at_low[slope != 0] / slope[slope != 0]).max(initial=0))
-        origin[place], start[own], fills[place] = low, at_low[own], low + steps
-    (weight, bias), *later = layers.layers
-    first = weight @ np.vstack(slopes).T
-    found = [(first, bias + weight @ start - first @ probe.columns.cells(origin[None])[0]), *later]
-    if len(found[-1][1]) == 1:
-        weight, bias = found.pop()
-        found.append((np.vstack([0 * weight, weight]), np.append(0, bias)))
-    return OnCells(found, fills, np.array(offsets))
+        feature[index] = probe.owner[node.input]
+        answers = probe.answers[node.input]
+        if not probe.is_category[node.input]:
+            _check_number_split(node, answers)
+            number_tests[index] = (feature[index], node.input, node.threshold)
+            blank_left[index] = node.goes_left(answers[-1], ())
+            continue
+        test = (node.input, node.threshold, node.codes, node.blank_left, node.has_blank_ranges)
+        if test not in set_of_test:
+            set_of_test[test] = len(sets)
+            sides = [node.goes_left(answer, trees.blank_ranges) for answer in answers.tolist()]
+            sets.append(np.pad(sides, (0, widest + 1 - len(sides)), "edge"))
+            if set(node.codes or ()).difference(answers.tolist()):
+                unnamed.add(int(feature[index]))
+        level_set[index] = set_of_test[test]
+        blank_left[index] = sets[level_set[index]][-1]
+    if number_tests:
+        tests = np.array(list(number_tests.values()))
+        threshold[list(number_tests)] = _thresholds(tests, probe, trees.transformed)
+    base = np.zeros(classes) if trees.base is None else trees.base
+    level_sets = np.array(sets, bool).reshape(-1, widest + 1)[:, :-1].copy()
+    forest = Forest(
+        roots, feature, threshold, level_set, blank_left, left, left + 1, value, base, level_sets
+    )
+    if not forest.well_formed():
+        raise DataError(DAMAGED)
+    return forest, unnamed
+
+
+def _check_number_split(split: Split, answers: np.ndarray) -> None:
+    if split.codes is not None:
+        raise Unreadable("It takes a number for a category. List that column in categorical=.")
+    if answers[1] < answers[0]:
+        raise Unreadable("One of its inputs falls as its column rises.")
+
+
+def _numbered(trees: Trees, probe: Probe, classes: int) -> tuple[list, np.ndarray, np.ndarray]:
+    """Return all nodes, tree by tree, with one copy for each way to them; then the numbers of the
+    roots, and of the left children. A right child comes next after the left."""
+    most = most_nodes(classes)
+    nodes: list = []
+    roots = []
+    left: list[int] = []
+    for root in trees.roots:
+        roots.append(len(nodes))
+        nodes.append(root)
+        while len(left) < len(nodes):
+            node = nodes[len(left)]
+            if not isinstance(node, Split):
+                left.append(0)
+                continue
+            for low, high in trees.blank_ranges:
+                if node.has_blank_ranges and not probe.is_category[node.input]:
+                    node = _with_range_as_blank(node, low, high)
+            left.append(len(nodes))
+            nodes += [node.left, node.right]
+            if len(nodes) > most:
+                raise Unreadable(
+                    "It takes a number for a blank, and its trees are too deep to follow that. "
+                    "With NaN for a blank and dense rows, it could be read."
+                )
+    return nodes, np.array(roots, int), np.array(left, int)
+
+
+def _with_range_as_blank(split: Split, low: float, high: float) -> Split:
+    """Return the split with two more below it, if its threshold sends the numbers in (low, high]
+    where a blank does not go. Those two single the range out."""
+
+    def single_out(blank_child: object, other_child: object) -> Split:
+        upper = Split(split.input, high, False, blank_child, other_child, has_blank_ranges=False)
+        return replace(upper, threshold=low, left=other_child, right=upper)
+
+    if split.blank_left and high > split.threshold:
+        return replace(split, right=single_out(split.left, split.right))
+    if not split.blank_left and low < split.threshold:
+        return replace(split, left=single_out(split.right, split.left))
+    return split
+
+
+def _thresholds(tests: np.ndarray, probe: Probe, transformed: bool) -> np.ndarray:
+    """Return for each (feature, input, threshold) the greatest number that goes left."""
+    types = [np.finfo(feature.native.fraction_dtype) for feature in probe.schema.features]
+    bits = np.array([kind.bits for kind in types])[tests[:, 0].astype(int)]
+    if transformed or bits.min() < 32:
+        distinct, places = np.unique(tests, axis=0, return_inverse=True)
+        largest = np.array([min(FAR, float(kind.max)) for kind in types])
+        return _search_thresholds(distinct, probe, largest)[places.ravel()]
+    thresholds = tests[:, 2]
+    rounded = (bits == 32) & np.isfinite(thresholds)
+    return np.where(rounded, through_float32(thresholds), thresholds)
+
+
+def _search_thresholds(tests: np.ndarray, probe: Probe, largest: np.ndarray) -> np.ndarray:
+    """Find `_thresholds` of sorted tests to the last bit, by asking the model's own steps.
+
+    Floats are searched by their rank, a few bits at a time. Each row that the model is given
+    serves one test of every feature.
+    """
+    feature, place = tests[:, :2].T.astype(int)
+    row = np.arange(len(tests)) - feature.searchsorted(feature)
+    rows = row.max() + 1
+    bits = 8
+    while bits > 1 and 2**bits * rows * probe.width > QUICK_CELLS:
+        bits //= 2
+    digits = np.arange(1, 2**bits, dtype=np.uint64)
+    rank = np.zeros(len(tests), np.uint64)
+    for shift in map(np.uint64, range(64 - bits, -1, -bits)):
+        values = np.tile(probe.row, (len(digits), rows, 1))
+        values[:, row, feature] = _float_of(rank + (digits[:, None] << shift), largest[feature])
+        inputs = probe.inputs(np.vstack(values)).reshape(len(digits), rows, -1)
+        goes_left = inputs[:, row, place] <= tests[:, 2]
+        rank += goes_left.sum(0, np.uint64) << shift
+    return _float_of(rank, largest[feature])
+
+
+def _float_of(rank: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """Return the float64 of each rank among all floats, but within `largest` of zero."""
+    signed = (rank ^ np.uint64(2**63)).view(np.int64)
+    size = np.minimum(abs(signed).view(np.uint64), largest.view(np.uint64))
+    return np.copysign(size.view(float), signed)
+
+
+def network_of(layers: Layers, probe: Probe) -> SavedNetwork:
+    """Return the network, with the model's scalers, imputers and encoders in its first layer."""
+    encoding = Encoding(probe.schema)
+    (own_weight, bias), *later_layers = layers.layers
+    weight = np.zeros((len(bias), len(encoding.feature)))
+    offsets = np.zeros(len(encoding.feature))
+    fills: dict[int, float] = {}
+    for place, feature in enumerate(probe.owner):
+        answers = probe.answers[place]
+        if np.isnan(answers).any():
+            raise Unreadable("Some of its inputs are blank.")
+        columns = encoding.feature == feature
+        if probe.is_category[place]:
+            intercept = answers[-1]
+            slope = answers[:-1] - intercept
+        else:
+            low, high, _ = probe.cases[feature]
+            at_low, at_high, at_blank = answers
+            slope = (at_high - at_low) / (high - low)
+            intercept = at_low - slope * low
+            if slope:
+                fills.setdefault(feature, low + (at_blank - at_low) / slope)
+                encoding.fill = np.where(columns, fills[feature], encoding.fill)
+                offsets[columns] = np.maximum(offsets[columns], abs(intercept / slope))
+            at_fill = at_low + slope * (fills.get(feature, low) - low)
+            if not np.isclose(at_fill, at_blank, 1e-6, 1e-6):
+                raise Unreadable("It treats a blank unlike any number, as add_indicator does.")
+        weight[:, columns] += np.outer(own_weight[:, place], slope)
+        bias = bias + own_weight[:, place] * intercept
+    *hidden, (weight, bias) = [(weight, bias), *later_layers]
+    last = (by_class(weight.T).T, by_class([bias])[0])
+    stored = [{"weight": weight, "bias": bias} for weight, bias in (*hidden, last)]
+    form = {"kind": "network", "layers": stored, "steps": None}
+    return SavedNetwork(encoding, form, offsets=offsets)

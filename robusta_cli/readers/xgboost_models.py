@@ -1,4 +1,4 @@
-"""XGBoost's boosters."""
+"""XGBoost's boosters, and whether one was told the right number to take for a blank."""
 
 import json
 from contextlib import suppress
@@ -12,30 +12,32 @@ import pandas as pd
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Blank, Codes, Trees, Unreadable, check_size
+from robusta_cli.readers.insides import Levels, Split, Trees, Unreadable, check_size, linked
 from robusta_cli.readers.library import (
     REGRESSION,
-    Levels,
-    Model,
+    LibraryModel,
     by_class,
-    coded_levels,
     greatest,
     library,
     numbers,
     of_logits,
-    with_categories,
+    with_coded_levels,
 )
-from robusta_cli.trees.forest import Tree, through_float32
+from robusta_cli.trees.forest import through_float32
 
+USUAL_MISSING = (np.nan, 0, -1, -99, -999, -9999, -99999)
+CLEARLY = 3  # standard errors, by which another value for a blank must fit the labels better
+LEAST_SHARE = 0.1  # of the splits, that send blanks each way, in a model that has met some
 _CLASSIFIERS = ("binary:", "multi:", "reg:logistic")
 
 
-def read(content: bytes) -> Model:
+def read(content: bytes) -> LibraryModel:
     booster = library("xgboost").Booster()
-    booster.load_model(bytearray(content.removeprefix(b"\xef\xbb\xbf")))
+    booster.load_model(bytearray(content))
     model = of_booster(best_rounds(booster))
     if booster.attr("best_iteration"):
-        model.notes.append("Only the trees up to best_iteration count, as in XGBClassifier.")
+        note = "Only the trees up to best_iteration count, as in XGBClassifier."
+        return replace(model, notes=[note])
     return model
 
 
@@ -44,103 +46,102 @@ def best_rounds(booster: Any) -> Any:
     return booster if best is None else booster[: int(best) + 1]
 
 
-def of_booster(booster: Any, missing: float = np.nan) -> Model:
-    """It decides as an XGBClassifier of that booster does."""
+def of_booster(booster: Any, missing: float = np.nan) -> LibraryModel:
+    """Return a model that decides as an XGBClassifier of that booster does."""
     learner = json.loads(booster.save_raw("json"))["learner"]
-    objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+    objective = learner["objective"]["name"]
+    sizes = learner["learner_model_param"]
     if not objective.startswith(_CLASSIFIERS):
         raise DataError(REGRESSION)
     if int(sizes.get("num_target", 1)) > 1:
         raise DataError("It has several targets, and audit judges a classifier of one.")
-    ensemble, types = learner["gradient_booster"], booster.feature_types
+    ensemble = learner["gradient_booster"]
     body = ensemble.get("gbtree", ensemble)["model"]
     trees = _trees(ensemble, body, max(1, int(sizes["num_class"])), booster.num_features())
-    stored = dict(enumerate(body.get("cats", {}).get("enc", ())))
-    found: Levels = {}
+    stored_levels = body.get("cats", {}).get("enc", ())
+    feature_types = booster.feature_types
+    logistic = objective.endswith(("logistic", "softprob", "softmax"))
+    named: Levels = {}
 
-    def named(rows: Any) -> Levels:
-        if not isinstance(rows, pd.DataFrame):
-            return {}
-        for place, each in stored.items():
-            if each["values"] and place not in found:
-                found[place] = _levels(each, rows.iloc[:, place])
-        return found
-
-    def levels(rows: Any) -> Levels:
-        known, codes = named(rows), trees.coded() if trees else {}
-        return coded_levels(rows, {at: codes[at] for at in codes.keys() - known}) | known
+    def named_levels(rows: Any) -> Levels:
+        if isinstance(rows, pd.DataFrame) and not named:
+            for place, stored in enumerate(stored_levels):
+                if stored["values"]:
+                    named[place] = _levels(stored, rows.iloc[:, place])
+        return named
 
     def inputs(rows: Any) -> np.ndarray:
-        return numbers(with_categories(rows, named(rows)))
+        return numbers(rows, named_levels(rows))
 
-    def predicted(rows: Any, missing: float, raw: bool) -> np.ndarray:
-        given = rows if sparse.issparse(rows) else inputs(rows)
-        matrix = library("xgboost").DMatrix(
-            given, missing=missing, feature_types=types, enable_categorical=True
-        )
-        return booster.predict(matrix, output_margin=raw, validate_features=False)
-
-    def insides(rows: Any, missing: float) -> Trees:
-        if trees is None:
-            raise Unreadable("It is linear, or has vector leaves. Ordinary trees could be read.")
-        ends = [(-5e-324, 0.0)] if sparse.issparse(rows) else []  # an absent entry is a blank
-        if not np.isnan(value := np.array(missing, np.float32)):
-            ends.append((float(through_float32(value, strict=True)), float(through_float32(value))))
-        blanks = tuple(Blank(*each, trees.forest.column >= 0) for each in ends)
-        return replace(trees, inputs=inputs, blanks=blanks)
-
-    logistic = objective.endswith(("logistic", "softprob", "softmax"))
-    notes: list[str] = []
-
-    def with_missing(missing: float) -> Model:
-        scores = partial(predicted, missing=missing, raw=True)
+    def with_missing(missing: float) -> LibraryModel:
+        def outputs(rows: Any, raw: bool) -> np.ndarray:
+            matrix = library("xgboost").DMatrix(
+                rows if sparse.issparse(rows) else inputs(rows),
+                missing=missing,
+                feature_types=feature_types,
+                enable_categorical=True,
+            )
+            return booster.predict(matrix, output_margin=raw, validate_features=False)
 
         def probabilities(rows: Any) -> np.ndarray:
             if objective == "multi:softmax":  # which predicts labels
-                return of_logits(scores(rows))
-            return by_class(predicted(rows, missing, raw=False), 0.5)
+                return of_logits(outputs(rows, raw=True))
+            return by_class(outputs(rows, raw=False), 0.5)
 
-        return Model(
+        return LibraryModel(
             "XGBoost",
-            lambda rows: by_class(scores(rows)),
-            partial(insides, missing=missing),
+            lambda rows: by_class(outputs(rows, raw=True)),
+            partial(_insides, trees and replace(trees, inputs=inputs), missing),
             booster.feature_names,
             booster.num_features(),
-            levels=levels,
+            levels=lambda rows: with_coded_levels(
+                rows, trees.codes() if trees else {}, named_levels(rows)
+            ),
             probabilities=probabilities if logistic else None,
             rule=_above_half if objective == "binary:logitraw" else greatest,
             calibration=of_logits if logistic else None,
             with_missing=with_missing,
-            notes=notes,
         )
 
     return with_missing(missing)
 
 
 def _above_half(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 1] > 0.5).astype(np.int64)
+    return (scores[:, 1] > 0.5).astype(int)
+
+
+def _insides(trees: Trees | None, missing: float, rows: Any) -> Trees:
+    if trees is None:
+        raise Unreadable("It is linear, or has vector leaves. Ordinary trees could be read.")
+    blank_ranges = []
+    if sparse.issparse(rows):  # an absent entry is a blank
+        blank_ranges.append((-5e-324, 0.0))
+    if not np.isnan(missing):
+        mark = np.array(missing, np.float32)
+        blank_ranges.append((through_float32(mark, True).item(), through_float32(mark).item()))
+    return replace(trees, blank_ranges=blank_ranges)
 
 
 def _levels(stored: dict[str, Any], column: pd.Series) -> list[Any]:
-    """From pandas, XGBoost stores bytes but counts characters, and so cuts off the last names if
-    any is not ASCII. The rows must then supply those."""
+    """Return a category's levels. From pandas, XGBoost stores bytes but counts characters, and so
+    cuts off the last names if any is not ASCII. The rows must then supply those."""
     if "offsets" not in stored:
         return stored["values"]
-    data, spans = bytes(each % 256 for each in stored["values"]), list(pairwise(stored["offsets"]))
+    if column.dtype == "category":
+        seen = list(map(str, column.cat.categories))
+    else:
+        seen = sorted(set(column.dropna().map(str)))
+    data = bytes(byte % 256 for byte in stored["values"])
+    spans = list(pairwise(stored["offsets"]))
     text = data.decode(errors="ignore")
     names = [text[start:end] for start, end in spans if end <= len(text)]
-    seen = (
-        column.cat.categories
-        if column.dtype == "category"
-        else sorted(set(column.dropna().map(str)))
-    )
-    names += [each for each in map(str, seen) if each not in names][: len(spans) - len(names)]
-    sizes = [end - start for start, end in spans]
-    if list(map(len, names)) == sizes and "".join(names).encode().startswith(data):
+    names = [*dict.fromkeys(names + seen)][: len(spans)]
+    lengths_fit = list(map(len, names)) == [end - start for start, end in spans]
+    if lengths_fit and "".join(names).encode().startswith(data):
         return names
     with suppress(UnicodeDecodeError):  # from Arrow, they are stored whole
         names = [data[start:end].decode() for start, end in spans]
-        if set(map(str, seen)) <= set(names):
+        if set(seen) <= set(names):
             return names
     raise DataError(
         f"XGBoost has cut short the levels of {column.name!r}, since some are not ASCII. Give "
@@ -149,33 +150,71 @@ def _levels(stored: dict[str, Any], column: pd.Series) -> list[Any]:
 
 
 def _trees(ensemble: dict[str, Any], body: dict[str, Any], scored: int, width: int) -> Trees | None:
-    if "trees" not in body or any(
-        int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in body["trees"]
-    ):
+    """Return None for a linear model, and for trees with vector leaves."""
+    trees = body.get("trees")
+    if trees is None or any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
         return None
-    check_size(sum(len(tree["left_children"]) for tree in body["trees"]), max(2, scored))
-    columns = np.eye(max(2, scored))[-scored:]
-    weights = ensemble.get("weight_drop") or body.get("weight_drop") or [1] * len(body["trees"])
-    parts = zip(body["trees"], body["tree_info"], weights, strict=True)
-    trees = [_tree(tree, columns[group] * weight) for tree, group, weight in parts]
-    return Trees.joined(trees, 0 * columns[0], width, inputs=numbers, single=True, knows_base=False)
+    check_size(sum(len(tree["left_children"]) for tree in trees), scored)
+    units = by_class(np.eye(scored))
+    weights = ensemble.get("weight_drop") or body.get("weight_drop") or [1] * len(trees)
+    roots = [
+        _root(tree, units[group] * weight)
+        for tree, group, weight in zip(trees, body["tree_info"], weights, strict=True)
+    ]
+    return Trees.of(roots, None, width, inputs=numbers, single=True)
 
 
-def _tree(tree: dict[str, Any], scored: np.ndarray) -> tuple[Tree, Codes]:
-    """XGBoost sends a listed category right, so such a node's sides are exchanged."""
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+def _root(tree: dict[str, Any], unit: np.ndarray) -> Any:
+    """`unit` is what a leaf of 1 adds to each class."""
     conditions = np.array(tree["split_conditions"], np.float32)  # at a leaf, its value
-    lists = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
-    codes = {
-        node: frozenset(tree["categories"][start : start + size])
-        for node, start, size in zip(*lists, strict=True)
-    }
-    listed = np.isin(np.arange(len(left)), list(codes))
-    return Tree(
-        column=np.where(left < 0, -1, tree["split_indices"]),
-        threshold=through_float32(conditions, strict=True),
-        blank_left=np.array(tree["default_left"], bool) ^ listed,
-        left=np.where(listed, right, left),
-        right=np.where(listed, left, right),
-        value=np.outer(np.where(left < 0, conditions, 0), scored),
-    ), codes
+    nodes = list(np.outer(conditions, unit))
+    fields = (
+        tree["split_indices"],
+        through_float32(conditions, strict=True).tolist(),
+        map(bool, tree["default_left"]),
+        tree["left_children"],
+        tree["right_children"],
+    )
+    for index, split in enumerate(map(Split, *fields)):
+        if split.left >= 0:
+            nodes[index] = split
+    listed = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
+    for index, start, size in zip(*listed, strict=True):  # XGBoost sends those levels right
+        split = nodes[index]
+        codes = frozenset(tree["categories"][start : start + size])
+        nodes[index] = Split(split.input, 0, not split.blank_left, split.right, split.left, codes)
+    return linked(nodes)[0]
+
+
+def doubt_about_missing(
+    model: LibraryModel, assumed: float, y: np.ndarray, rows: Any
+) -> str | None:
+    """Say why the rows suggest that the model does not take `assumed` for a blank, if they do."""
+    trees = model.insides(rows)
+    assert model.with_missing and isinstance(trees, Trees)
+    inputs = trees.inputs(rows)
+    right = model.decide(rows) == y
+    advice = "XGBoost does not record what it takes for a blank: say missing={:g}, or missing={:g}."
+    for mark in USUAL_MISSING:
+        affected = assumed if np.isnan(mark) else mark
+        if mark == assumed or not (inputs == affected).any():
+            continue
+        gains = (model.with_missing(mark).decide(rows) == y).astype(int) - right
+        if gains.sum() > CLEARLY * np.sqrt(abs(gains).sum()):
+            reason = f"It fits these rows better if {mark:g} is a blank. "
+            return reason + advice.format(mark, assumed)
+
+    if not np.isnan(assumed) or sparse.issparse(rows) or np.isnan(inputs).any():
+        return None
+    # Where training met no blank, every split sends one the same way.
+    splits = [split for split in trees.splits if split.codes is None]
+    sent_left = [split.input for split in splits if split.blank_left]
+    if not LEAST_SHARE * len(splits) < len(sent_left) < (1 - LEAST_SHARE) * len(splits):
+        return None
+    inputs = inputs[:, np.unique(sent_left)]
+    has_counts = ((inputs % 1 == 0) & (inputs >= 0)).all(0).any()  # an attacker can make those 0
+    for mark in reversed(USUAL_MISSING):
+        if (inputs == mark).any() or (mark == 0 and has_counts):
+            reason = "It was trained with blanks, and these rows have none. "
+            return reason + advice.format(mark, assumed)
+    return None
