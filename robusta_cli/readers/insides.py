@@ -58,6 +58,10 @@ class Split:
             return value in self.codes
         return value <= self.threshold
 
+    def mirrored(self) -> "Split":
+        """Return a split with the same test, for which its sides are the other way round."""
+        return replace(self, blank_left=not self.blank_left, left=self.right, right=self.left)
+
 
 def linked(nodes: Any) -> Any:
     """Return a list or dict of nodes, with the children of each split in place of their keys."""

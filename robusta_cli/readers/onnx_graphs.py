@@ -1,279 +1,234 @@
-"""An ONNX graph can be read if it is three parts in a row: steps that treat each column alone;
-trees or the layers of a network; and nodes that only name the greatest sum."""
+"""An ONNX graph as it is stored: running it or its start, walking it, and its two kinds of trees."""
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
-from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import onnx
 import pandas as pd
-from onnx import NodeProto, TensorProto
-from scipy.special import expit, log_softmax
+from onnx import NodeProto
+from scipy import sparse
 
-from robusta_cli.readers import onnx_trees
-from robusta_cli.readers.insides import (
-    Insides,
-    Layers,
-    OnScores,
-    Stack,
-    Trees,
-    Unreadable,
-)
-from robusta_cli.readers.library import (
-    Levels,
-    Outputs,
-    by_class,
-    coded_levels,
-    of_logits,
-)
-from robusta_cli.readers.onnx_sessions import Session, attributes
+from robusta_cli.errors import DataError
+from robusta_cli.readers.insides import Split, Trees, Unreadable, check_size, linked
+from robusta_cli.readers.library import as_text, by_class, library
+from robusta_cli.trees.forest import through_float32
 
-_SHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout"}
-_MOVING = _SHAPING | {"Concat", "Gather", "ArrayFeatureExtractor", "Slice", "Split", "Imputer"}
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
-_SCALING = _ARITHMETIC | {"Scaler", "BatchNormalization"}
-_ENCODERS = {"OneHotEncoder", "LabelEncoder", "CategoryMapper"}
-_TREES, _LINEAR = {"TreeEnsembleClassifier", "TreeEnsemble"}, {"LinearClassifier", "MatMul", "Gemm"}
-_NAMING = _SHAPING | {"ZipMap", "ArgMax", "Concat", "Gather", "ArrayFeatureExtractor"}
-_FIRST = 123_456  # stands for the first column: no imputer takes that for a blank
-_LINKS: dict[str, OnScores] = {
-    "NONE": lambda sums: sums,
-    "LOGISTIC": expit,
-    "SIGMOID": expit,
-    "SOFTMAX": of_logits,
-    "LOGSOFTMAX": lambda sums: log_softmax(sums, axis=1),
-}
+SHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout"}
+_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")  # as TreeEnsemble numbers them
+_AVERAGE = 0
+_SUM = 1
 
 
-def _refusal(what: str) -> Unreadable:
-    return Unreadable(
-        f"Its graph has {what}. Trees, or linear layers with ReLUs, could be read behind scalers, "
-        "imputers and encoders."
-    )
+class Session:
+    """A graph takes one matrix, or else its inputs are the columns by `names`."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        runtime = library("onnxruntime")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        self.runtime = runtime.InferenceSession(
+            proto.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
+        self.inputs = self.runtime.get_inputs()
+        sizes = [size if isinstance(size, int) else None for size in self.inputs[0].shape]
+        self.batch, self.width, *_ = [*sizes, None, None]
+        self.names = None
+        if len(self.inputs) > 1 or (self.width == 1 and proto.producer_name.startswith("robusta")):
+            self.names = [wanted.name for wanted in self.inputs]
+            self.width = len(self.names)
+
+    def __call__(self, rows: Any, floor: bool = False) -> list[np.ndarray]:
+        """With `floor`, an input of whole numbers rounds a fraction down and does not refuse it."""
+        frame = pd.DataFrame(rows.toarray() if sparse.issparse(rows) else rows)
+        parts = [column.to_frame() for _, column in frame.items()] if self.names else [frame]
+        feed = {
+            wanted.name: _tensor(wanted, part, floor)
+            for wanted, part in zip(self.inputs, parts, strict=True)
+        }
+        batch = max(0, self.batch or 0) or len(frame)
+        outputs = []
+        for start in range(0, len(frame), batch):
+            taken = np.arange(start, start + batch) % len(frame)  # the last batch is filled up
+            tensors = {name: tensor[taken] for name, tensor in feed.items()}
+            outputs.append(map(_array, self.runtime.run(None, tensors)))
+        return [np.concatenate(parts)[: len(frame)] for parts in zip(*outputs, strict=True)]
+
+
+def _array(output: Any) -> np.ndarray:
+    """A ZipMap gives a dictionary for each row, in the order of its sorted labels."""
+    if isinstance(output, list):
+        return np.array([[row[label] for label in sorted(row)] for row in output], np.float32)
+    return np.atleast_1d(output)
+
+
+def _tensor(wanted: Any, cells: pd.DataFrame, floor: bool) -> np.ndarray:
+    """Return cells in the type and the shape of one of a graph's inputs."""
+    kind = wanted.type.removeprefix("tensor(").removesuffix(")")
+    if kind == "string":
+        values = cells.astype(object).map(as_text, "ignore").to_numpy(object, na_value="")
+    else:
+        values = cells.to_numpy(float, na_value=np.nan)
+        if kind.startswith("int") and floor:
+            most = np.iinfo(kind).max // 2
+            values = np.floor(values).clip(-most, most)
+        if kind not in ("float", "double") and (values % 1 != 0).any():
+            raise DataError(f"Its input {wanted.name} takes whole numbers only.")
+        values = values.astype(np.float32 if kind == "float" else kind)
+    return values.ravel() if len(wanted.shape) == 1 else values
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, onnx.TensorProto):
+            return onnx.numpy_helper.to_array(value).tolist()
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {
+        stored.name.removesuffix("_as_tensor"): plain(onnx.helper.get_attribute_value(stored))
+        for stored in node.attribute
+    }
 
 
 class Graph:
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self.proto, self.nodes = proto, [n for n in proto.graph.node if n.op_type != "Constant"]
-        self.constants = {t.name: onnx.numpy_helper.to_array(t) for t in proto.graph.initializer}
+        self.proto = proto
+        self.outputs = proto.graph.output
+        self.constants = {
+            tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in proto.graph.initializer
+        }
+        self.nodes = []
         for node in proto.graph.node:
             if node.op_type == "Constant":
                 self.constants[node.output[0]] = np.array(*attributes(node).values())
+            else:
+                self.nodes.append(node)
         self.producers = {name: node for node in self.nodes for name in node.output}
-        self.has_classifier = any(node.op_type.endswith("Classifier") for node in self.nodes)
-        self.core = next((node for node in self.nodes if node.op_type in _TREES | _LINEAR), None)
 
     def origin(self, name: str) -> str:
         """Return the operator that computes a value, whatever then changes its shape."""
         node = self.producers.get(name)
-        if node and node.op_type in _SHAPING:
-            return self.origin(node.input[0])
-        return node.op_type if node else ""
+        if node is None:
+            return ""
+        return self.origin(node.input[0]) if node.op_type in SHAPING else node.op_type
 
-    def levels(self, rows: Any) -> Levels:
-        """An encoder's column is found by feeding the graph each column's position."""
-        found: Levels = {}
-        encoders = [
-            node
-            for node in self.nodes
-            if node.op_type in _ENCODERS
-            and all(each.op_type in _MOVING for each in self._before(node.input[0]))
-        ]
-        if encoders:
-            session = self._up_to([node.input[0] for node in encoders])
-            fed = session(pd.DataFrame([_FIRST + np.arange(rows.shape[1])]))
-            for node, places in zip(encoders, fed, strict=True):
-                kinds = ("cats_strings",) if places.dtype == object else ("cats_int64s",)
-                keys = next(
-                    v for k, v in attributes(node).items() if k.startswith(("keys", *kinds))
-                )
-                for place in places.ravel():
-                    found.setdefault(int(place) - _FIRST, []).extend(
-                        k for k in keys if k == k and k != ""
-                    )
-        if self.core and self.core.op_type in _TREES and not self._before(self.core.input[0]):
-            try:
-                found |= coded_levels(rows, self._trees[0].coded())
-            except Unreadable:
-                return found
-        return found
+    def variables(self, node: NodeProto) -> list[str]:
+        return [name for name in node.input if name and name not in self.constants]
 
-    def insides(self, rows: Any, outputs: Outputs, lone: bool) -> Insides:
-        """`lone` says that the graph gives one score."""
-        if (core := self.core) is None:
-            raise _refusal("neither trees nor a linear layer")
-        self._check_front(core.input[0], encoded=False)
-        front = self._up_to([core.input[0]])
-        width = front(rows)[0].size // rows.shape[0]
-        read, transform, chain = self._read(core, width)
-        done = {node.output[0] for node in (*chain, *self._before(core.input[0]))}
-        rest = [node for node in self.nodes if node.output[0] not in done]
-        later = {name for node in (chain[-1], *rest) for name in node.output}
-        if any(name not in later for node in rest for name in self._variables(node)):
-            raise _refusal("a way around the model")
-        link, by_margin = self._link(read, transform, rest, outputs, lone)
-        return replace(
-            read,
-            inputs=lambda rows: front(rows, floor=True)[0].reshape(-1, width).astype(np.float64),
-            link=link,
-            by_margin=by_margin,
-            transformed=bool(self._before(core.input[0]) or front.names),
-        )
-
-    def _before(self, name: str) -> list[NodeProto]:
-        """Return the nodes that a value depends on, in the graph's order."""
-        needed, found = {name}, []
+    def before(self, *names: str) -> list[NodeProto]:
+        """Return the nodes that these values depend on, in the graph's order."""
+        needed = set(names)
+        nodes = []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
                 needed.update(node.input)
-                found.append(node)
-        return found[::-1]
+                nodes.append(node)
+        return nodes[::-1]
 
-    def _up_to(self, names: list[str]) -> Session:
-        """Return a session whose outputs are these values."""
-        proto = deepcopy(self.proto)
-        needed = {node.output[0] for name in names for node in self._before(name)}
-        kept = [
-            n for n in self.proto.graph.node if n.op_type == "Constant" or n.output[0] in needed
-        ]
-        del proto.graph.node[:], proto.graph.output[:]
-        proto.graph.node.extend(kept)
-        for number, name in enumerate(names):
-            proto.graph.node.append(onnx.helper.make_node("Identity", [name], [f"{name} {number}"]))
-            proto.graph.output.add().name = f"{name} {number}"
-        if all(each.domain for each in proto.opset_import):
-            proto.opset_import.add(domain="", version=13)
-        return Session(proto)
-
-    def _variables(self, node: NodeProto) -> list[str]:
-        return [name for name in node.input if name and name not in self.constants]
-
-    def _check_front(self, name: str, encoded: bool) -> None:
-        """A value that is then `encoded` is a category, and may be rounded but not scaled."""
-        if (node := self.producers.get(name)) is None:
-            return
-        kind, keys, variables = node.op_type, attributes(node), self._variables(node)
-        alone = variables == node.input[:1] or (kind in ("Add", "Mul") and len(variables) == 1)
-        rounds = keys.get("to", TensorProto.FLOAT) not in (TensorProto.FLOAT, TensorProto.DOUBLE)
-        rounds |= kind == "Imputer" and not np.isnan(keys.get("replaced_value_float", 0))
-        allowed = _MOVING | _ENCODERS | (set() if encoded else _SCALING)
-        if kind not in allowed or not (alone or kind == "Concat") or (rounds and not encoded):
-            raise _refusal(f"a node {kind} before the model")
-        for each in variables:
-            self._check_front(each, encoded or kind in _ENCODERS)
-
-    @cached_property
-    def _trees(self) -> tuple[Trees, str]:
-        assert self.core
-        (fed,) = self._up_to([self.core.input[0]]).outputs
-        return onnx_trees.read(self.core, single="double" not in fed.type)
-
-    def _chain(self, name: str) -> Iterator[NodeProto]:
+    def chain(self, name: str) -> Iterator[NodeProto]:
         """Yield the nodes that follow a value for as long as one alone takes it, and only it."""
-        ends = {each.name for each in self.proto.graph.output}
-        while len(takers := [n for n in self.nodes if name in n.input]) == 1 and name not in ends:
-            if self._variables(takers[0]) != [name]:
+        while all(name != output.name for output in self.outputs):
+            takers = [node for node in self.nodes if name in node.input]
+            if len(takers) != 1 or self.variables(takers[0]) != [name]:
                 return
             yield takers[0]
             name = takers[0].output[0]
 
-    def _read(self, core: NodeProto, width: int) -> tuple[Insides, str, list[NodeProto]]:
-        """Return the trees or layers, the core's post_transform, and the nodes that they are."""
-        stack, trees, chain = Stack(), None, [core]
-        if core.op_type in _TREES:
-            trees, transform = self._trees
-            scored = attributes(core).get("n_targets", 1)
-            stack.linear(np.eye(scored))
-        else:
-            transform = attributes(core).get("post_transform", "NONE")
-            if not self._add(stack, core, width):
-                raise _refusal(f"a node {core.op_type} that is not a layer")
-        if transform == "NONE" and not core.op_type.endswith("Classifier"):
-            for node in self._chain(core.output[0]):
-                if (trees and node.op_type == "Relu") or not self._add(stack, node, width):
-                    break
-                chain.append(node)
-        if trees is None:
-            return Layers(layers=stack.layers, inputs=np.asarray, single=True), transform, chain
-        forest = replace(trees.forest, sets=np.zeros((0, width), bool))
-        if len(chain) > 1:
-            ((weight, bias),) = stack.layers
-            value = forest.value[:, -scored:] @ weight.T
-            base = weight @ forest.base[-scored:] + bias
-            forest = replace(forest, value=by_class(value), base=by_class([base])[0])
-        return replace(trees, forest=forest), transform, chain
+    def up_to(self, *names: str) -> Session:
+        """Return a session whose outputs are these values."""
+        proto = deepcopy(self.proto)
+        graph = proto.graph
+        del graph.node[:], graph.output[:]
+        graph.node.extend(node for node in self.proto.graph.node if node.op_type == "Constant")
+        graph.node.extend(self.before(*names))
+        for number, name in enumerate(names):
+            output = graph.output.add(name=f"{name} {number}")
+            graph.node.append(onnx.helper.make_node("Identity", [name], [output.name]))
+        if all(opset.domain for opset in proto.opset_import):
+            proto.opset_import.add(domain="", version=13)
+        return Session(proto)
 
-    def _add(self, stack: Stack, node: NodeProto, width: int) -> bool:
-        """Put a node on the stack, if it is one of a network's."""
-        kind, keys = node.op_type, attributes(node)
-        given = [
-            self.constants[name].astype(np.float64) for name in node.input if name in self.constants
-        ]
-        if self._variables(node) != node.input[:1] and kind not in ("Add", "Mul"):
-            return False
-        match kind:
-            case "LinearClassifier" if not stack.layers:
-                stack.linear(
-                    np.reshape(keys["coefficients"], (-1, width)), keys.get("intercepts", 0)
-                )
-            case "MatMul":
-                stack.linear(np.atleast_2d(given[0].T))
-            case "Gemm" if not keys.get("transA"):
-                weight = given[0] if keys.get("transB") else given[0].T
-                stack.linear(keys.get("alpha", 1) * weight, keys.get("beta", 1) * sum(given[1:]))
-            case "Add" | "Sub":
-                stack.scale(1, given[0] if kind == "Add" else -given[0])
-            case "Mul" | "Div":
-                stack.scale(given[0] if kind == "Mul" else 1 / given[0])
-            case "BatchNormalization" if not keys.get("training_mode"):
-                scale, shift, mean, variance = given
-                factor = scale / np.sqrt(variance + keys.get("epsilon", 1e-5))
-                stack.scale(factor, shift - factor * mean)
-            case "Relu":
-                stack.relu()
-            case _:
-                floats = (TensorProto.FLOAT, TensorProto.DOUBLE)
-                return kind in _SHAPING and keys.get("to", TensorProto.FLOAT) in floats
-        return True
 
-    def _link(
-        self, read: Insides, transform: str, rest: list[NodeProto], outputs: Outputs, lone: bool
-    ) -> tuple[OnScores, bool]:
-        """Return the way from sums to scores, and whether the sums' differences say all."""
-        assert self.core
-        own_label = self.core.op_type.endswith("Classifier")
-        labels = {self.core.output[0]} if own_label else set()
-        normalised = False
-        for node in rest:
-            kind = node.op_type
-            on_label = bool(labels.intersection(node.input))
-            labels.update(node.output if on_label else ())
-            complement = kind == "Sub" and np.all(self.constants.get(node.input[0]) == 1)
-            if kind.upper() in _LINKS and transform == "NONE" and not on_label:
-                transform = kind.upper()
-            elif kind in ("Normalizer", "Mul") and own_label and not on_label:
-                normalised |= kind == "Normalizer"
-            elif not (kind in _NAMING or (complement and not on_label)):
-                raise _refusal(f"a node {kind} after the model")
-        if transform not in _LINKS:
-            raise _refusal(f"the transform {transform}")
-        if isinstance(read, Trees):
-            sums = np.vstack([read.forest.value, read.forest.base]).T
-            one = not sums[0].any() and len(sums) == 2
-        else:
-            sums = np.column_stack([*read.layers[-1]])  # type: ignore[attr-defined]
-            one = len(sums) == 1
-        opposed = len(sums) == 2 and (sums[0] == -sums[1]).all()
-        if _LINKS[transform] is expit and not (one or opposed or own_label):
-            raise _refusal("several sigmoids, which may tie at 1")
+def classifier_trees(keys: dict[str, Any], single: bool, width: int) -> Trees:
+    """Return the trees of a TreeEnsembleClassifier, on inputs in float32 if `single`."""
+    classes = len(keys.get("classlabels_int64s") or keys["classlabels_strings"])
+    check_size(len(keys["nodes_modes"]), classes)
+    given_base = keys.get("base_values", [])
+    # Of two classes, only one may be scored. That sum is a margin, or a share if never negative.
+    is_lone = len(set(keys["class_ids"])) == 1 and len(given_base) <= 1
+    is_share = min(keys["class_weights"]) >= 0
+    is_raw = keys.get("post_transform", "NONE") == "NONE"
+    if classes == 2 and not (is_lone and is_share == is_raw):
+        raise Unreadable("Its trees score two classes in a way that runtimes disagree on.")
 
-        def link(sums: np.ndarray) -> np.ndarray:
-            scores = _LINKS[transform](sums - opposed * sums.mean(1, keepdims=True))
-            if one or lone:
-                return outputs.scores(scores[:, 1])
-            return scores / abs(scores).sum(1, keepdims=True) if normalised else scores
+    def ids(part: str, kind: str = "") -> Iterator[tuple[int, int]]:
+        return zip(keys[f"{part}_treeids"], keys[f"{part}_{kind}nodeids"], strict=True)
 
-        return link, bool(one or opposed or "SOFTMAX" in transform or not outputs.are_probabilities)
+    modes = [mode.removeprefix("BRANCH_") for mode in keys["nodes_modes"]]
+    tests = _tests(
+        keys, modes, keys["nodes_values"], single, ids("nodes", "true"), ids("nodes", "false")
+    )
+    nodes: dict[Any, Any] = {}
+    root_ids = {}
+    for node_id, mode, split in zip(ids("nodes"), modes, tests, strict=True):
+        nodes[node_id] = np.zeros(classes) if mode == "LEAF" else split
+        root_ids.setdefault(node_id[0], node_id)
+    for leaf, label, weight in zip(
+        ids("class"), keys["class_ids"], keys["class_weights"], strict=True
+    ):
+        nodes[leaf][1 if classes == 2 else label] += weight
+    roots = list(map(linked(nodes).get, root_ids.values()))
+    base = np.pad(np.array(given_base, float), (classes - len(given_base), 0))
+    return Trees.of(roots, base, width, inputs=np.asarray, single=True)
+
+
+def ensemble_trees(keys: dict[str, Any], single: bool, width: int, layer: Any) -> Trees:
+    """Return the trees of a TreeEnsemble, with the linear `layer` that follows them in the leaves."""
+    weight, bias = layer
+    check_size(len(keys["nodes_modes"]) + len(keys["leaf_weights"]), len(bias))
+    leaves = weight.T[keys["leaf_targetids"]] * np.vstack(keys["leaf_weights"])
+    aggregate = keys.get("aggregate_function", _SUM)
+    if aggregate == _AVERAGE:
+        leaves /= len(keys["tree_roots"])
+    elif aggregate != _SUM:
+        raise Unreadable("Its trees give their least or greatest leaf. A sum could be read.")
+
+    def children(side: str) -> list[int]:
+        """Return the children as places in a list of the splits and then the leaves."""
+        is_leaf = keys[f"nodes_{side}leafs"]
+        return np.add(keys[f"nodes_{side}nodeids"], np.multiply(is_leaf, len(is_leaf))).tolist()
+
+    modes = [_MODES[mode] for mode in keys["nodes_modes"]]
+    splits = _tests(keys, modes, keys["nodes_splits"], single, children("true"), children("false"))
+    nodes = linked([*splits, *by_class(leaves)])
+    roots = [nodes[root] for root in keys["tree_roots"]]
+    return Trees.of(roots, by_class([bias])[0], width, inputs=np.asarray, single=True)
+
+
+def _tests(
+    keys: dict[str, Any], modes: list[str], written: Any, single: bool, if_true: Any, if_false: Any
+) -> list[Split]:
+    """Return each node as a split. A blank fails a test, unless the node says that it holds."""
+    if "NEQ" in modes:
+        raise Unreadable("Its trees test for inequality. Other tests could be read.")
+    strict = np.isin(modes, ("LT", "GTE"))
+    if single:
+        thresholds = np.where(strict, through_float32(written, True), through_float32(written))
+    else:
+        thresholds = np.where(strict, np.nextafter(written, -np.inf), written)
+    blank_holds = keys.get("nodes_missing_value_tracks_true") or [False] * len(modes)
+    fields = (keys["nodes_featureids"], thresholds.tolist(), blank_holds, if_true, if_false)
+    members = iter(keys.get("membership_values", ()))  # each set ends with a NaN
+    splits = []
+    for mode, value, split in zip(modes, written, map(Split, *fields), strict=True):
+        if mode == "EQ":
+            split.codes = frozenset({value})
+        elif mode == "MEMBER":
+            split.codes = frozenset(takewhile(lambda code: not np.isnan(code), members))
+        splits.append(split.mirrored() if mode in ("GT", "GTE") else split)
+    return splits

@@ -180,9 +180,8 @@ def _root(tree: dict[str, Any], unit: np.ndarray) -> Any:
             nodes[index] = split
     listed = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
     for index, start, size in zip(*listed, strict=True):  # XGBoost sends those levels right
-        split = nodes[index]
-        codes = frozenset(tree["categories"][start : start + size])
-        nodes[index] = Split(split.input, 0, not split.blank_left, split.right, split.left, codes)
+        nodes[index] = nodes[index].mirrored()
+        nodes[index].codes = frozenset(tree["categories"][start : start + size])
     return linked(nodes)[0]
 
 
