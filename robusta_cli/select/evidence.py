@@ -12,11 +12,11 @@ from robusta_cli.auditing.audit import Audit
 from robusta_cli.auditing.decide import decide
 from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS, trainer_of
 from robusta_cli.presentation.intervals import paired
-from robusta_cli.progress import State
-from robusta_cli.readers.files import open_model
+from robusta_cli.progress import Deadline, State
+from robusta_cli.readers.any_model import open_model
 from robusta_cli.readers.inputs import Asked, read_inputs
 from robusta_cli.readers.model import Model
-from robusta_cli.report.scores import Estimate, Scores
+from robusta_cli.report.scores import Estimate
 from robusta_cli.report.selection import EVERYTHING, FROZEN, Result
 from robusta_cli.select.candidates import TWIN, Candidate, threshold
 from robusta_cli.select.choice import Choice
@@ -78,19 +78,21 @@ class Baseline:
         """Audit it as the export was: on the same rows, and for as long."""
         model, table, threat = self.testing
         in_table, in_test = self._places(table, self.task.test)
-        region = Region.around(threat, table.values[in_table], table.y[in_table])
         seconds = min(self.task.settings.proof_limit, comparison.choice.deadline.seconds_left)
-        verdicts = decide(model, region, deadline=time.monotonic() + max(1, seconds))
-        positive = comparison.chosen.scores.positive
+        audit = Audit.run(
+            model,
+            table.with_rows(in_table),
+            threat,
+            Deadline(time.monotonic() + seconds),
+            balanced=self.task.balanced,
+        )
         return Result(
             size=len(table.schema.features),
             model=model.kind,
-            scores=Scores.of(
-                verdicts, table.labels, self.task.balanced, threat.attackers, positive
-            ),
+            scores=audit.scores,
             majority=comparison.chosen.majority,
-            lead=comparison.lead(verdicts, in_test),
-            warnings=tuple(sorted(verdicts.warnings)),
+            lead=comparison.lead(audit.verdicts, in_test),
+            warnings=tuple(sorted(audit.verdicts.warnings)),
         )
 
     def _places(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,13 +8,12 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from robusta_cli import load_export
-from robusta_cli.evaluation.measure import Measurement
-from robusta_cli.select import choice
 from robusta_cli.select.candidates import Candidate, Candidates
-from robusta_cli.select.judge import Judge
+from robusta_cli.select.choice import Judge, by_gain, drop_weakest
+from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.threats.verdicts import Verdicts
 
 LINE = "select train.csv test=test.csv target=y threat=t.yaml out=run overwrite=true"
 
@@ -46,6 +45,7 @@ def figures(result):
     return [result[kind]["mean"] for kind in ("clean", "white_box", "certified")]
 
 
+@pytest.mark.slow
 def test_max_clean_loss_takes_the_most_robust_point_within_it(robusta):
     results = []
     for loss in (0, 5, 100):
@@ -63,6 +63,7 @@ def test_max_clean_loss_takes_the_most_robust_point_within_it(robusta):
 
 
 @pytest.mark.parametrize("keys", ["", "positive=yes fpr=0.1 metric=accuracy"])
+@pytest.mark.slow
 def test_stock_lightgbm_serves_the_export_and_its_audit_agrees(robusta, keys):
     result = robusta.json(f"{LINE} evidence=false keep=town,flag,age {keys}")
     rows, export = pd.read_csv("test.csv"), load_export("run")
@@ -76,6 +77,7 @@ def test_stock_lightgbm_serves_the_export_and_its_audit_agrees(robusta, keys):
     assert figures(audited) == figures(result)
 
 
+@pytest.mark.slow
 def test_a_baseline_is_audited_on_the_same_rows_and_sets_the_loss(robusta):
     train = table(900, 2)
     X = train[["sharp", "same", "town"]].astype({"town": "category"})
@@ -94,10 +96,11 @@ def test_a_baseline_is_audited_on_the_same_rows_and_sets_the_loss(robusta):
     assert "nothing.txt" in robusta.error(f"{LINE} baseline=nothing.txt")
 
 
+@pytest.mark.slow
 def test_a_named_model_gets_the_frozen_columns_where_they_do_better(robusta, monkeypatch):
     Path("t.yaml").write_text("frozen: [sturdy, age, town, flag]\neps: 9")
     sharp_alone = SimpleNamespace(features=[0], details={})
-    monkeypatch.setattr(choice, "run_method", lambda *_: sharp_alone)
+    monkeypatch.setattr("robusta_cli.select.networks.run_method", lambda *_: sharp_alone)
     assert len(robusta.json(f"{LINE} model=boosting evidence=false")["names"]) == 4
     assert findings()["source"] == "Columns that cannot change" and Path("run/model.txt").exists()
     robusta(f"{LINE} model=svm method=all evidence=false")
@@ -110,34 +113,57 @@ def test_a_named_model_gets_the_frozen_columns_where_they_do_better(robusta, mon
 )
 def test_another_kind_of_model_must_gain_half_a_point(model, more_right, wins):
     """Of 10,000 rows, the interval of a lead of 50 starts near 0.36 points, and of 80 near 0.62."""
-    first, other = Candidate((0,), "robust_trees", 0.1, False), Candidate((0,), model, 0.4, False)
+    first = Candidate((0,), ModelSettings(name="robust_trees", clean_weight=0.1))
+    other = Candidate((0,), ModelSettings(name=model, clean_weight=0.4))
+    rows = np.arange(10_000)
+    labels = np.zeros_like(rows)
 
     def validate(candidate):
-        right = torch.arange(10_000) < 9000 + more_right * (candidate == other)
-        return Measurement(torch.zeros(10_000).long(), right, right, right, torch.empty(0))
+        right = rows < 9000 + more_right * (candidate == other)
+        return Verdicts(labels, right, ~right, np.empty((len(rows), 1)), np.full(len(rows), np.inf))
 
-    data = SimpleNamespace(
-        problem=SimpleNamespace(balanced=False), threat=SimpleNamespace(attackers=np.ones(1, bool))
+    task = SimpleNamespace(
+        table=SimpleNamespace(y=labels),
+        validation=rows,
+        weights=np.ones(len(rows)),
+        balanced=False,
+        threat=SimpleNamespace(attackers=np.ones(1, bool)),
+        objective=lambda clean, robust: clean / 2 + robust / 2,
     )
-    judge = Judge(SimpleNamespace(validate=validate, data=data), 0.5)
+    judge = Judge(SimpleNamespace(validate=validate, task=task))
     assert judge.best([first, other]) == (other if wins else first)
 
 
+def test_the_weakest_columns_go_while_their_share_of_the_gain_allows():
+    gains = {0: 5.0, 1: 0.0, 2: 80.0, 3: 1.0, 4: 14.0}
+    ranked = by_gain(gains, required=[3])
+    assert ranked == [3, 2, 4, 0, 1]
+    kept = [drop_weakest(ranked, gains, share, 1) for share in (0, 0.05, 0.18, 0.2, 1)]
+    assert kept == [[3, 2, 4, 0], [3, 2, 4], [3, 2, 4], [3, 2], [3]]
+
+
+@pytest.mark.slow
 def test_dropping_unread_columns_keeps_the_trial_and_its_scores(robusta, monkeypatch):
-    narrow, kept = Candidates.narrow, []
+    narrowed, reused = Candidates.narrowed, []
 
-    def checked(candidates, *pair):
-        new = pair[1] not in candidates.trials
-        narrow(candidates, *pair)
-        if new and pair[1] in candidates.trials:
-            kept.append(
-                [candidates.held_out_scores(c, candidates.trial(c).classifier) for c in pair]
+    def checked(candidates, wide, features):
+        candidates.trial(wide)
+        before = set(candidates.trials)
+        narrow = narrowed(candidates, wide, features)
+        if narrow in candidates.trials.keys() - before:
+            task = candidates.task
+            reused.append(
+                [
+                    candidates.trial(one).structure.scores(task.values(one.features, task.held_out))
+                    for one in (wide, narrow)
+                ]
             )
+        return narrow
 
-    monkeypatch.setattr(Candidates, "narrow", checked)
-    assert "same" not in robusta.json(f"{LINE} evidence=false")["names"]
-    assert kept and all((before == after).all() for before, after in kept)
-
-
-def test_a_library_is_no_model(robusta):
-    assert "Choose from robust_trees, standard" in robusta.error(f"{LINE} model=lightgbm")
+    monkeypatch.setattr(Candidates, "narrowed", checked)
+    rows = table(900, 0).assign(seldom=np.arange(900) % 450 == 0)  # too seldom to split on
+    rows.to_csv("train.csv", index=False)
+    assert (
+        "seldom" not in robusta.json(f"{LINE.replace('test=test.csv', '')} evidence=false")["names"]
+    )
+    assert reused and all((before == after).all() for before, after in reused)

@@ -1,13 +1,17 @@
 """`RobustaClassifier` is the command, and a scikit-learn classifier."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from robusta_cli import RobustaClassifier, load_export
+
+pytestmark = pytest.mark.slow
 
 BARE = {"model": "additive", "method": "all", "evidence": False, "training": {"steps": 30}}
 
@@ -45,6 +49,17 @@ def test_it_saves_what_the_command_does(robusta):
     assert np.array_equal(model.predict_proba(X), load_export("run").predict_proba(X))
     assert np.array_equal(model.predict(X), load_export("saved").predict(X).astype(int))
     assert "The scorecard" in model._repr_mimebundle_()["text/html"]
+
+
+def test_the_trees_have_the_commands_columns_and_survive_pickling(robusta):
+    X, y = shop(400)
+    X.assign(fraud=y).to_csv("shop.csv", index=False)
+    result = robusta.json("select shop.csv target=fraud k=2 seed=5 out=run")
+    model = pickle.loads(pickle.dumps(RobustaClassifier(k=2, random_state=5).fit(X, y)))
+    assert model.summary_ | {"out": "run"} == result
+    assert np.array_equal(model.predict_proba(X), load_export("run").predict_proba(X))
+    model.save("saved")
+    assert Path("saved/model.txt").read_bytes() == Path("run/model.txt").read_bytes()
 
 
 def test_weights_count_and_groups_stay_together():

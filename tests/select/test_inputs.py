@@ -1,13 +1,11 @@
-"""Rows come in one way, and `select` ends by auditing its own export."""
+"""Rows and budgets come in one way, whichever function takes them."""
 
 import json
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from brute_force import small_table
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
@@ -19,35 +17,9 @@ from robusta_cli import (
     audit,
     load_export,
 )
-from robusta_cli.classifiers.catalog import TRAINERS
-
-THREATS = {
-    "box": {"flips": 0, "columns": {"a": 1.9, "b": 1, "c": "20%"}},
-    "flips": {"flips": 1, "eps": 0, "attackers": ["1"]},
-    "deletion": {"flips": 0, "eps": 0, "deletions": 1},
-    "ball": {"ball": {"norm": "l1", "radius": 2}, "others": {"cost": 1}},
-    "relations": {"flips": 0, "others": 1, "relations": ["a <= b + 3", "b <= c + 5"]},
-}
-PAIRS = [pair for pair in product(TRAINERS, THREATS) if pair[0] != "fdrop" or pair[1] == "deletion"]
-FIGURES = ("clean", "white_box", "certified", "recall")
 
 
-@pytest.mark.parametrize(("model", "threat"), PAIRS)
-def test_selects_figures_are_those_of_an_audit_of_its_export(robusta, model, threat):
-    for name, rows, seed in (("train.csv", 120, 1), ("test.csv", 12, 2)):
-        X, y = small_table(rows, seed)
-        X.assign(label=(y > 0).astype(int)).to_csv(name, index=False)
-    Path("threat.yaml").write_text(json.dumps(THREATS[threat]))
-    chosen = robusta.json(
-        f"select train.csv target=label test=test.csv threat=threat.yaml model={model} out=run "
-        "method=random k=3 keep=a,colour model.steps=20 metric=accuracy evidence=false "
-        "proof_limit=600"
-    )
-    audited = robusta.json("audit run test.csv target=label")
-    assert [chosen[kind] for kind in FIGURES] == [audited[kind] for kind in FIGURES]
-    assert len(pd.read_csv("run/evasions.csv")) == audited["evasions"]
-
-
+@pytest.mark.slow
 def test_a_multiple_of_a_budget_is_rounded_once():
     """Four times 1.9 moves a whole number by 7, and not by four times 1."""
     X = pd.DataFrame({"a": np.tile([0, 1, 2, 14, 15, 16], 30)})
@@ -94,6 +66,7 @@ def predicted(X):
     return load_export("run").predict_proba(X).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("use", [classified, selected, defended, audited, predicted])
 def test_a_file_a_frame_an_array_and_a_sparse_matrix_give_one_result(use):

@@ -13,6 +13,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from robusta_cli import load_export
 
+pytestmark = pytest.mark.slow
+
 FILE = "données (1).csv"
 SHORT = "plus.steps=100 plus.pruning=1 plus.wrapper_size=2 model.steps=40 proof_limit=0"
 BARE = "method=mutual_info k=2 evidence=false proof_limit=0"
