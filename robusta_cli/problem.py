@@ -25,17 +25,16 @@ class Rows:
     labels: Tensor
     images: Tensor | None = None  # the raw bytes, where an extractor made the columns
     weights: Tensor | None = None  # how much each row counts; all alike by default
-    blank: Tensor | None = None  # (n, m) the cells that were empty, which an attacker cannot move
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | np.ndarray | slice) -> "Rows":
-        return Rows(**{name: each[rows] for name, each in vars(self).items() if each is not None})
+        given = {name: values for name, values in vars(self).items() if values is not None}
+        return Rows(**{name: values[rows] for name, values in given.items()})
 
     def only(self, columns: Tensor) -> "Rows":
-        blank = None if self.blank is None else self.blank[:, columns]
-        return replace(self, columns=self.columns[:, columns], blank=blank)
+        return replace(self, columns=self.columns[:, columns])
 
     @staticmethod
     def of(
@@ -60,7 +59,8 @@ class Rows:
 
 def row_weights(labels: Tensor, balanced: bool, weights: Tensor | None = None) -> Tensor:
     """Return weights that sum to one, such that the weighted mean of hits is the metric."""
-    weights = torch.ones(len(labels), device=labels.device) if weights is None else weights
+    if weights is None:
+        weights = torch.ones(len(labels), device=labels.device)
     if balanced:
         weights = weights / labels.bincount(weights).clamp(min=1e-30)[labels]
     return weights / weights.sum()
@@ -120,7 +120,8 @@ class Problem:
         rows are split into `PARTS` with `groups`, or else equal rows, on one side."""
         width = train.columns.shape[1]
         if parts is None:
-            groups = duplicate_groups(train.columns.cpu().numpy()) if groups is None else groups
+            if groups is None:
+                groups = duplicate_groups(train.columns.cpu().numpy())
             parts = search_parts(train.labels.cpu().numpy(), groups)
         return Problem(
             tuple(f"x{i}" for i in range(width)) if names is None else tuple(names),

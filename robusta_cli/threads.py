@@ -78,7 +78,6 @@ def computing(device: str = "cpu") -> Iterator["torch.device"]:
     chosen = choose_device(device)
     backends = cast(Any, torch.backends)
     with _TURN, ExitStack() as stack:
-        stack.callback(_CEILING.reset, _CEILING.set(allowed_threads()))
         _change(stack, torch.set_default_dtype, torch.get_default_dtype(), torch.float32)
         for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
             if kernels.fp32_precision in ("tf32", "bf16"):  # their rounding would void the bounds
@@ -107,6 +106,7 @@ def threads_for(multiply_adds: float) -> Iterator[int]:
     earned = multiply_adds / (GRAIN_SLEEPING if sleeping else GRAIN_SPINNING)
     count = max(1, int(min(earned, allowed_threads())))
     with ExitStack() as undo:
+        undo.callback(_CEILING.reset, _CEILING.set(allowed_threads()))
         if torch := sys.modules.get("torch"):
             _change(undo, torch.set_num_threads, torch.get_num_threads(), count)
         undo.enter_context(_pools(len(sys.modules)).limit(limits=count))

@@ -1,8 +1,7 @@
 """Budgets that let every column move within its own interval."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -23,8 +22,7 @@ class Box:
         return Box(radius, radius, torch.full_like(radius, low), torch.full_like(radius, high))
 
     def restrict(self, columns: Tensor) -> Self:
-        given = {each.name: getattr(self, each.name) for each in fields(self)}
-        return replace(self, **{name: v[columns] for name, v in given.items() if v is not None})
+        return replace(self, **{name: values[columns] for name, values in vars(self).items()})
 
     @property
     def movable(self) -> Tensor:
@@ -38,16 +36,13 @@ class Box:
         return self._within_bounds(x, self.down, self.up)
 
     def _within_bounds(self, x: Tensor, down: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = torch.maximum(x - down, self.low), torch.minimum(x + up, self.high)
+        low = torch.maximum(x - down, self.low)
+        high = torch.minimum(x + up, self.high)
         return torch.minimum(low, x), torch.maximum(high, x)
-
-    def allowance(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return how far `x` may fall and rise, bounds apart."""
-        return self.down.expand_as(x), self.up.expand_as(x)
 
     def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return how far `x` may fall and rise, in the units that the classifier sees."""
-        return self.allowance(x)
+        return self.down.expand_as(x), self.up.expand_as(x)
 
     def radius(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """Return the length that steps from `x`, with those limits, are measured in."""
@@ -60,32 +55,40 @@ class Box:
         """Return the valid values nearest to `moved`, which lies within the limits of `x`."""
         return moved
 
+    def encode(self, inputs: Tensor) -> Tensor:
+        """Return the columns that a classifier sees for float64 numbers in their own units."""
+        return inputs
+
+    def decode(self, x: Tensor) -> Tensor:
+        """Undo `encode`."""
+        return x.double()
+
 
 @dataclass(frozen=True)
 class CellBox(Box):
     """A box in a table's own units, where `integer` columns move to whole numbers. In float64."""
 
+    down_share: Tensor  # a further budget, relative to the value
+    up_share: Tensor
     integer: Tensor
-    shares: Tensor | None = field(default=None, kw_only=True)  # (m, 2) of |x|: down, and up
+    level: Tensor  # which level of its category a column marks; -1 for a number
 
     @property
     def movable(self) -> Tensor:
-        return super().movable if self.shares is None else super().movable | self.shares.any(1)
+        return super().movable | (self.down_share + self.up_share > 0)
 
     def scaled(self, factor: float) -> Self:
-        shares = None if self.shares is None else self.shares * factor
-        return replace(super().scaled(factor), shares=shares)
-
-    def allowance(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if self.shares is None:
-            return super().allowance(x)
-        size = x.abs() * (1 + 1e-12 * self.integer.double())  # 0.29 * 100 falls short of 29
-        return self.down + self.shares[:, 0] * size, self.up + self.shares[:, 1] * size
+        box = super().scaled(factor)
+        return replace(box, down_share=self.down_share * factor, up_share=self.up_share * factor)
 
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = self._within_bounds(x, *self.allowance(x))
+        size = x.abs() * (1 + 1e-12 * self.integer.double())  # 0.29 * 100 falls short of 29
+        down = self.down + self.down_share * size
+        up = self.up + self.up_share * size
+        low, high = self._within_bounds(x, down, up)
         low = torch.where(self.integer, torch.minimum(low.ceil(), x), low)
-        return low, torch.where(self.integer, torch.maximum(high.floor(), x), high)
+        high = torch.where(self.integer, torch.maximum(high.floor(), x), high)
+        return low, high
 
     def budgets(self, x: Tensor) -> tuple[Tensor, Tensor]:
         low, high = self.limits(x)
@@ -109,36 +112,32 @@ class TableBox(CellBox):
     scale: Tensor
     curved: Tensor
 
-    def _on_curved(self, function: Callable[..., Tensor], x: Tensor, result: Tensor) -> Tensor:
-        columns = self.curved.nonzero()[:, 0]
-        changed = function(x.index_select(-1, columns), self.center[columns], self.scale[columns])
-        return result.index_copy(-1, columns, changed.to(result.dtype))
-
-    def encode(self, values: Tensor) -> Tensor:
-        return self._on_curved(
-            lambda v, c, s: ((v - c) / s).float().asinh(), values, values.float()
-        )
+    def encode(self, inputs: Tensor) -> Tensor:
+        curved = self.curved
+        standard = (inputs[..., curved] - self.center[curved]) / self.scale[curved]
+        columns = inputs.to(torch.float32, copy=True)
+        columns[..., curved] = standard.float().asinh()
+        return columns
 
     def _roughly_decode(self, x: Tensor) -> Tensor:
-        return self._on_curved(lambda z, c, s: z.sinh() * s + c, x, x.double())
+        curved = self.curved
+        inputs = x.to(torch.float64, copy=True)
+        inputs[..., curved] = x[..., curved].sinh() * self.scale[curved] + self.center[curved]
+        return inputs
 
     def decode(self, x: Tensor) -> Tensor:
-        """Undo float32's error on whole numbers, but leave a stray fraction as it is."""
-        values = self._roughly_decode(x)
-        error = 2e-6 * (values.abs() + self.center.abs()) * (1 + x.abs())
-        whole = values.round()
-        return torch.where(self.integer & ((values - whole).abs() <= error), whole, values)
-
-    def value_limits(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the limits in the table's own units."""
-        return super().limits(values)
+        """It undoes float32's error on whole numbers, but leaves a stray fraction as it is."""
+        inputs = self._roughly_decode(x)
+        error = 2e-6 * (inputs.abs() + self.center.abs()) * (1 + x.abs())
+        whole = inputs.round()
+        return torch.where(self.integer & ((inputs - whole).abs() <= error), whole, inputs)
 
     def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        values = self.decode(x)
-        low, high = self.value_limits(values)
+        inputs = self.decode(x)
+        low, high = super().limits(inputs)
         return (
-            torch.where(low < values, torch.minimum(self.encode(low), x), x),
-            torch.where(high > values, torch.maximum(self.encode(high), x), x),
+            torch.where(low < inputs, torch.minimum(self.encode(low), x), x),
+            torch.where(high > inputs, torch.maximum(self.encode(high), x), x),
         )
 
     def bounds(self) -> tuple[Tensor, Tensor]:

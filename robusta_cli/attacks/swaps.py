@@ -49,10 +49,10 @@ class Swaps:
         first = self.feature.diff(prepend=self.feature[:1] - 1) != 0
         numbers = 1 + columns - (columns * first).cummax(0).values  # of each level in its feature
         origin = self._by_feature((x == 1) * numbers)[..., self.feature]
-        open_ = self.origins[columns, :, origin.clamp(max=self.origins.shape[2] - 1)]
-        return self.legal & open_.mT.flatten(-2)
+        origin = origin.clamp(max=self.origins.shape[2] - 1)  # a number's bits may add up to more
+        return self.legal & self.origins[columns, :, origin].mT.flatten(-2)
 
-    def lawful(self, x: Tensor, point: Tensor) -> Tensor:
+    def without_chains(self, x: Tensor, point: Tensor) -> Tensor:
         """Undo the flips that reached a level only by way of another."""
         if self.origins is None:
             return point
@@ -79,7 +79,8 @@ class Swaps:
         gains = direction * (self.blank.to(x.dtype) - x)
         if self._grouped:
             gains = self._by_feature(gains)[..., self.feature]
-        gains = torch.cat([gains + direction, gains], -1) if self.flips else gains
+        if self.flips:
+            gains = torch.cat([gains + direction, gains], -1)
         return gains * self.legal_from(x)
 
     def apply(self, x: Tensor, moves: Tensor, active: Tensor) -> Tensor:
@@ -96,7 +97,8 @@ class Swaps:
         """Make the moves that raise `direction · x` most."""
         if not (self.flips or self._grouped):  # a move is one cell, so all are made at once
             gains, cells = self.gains(x, direction).topk(min(self.count, x.shape[-1]), sorted=False)
-            moving, blank = active[:, None] & (gains > 0), self.blank.to(x.dtype).take(cells)
+            moving = active[:, None] & (gains > 0)
+            blank = self.blank.to(x.dtype).take(cells)
             return x.scatter(-1, cells, torch.where(moving, blank, x.gather(-1, cells)))
         for _ in range(self.count):
             gain, moves = self.gains(x, direction).max(-1)
@@ -120,7 +122,8 @@ class Swaps:
         directions = directions.movedim(-1, 0).contiguous()
         changes = (self.blank.to(x.dtype) - x).movedim(-1, 0).contiguous()
         gains = self._by_feature(directions * changes, 0)
-        width, legal = len(self.feature), self.legal[:, None, None]
+        width = len(self.feature)
+        legal = self.legal[:, None, None]
         if self.origins is not None:
             legal = self.legal_from(x[:, :1]).movedim(-1, 0)
         blanking = self._by_feature(legal[-width:].to(x.dtype), 0) > 0
@@ -133,6 +136,14 @@ class Swaps:
         if self.count == 1:
             return gains.amax(0).clamp(min=0)
         return gains.topk(min(self.count, len(gains)), 0, sorted=False).values.clamp(min=0).sum(0)
+
+    def hull(self, x: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest value that each cell of `x` has, before or after."""
+        legal = self.legal_from(x) & active[:, None]
+        moves = x.new_zeros(len(x), self._features).index_add_(1, self.owner, legal.to(x.dtype))
+        cleared = torch.where(moves[:, self.feature] > 0, self.blank.to(x.dtype), x)
+        highest = torch.where(legal[:, : x.shape[1]], 1, cleared) if self.flips else cleared
+        return torch.minimum(x, cleared), torch.maximum(x, highest)
 
     def _by_feature(self, values: Tensor, dim: int = -1) -> Tensor:
         shape = list(values.shape)

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.box import CellBox
 from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.threats.spec import ROUNDING
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box
 BISECTIONS = 7
@@ -34,9 +34,8 @@ class Thermometer:
     @cached_property
     def inside(self) -> Tensor:
         """For each bit, a value in the bin just above its threshold."""
-        following = self.threshold.roll(-1).masked_fill(
-            self.first.roll(-1) != self.first, torch.inf
-        )
+        last_of_column = self.first.roll(-1) != self.first
+        following = self.threshold.roll(-1).masked_fill(last_of_column, torch.inf)
         following[-1] = torch.inf
         return (self.threshold + following) / 2
 
@@ -64,7 +63,7 @@ class ThermometerRegion:
     def labels(self) -> Tensor:
         return self.cells.labels
 
-    def _climbs(self, directions: Tensor) -> tuple[Tensor, Tensor]:
+    def _rises_by_bin(self, directions: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rise from each column's lowest bin to the bin above each bit, and the
         greatest such rise in each column."""
         rises = directions * (self.bits.high - self.bits.low)[:, None]
@@ -76,10 +75,11 @@ class ThermometerRegion:
     @torch.no_grad()
     def _best_bits(self, directions: Tensor) -> Tensor:
         """Return the bits (n, d, bits) within the box that go farthest along each direction."""
-        low, high = self.bits.low[:, None], self.bits.high[:, None]
+        low = self.bits.low[:, None]
+        high = self.bits.high[:, None]
         if not self.cells.threat.continuous:
             return low
-        totals, best = self._climbs(directions)
+        totals, best = self._rises_by_bin(directions)
         column = self.steps.column.expand_as(totals)
         # Comparing in place keeps to floats, which is several times as quick as with booleans.
         places = torch.arange(1, totals.shape[-1] + 1).to(totals)
@@ -93,23 +93,37 @@ class ThermometerRegion:
 
         None where there is no ball, or a deletion could change bits for nothing.
         """
-        threat, column = self.cells.threat, self.steps.column
-        ball, layout = threat.ball, threat.layout
-        if not (ball and layout and ball.radius and all(k.flips for k in threat.swaps)):
+        cells = self.cells
+        column = self.steps.column
+        if not cells.rules or not all(kind.flips for kind in cells.threat.swaps):
             return None
-        x, edge, on = self.cells.x[:, column], self.steps.threshold.to(self.x), self.x > 0
-        edge = torch.where(layout.integer[column], edge.floor() + ~on, edge)
-        cost = torch.where(on, ball.down[column], ball.up[column])
-        length = (edge - x).abs() * cost / (ball.radius * (1 + ROUNDING))
-        spent = (length**ball.power).masked_fill(self.bits.low == self.bits.high, 0)
+        is_on = self.x > 0
+        under, over = self._beside_thresholds(0)
+        moves = torch.where(is_on, under, over) - cells.x[:, column]
+        spent = cells.rules.ball_shares(moves, column)
+        if spent is None:
+            return None
+        fixed = self.bits.low == self.bits.high
+        spent = spent.masked_fill(fixed, 0)
         # Each bit adds to what was spent on its neighbour nearer to the row.
         follows = self.steps.first != torch.arange(len(column), device=column.device)
-        below, above = (spent * ~on).roll(1, 1) * follows, (spent * on * follows).roll(-1, 1)
-        return torch.where(on, above - spent, spent - below) * (self.bits.low < self.bits.high)
+        below = (spent * ~is_on).roll(1, 1) * follows
+        above = (spent * is_on * follows).roll(-1, 1)
+        return torch.where(is_on, above - spent, spent - below).masked_fill(fixed, 0)
+
+    def _beside_thresholds(self, gap: Tensor | float) -> tuple[Tensor, Tensor]:
+        """Return the numbers `gap` under and over each threshold, or the next whole ones."""
+        box = self.cells.threat.box
+        assert isinstance(box, CellBox)
+        whole = box.integer[self.steps.column]
+        edge = self.steps.threshold.to(self.x)
+        under = torch.where(whole, edge.floor(), edge - gap)
+        over = torch.where(whole, edge.floor() + 1, edge + gap)
+        return under, over
 
     def max_rise(self, directions: Tensor) -> Tensor:
         """Return the rise (n, d) along each of `directions` (n or 1, d, bits). It is exact unless
-        the threat has both flips and deletions, or limits: then it is a bound from above."""
+        the threat has both flips and deletions, or rules: then it is a bound from above."""
         rise = widest = self._rise_in_box(directions)
         if self.prices is not None:  # any multiplier of the ball's constraint gives a bound
             for share in MULTIPLIERS:
@@ -125,11 +139,12 @@ class ThermometerRegion:
             rise = rise + kind.max_rise(best, directions) * self.cells.active[:, None]
         return rise
 
-    def cells_of(self, bits: Tensor) -> Tensor:
+    def _cells_of(self, bits: Tensor) -> Tensor:
         """Return the rows of the box that have these bits, leaving alone what need not move."""
-        cells, column = self.cells, self.steps.column
         if self.prices is not None:
             return self._nearest_cells(bits)
+        cells = self.cells
+        column = self.steps.column
 
         def bins(bits: Tensor) -> Tensor:
             return torch.zeros_like(cells.x).index_add_(1, column, bits)
@@ -143,20 +158,14 @@ class ThermometerRegion:
 
     def _nearest_cells(self, bits: Tensor) -> Tensor:
         """A ball is spent best by only just crossing each threshold."""
-        cells, edge = self.cells, self.steps.threshold.to(self.x)
-        assert cells.threat.layout
-        whole, column = (
-            cells.threat.layout.integer[self.steps.column],
-            self.steps.column.expand_as(bits),
-        )
-        past = 1e-6 * (edge.abs() + (cells.high - cells.low)[:, self.steps.column])
-        over = torch.where(whole, edge.floor() + 1, edge + past).masked_fill(
-            bits <= self.x, -torch.inf
-        )
-        under = torch.where(whole, edge.floor(), edge - past).masked_fill(bits >= self.x, torch.inf)
-        point = cells.x.scatter_reduce(1, column, over, "amax").scatter_reduce(
-            1, column, under, "amin"
-        )
+        cells = self.cells
+        column = self.steps.column
+        gap = 1e-6 * (self.steps.threshold.abs() + (cells.high - cells.low)[:, column])
+        under, over = self._beside_thresholds(gap)
+        rises = torch.where(bits > self.x, over, -torch.inf)
+        falls = torch.where(bits < self.x, under, torch.inf)
+        point = cells.x.scatter_reduce(1, column.expand_as(bits), rises, "amax")
+        point = point.scatter_reduce(1, column.expand_as(bits), falls, "amin")
         return point.clamp(cells.low, cells.high)
 
     def _affordable_bits(self, direction: Tensor) -> Tensor:
@@ -165,18 +174,20 @@ class ThermometerRegion:
         if self.prices is None:
             return best
         high = 1.01 * (direction * (best - self.x)).sum(1, keepdim=True)
-        best, low = self.x, 0 * high
+        low = torch.zeros_like(high)
+        best = self.x
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
             bits = self._best_bits((direction - middle * self.prices)[:, None])[:, 0]
             fits = (self.prices * (bits - self.x)).sum(1, keepdim=True) <= 1
             best = torch.where(fits, bits, best)
-            low, high = torch.where(fits, low, middle), torch.where(fits, middle, high)
+            low = torch.where(fits, low, middle)
+            high = torch.where(fits, middle, high)
         return best
 
     def worst_point(self, direction: Tensor) -> Tensor:
         """Return the allowed rows of cells whose bits go farthest along `direction`."""
-        point = self.cells_of(self._affordable_bits(direction))
+        point = self._cells_of(self._affordable_bits(direction))
         moves_of = torch.cat([self.steps.column, self.steps.column + point.shape[1]])
         for kind, on_bits in zip(self.cells.threat.swaps, self.bits.threat.swaps, strict=True):
             for _ in range(kind.count):

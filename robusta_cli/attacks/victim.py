@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.thermometer import Thermometer
 
 Model = Callable[[Tensor], Tensor]
-CALL_SECONDS = 0.25  # what one call of a slow model should take, so that a deadline is not missed
 
 
 class OutOfTime(Exception):
@@ -28,24 +28,9 @@ def _margins(logits: Tensor, labels: Tensor) -> Tensor:
     return without_label(logits - logits.gather(1, labels[:, None]), labels)
 
 
-def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """The log odds of a wrong class. Its gradient points where cross-entropy's does, but does
-    not round to zero on confident rows."""
-    return _margins(logits, labels).logsumexp(1)
-
-
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """How far the best wrong class leads."""
     return _margins(logits, labels).amax(1)
-
-
-def targeted_margin(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
-    return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
-
-
-def ranked_targets(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return each row's wrong classes, likeliest first, as (classes - 1, n)."""
-    return _margins(logits, labels).argsort(1, descending=True)[:, :-1].T
 
 
 class LossGradient(NamedTuple):
@@ -69,26 +54,11 @@ class Victim:
     warnings: set[str] = field(default_factory=set)
     deadline: float = math.inf  # on the clock of `time.monotonic`
     timed_out: bool = False
-    _rows_at_once: int = 256
-    _quickest_call: float = math.inf
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
-        """With a deadline, a slow model gets few rows at a time."""
         self._check_time()
-        if self.differentiable or self.deadline == math.inf or len(x) <= self._rows_at_once:
-            return self.model(self.front(x))
-        scores = []
-        while len(x):
-            started, size = time.monotonic(), self._rows_at_once
-            self._check_time()
-            scores.append(self.model(self.front(x[:size])))
-            took = time.monotonic() - started
-            self._quickest_call = min(self._quickest_call, took)
-            if len(x) >= size and took < CALL_SECONDS + 2 * self._quickest_call:
-                self._rows_at_once *= 2
-            x = x[size:]
-        return torch.cat(scores)
+        return self.model(self.front(x))
 
     def _check_time(self) -> None:
         if time.monotonic() > self.deadline:
@@ -97,6 +67,12 @@ class Victim:
 
     def fooled(self, x: Tensor, labels: Tensor) -> Tensor:
         return self(x).argmax(1) != labels
+
+    def targets(self, region: TensorRegion, rank: int | None) -> Tensor | None:
+        """Return each row's `rank`-th likeliest wrong class; None without a rank."""
+        if rank is None:
+            return None
+        return _margins(self(region.x), region.labels).argsort(1, descending=True)[:, rank]
 
     @property
     def differentiable(self) -> bool:
@@ -111,16 +87,17 @@ class Victim:
     def loss_gradient(
         self, x: Tensor, labels: Tensor, targets: Tensor | None = None
     ) -> LossGradient:
-        """Return the loss and its gradient: the margin of `targets`, or else the log odds."""
+        """Return the loss and its gradient: the margin of `targets`, or else the log odds of
+        a wrong class."""
         self._check_time()
         x = x.detach().requires_grad_()
         columns = self.front(x)
         logits = self.model(columns)
-        losses = (
-            log_odds(logits, labels)
-            if targets is None
-            else targeted_margin(logits, labels, targets)
-        )
+        if targets is None:
+            # This points where cross-entropy does, but does not round to zero on confident rows.
+            losses = _margins(logits, labels).logsumexp(1)
+        else:
+            losses = (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
         (gradient,) = torch.autograd.grad(losses.sum(), x)
         fooled = logits.argmax(1) != labels
         settled = torch.zeros_like(fooled)

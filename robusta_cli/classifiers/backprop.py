@@ -13,7 +13,7 @@ from torch.nn import functional
 from robusta_cli.classifiers.network import Layer
 
 ROWS_PER_THREAD = 512
-LEAST_CHANCE = 1e-20  # smaller ones would fill the products with denormal floats, which are slow
+LEAST_PROBABILITY = 1e-20  # smaller ones would fill the products with slow, denormal floats
 
 
 def with_ones(x: Tensor) -> Tensor:
@@ -27,19 +27,23 @@ def gradients(layers: Sequence[Layer], x: Tensor, labels: Tensor, shares: Tensor
     first = torch.cat([weight.T, bias[None]])
     size = ROWS_PER_THREAD * torch.get_num_threads() if x.is_cpu else len(x)
     blocks = zip(x.split(size), labels.split(size), shares.split(size), strict=True)
-    d_first, *d_last = (_of_two if len(last[1]) == 2 else _of_many)(first, *last, blocks)
+    backward = _of_two_classes if len(last[1]) == 2 else _of_many_classes
+    d_first, *d_last = backward(first, *last, blocks)
     return [d_first[:-1].T, d_first[-1], *d_last]
 
 
 Blocks = Iterator[tuple[Tensor, Tensor, Tensor]]
 
 
-def _of_many(first: Tensor, weight: Tensor, bias: Tensor, blocks: Blocks) -> tuple[Tensor, ...]:
+def _of_many_classes(
+    first: Tensor, weight: Tensor, bias: Tensor, blocks: Blocks
+) -> tuple[Tensor, ...]:
     d_first, d_weight, d_bias = map(torch.zeros_like, (first, weight, bias))
     for x, labels, shares in blocks:
         hidden = (x @ first).relu_()
-        chances = torch.addmm(bias[:, None], weight, hidden.T).softmax(0).clamp_(min=LEAST_CHANCE)
-        d_scores = chances.mul_(shares).scatter_add_(0, labels[None], -shares[None])
+        scores = torch.addmm(bias[:, None], weight, hidden.T)
+        probabilities = scores.softmax(0).clamp_(min=LEAST_PROBABILITY)
+        d_scores = probabilities.mul_(shares).scatter_add_(0, labels[None], -shares[None])
         d_weight.addmm_(d_scores, hidden)
         d_bias += d_scores.sum(1)
         d_hidden = d_scores.T @ weight
@@ -48,14 +52,18 @@ def _of_many(first: Tensor, weight: Tensor, bias: Tensor, blocks: Blocks) -> tup
     return d_first, d_weight, d_bias
 
 
-def _of_two(first: Tensor, weight: Tensor, bias: Tensor, blocks: Blocks) -> tuple[Tensor, ...]:
+def _of_two_classes(
+    first: Tensor, weight: Tensor, bias: Tensor, blocks: Blocks
+) -> tuple[Tensor, ...]:
     """Only the second class's lead matters, so one product gives both layers' gradients."""
-    slopes, offset = weight[1] - weight[0], bias[1] - bias[0]
-    pulls, d_offset = torch.zeros_like(first), torch.zeros_like(offset)
+    slopes = weight[1] - weight[0]
+    offset = bias[1] - bias[0]
+    pulls = torch.zeros_like(first)
+    d_offset = torch.zeros_like(offset)
     for x, labels, shares in blocks:
         hidden = (x @ first).relu_()
-        chances = torch.addmv(offset, hidden, slopes).sigmoid_().clamp_(min=LEAST_CHANCE)
-        d_lead = chances.sub_(labels).mul_(shares)
+        probabilities = torch.addmv(offset, hidden, slopes).sigmoid_().clamp_(min=LEAST_PROBABILITY)
+        d_lead = probabilities.sub_(labels).mul_(shares)
         pulls.addmm_((x * d_lead[:, None]).T, hidden.sign_())
         d_offset += d_lead.sum()
     d_slopes = (pulls * first).sum(0)

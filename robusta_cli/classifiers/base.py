@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.region import TensorRegion, TensorThreat
+from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import ProtocolSettings
 
@@ -46,5 +46,4 @@ class Task:
     threat: TensorThreat
     protocol: ProtocolSettings
     rng: torch.Generator
-    region: TensorRegion | None = None  # on cells
     pixels: Pixels | None = None

@@ -46,10 +46,17 @@ class Trainer:
         return getattr(import_module(self.module), self.function)(task, settings)
 
     def fit_trees(
-        self, region: "Region", weights: "np.ndarray", settings: ModelSettings
+        self,
+        region: "Region",
+        weights: "np.ndarray",
+        settings: ModelSettings,
+        width: int | None = None,
     ) -> "tuple[Forest, np.ndarray]":
-        """Return trees trained on the region's rows, and how far each feature lowered the loss."""
-        return getattr(import_module(self.module), self.function)(region, weights, settings)
+        """Return trees trained on the region's rows, and how far each feature lowered the loss.
+
+        They read the first `width` features, by default all.
+        """
+        return getattr(import_module(self.module), self.function)(region, weights, settings, width)
 
 
 def _like_pixels(shape: Shape) -> bool:

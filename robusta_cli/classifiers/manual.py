@@ -15,15 +15,17 @@ BETAS = (0.9, 0.999)
 
 class ManualNet:
     def __init__(self, weights: Tensor, hidden: int, outputs: int) -> None:
-        self.weights, self.hidden, self.outputs = weights, hidden, outputs
+        self.weights = weights
+        self.hidden = hidden
+        self.outputs = outputs
         self.b2, self.w2, self.b1, self.w1 = self.views(weights)
 
     def views(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Cut a buffer into layers. The input weights come last, so that inputs can be added."""
         sizes = [self.outputs, self.outputs * self.hidden, self.hidden]
-        b2, *others = flat.split([*sizes, flat.shape[-1] - sum(sizes)], -1)
-        w2, b1, w1 = (values.unflatten(-1, (-1, self.hidden)) for values in others)
-        return b2[..., None], w2, b1, w1
+        b2, w2, b1, w1 = flat.split([*sizes, len(flat) - sum(sizes)])
+        shape = (-1, self.hidden)
+        return b2[:, None], w2.view(shape), b1.view(shape), w1.view(shape)
 
     def like(self, weights: Tensor) -> "ManualNet":
         return ManualNet(weights, self.hidden, self.outputs)
@@ -32,7 +34,8 @@ class ManualNet:
     def random(
         inputs: int, hidden: int, outputs: int, rng: torch.Generator, device: torch.device
     ) -> "ManualNet":
-        (w1, b1), (w2, b2) = random_layer(inputs, hidden, rng), random_layer(hidden, outputs, rng)
+        w1, b1 = random_layer(inputs, hidden, rng)
+        w2, b2 = random_layer(hidden, outputs, rng)
         weights = torch.cat([b2, w2.flatten(), b1, w1.T.flatten()])
         return ManualNet(weights.to(device), hidden, outputs)
 
@@ -59,8 +62,11 @@ class ManualNet:
 
 class ManualAdam:
     def __init__(self, net: ManualNet) -> None:
-        self.net, self.steps = net, 0
-        self.gradient, self.mean, self.square = (torch.zeros_like(net.weights) for _ in range(3))
+        self.net = net
+        self.steps = 0
+        self.gradient = torch.zeros_like(net.weights)
+        self.mean = torch.zeros_like(net.weights)
+        self.square = torch.zeros_like(net.weights)
         self._gradients = net.views(self.gradient)
 
     def step(self, x: Tensor, hidden: Tensor, d_outputs: Tensor, rate: float) -> None:
@@ -85,6 +91,7 @@ class ManualAdam:
             return whole.with_inputs(whole.w1[kept])
 
         narrow = ManualAdam(cut(self.net.weights))
-        narrow.mean, narrow.square = cut(self.mean).weights, cut(self.square).weights
+        narrow.mean = cut(self.mean).weights
+        narrow.square = cut(self.square).weights
         narrow.steps = self.steps
         return narrow

@@ -1,8 +1,9 @@
 """A trained network: linear layers with ReLUs between them, perhaps behind thresholds."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,6 @@ from robusta_cli.classifiers.tensors import to_arrays
 from robusta_cli.progress import State
 
 Layer = tuple[Tensor, Tensor]  # (weight, bias), as in `torch.nn.Linear`
-SCALING_STEPS = 8  # roundings besides a sum's own: casts, a scaler's steps, the product and bias
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,8 @@ class Network:
 
     layers: tuple[Layer, ...]
     steps: Thermometer | None = None
-    # Of a model that this one stands for: the unit roundoff of the type that it computes in,
-    # and the size (m,) of what it subtracts from its inputs there.
-    rounding: float = 0.0
-    offset: Tensor | None = None
+    # Where it stands for another library's model: that one's `SavedNetwork.error`.
+    error: Callable[[np.ndarray, np.ndarray], np.ndarray | float] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.on_bits(self.steps(x) if self.steps else x)
@@ -35,24 +33,6 @@ class Network:
             x = torch.addmm(bias, x, weight.T).relu_()
         return torch.addmm(last_bias, x, last_weight.T)
 
-    def error(self, low: Tensor, high: Tensor) -> Tensor:
-        """Bound how far rounding can move each score (n, classes) of a row within these limits.
-
-        A sum of k terms is off by at most k roundoffs of their sizes, in whatever order it is made.
-        """
-        error = torch.zeros_like(low)
-        if not self.rounding:
-            return error.new_zeros(len(low), len(self.layers[-1][1]))
-        size = torch.maximum(-low, high)
-        if self.offset is not None:
-            size[:, : len(self.offset)] += 2 * self.offset.to(size)
-        for weight, bias in self.layers_as(low):
-            share = math.expm1((weight.shape[1] + SCALING_STEPS) * self.rounding)
-            error = (error + share * (size + error)) @ weight.abs().T + share * bias.abs()
-            middle, half = (low + high) / 2 @ weight.T + bias, (high - low) / 2 @ weight.abs().T
-            low, size = (middle - half).relu(), (high := (middle + half).relu())
-        return error
-
     def layers_as(self, x: Tensor) -> tuple[Layer, ...]:
         if x.dtype == self.layers[-1][1].dtype:
             return self.layers
@@ -61,6 +41,10 @@ class Network:
     @property
     def differentiable(self) -> bool:
         return self.steps is None
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.layers[-1][1])
 
     @property
     def linear(self) -> bool:
@@ -75,7 +59,7 @@ class Network:
         steps = self.steps and {"column": self.steps.column, "threshold": self.steps.threshold}
         return {
             "kind": "network",
-            "layers": [to_arrays({"weight": w, "bias": b}) for w, b in self.layers],
+            "layers": [to_arrays({"weight": weight, "bias": bias}) for weight, bias in self.layers],
             "steps": to_arrays(steps) if steps else None,
         }
 

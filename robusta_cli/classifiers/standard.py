@@ -1,4 +1,4 @@
-"""`model=standard`: one hidden layer, trained by the fixed protocol on the columns as they are."""
+"""The classifiers that prepare for no attacker: `model=standard` and `model=svm`."""
 
 from torch import Tensor
 
@@ -23,8 +23,9 @@ def epochs(task: Task) -> list[Network]:
     x = backprop.with_ones(task.x)
 
     def gradients(rows: Tensor, _: float) -> list[Tensor]:
-        batch = x.index_select(0, rows), task.labels.index_select(0, rows)
-        return backprop.gradients(network.layers, *batch, shares_of(task, rows))
+        batch = x.index_select(0, rows)
+        labels = task.labels.index_select(0, rows)
+        return backprop.gradients(network.layers, batch, labels, shares_of(task, rows))
 
     def rate(done: float) -> float:
         return protocol.rate * (one_cycle(done) if protocol.cycle else 1)
@@ -40,4 +41,14 @@ def epochs(task: Task) -> list[Network]:
 
 
 def fit(task: Task, _: ModelSettings) -> Network:
+    """Return one hidden layer, trained by the fixed protocol on the columns as they are."""
     return epochs(task)[-1]
+
+
+def fit_svm(task: Task, settings: ModelSettings) -> Network:
+    """Return a linear classifier, trained on FDROP's hinge loss with nothing deleted."""
+    # These bring scikit-learn, which is slow to load.
+    from robusta_cli.classifiers.fdrop.estimator import FDropClassifier
+    from robusta_cli.classifiers.fdrop.trainer import fit_linear
+
+    return fit_linear(task, FDropClassifier(0, settings.C), settings.rows)

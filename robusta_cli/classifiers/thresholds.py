@@ -20,17 +20,22 @@ def choose_steps(task: Task, most: int, least_gain: float) -> Thermometer:
     """
     rows = sample_rows(len(task.x), MOST_ROWS)
     region = task.threat.around(task.x[rows], task.labels[rows])
-    labels, weights = (values[rows].cpu().numpy() for values in (task.labels, task.weights))
-    limits = (np.ascontiguousarray(limit.cpu().numpy().T) for limit in (region.low, region.high))
-    flags = (((task.x == 0) | (task.x == 1)).all(0) & ~task.threat.movable).tolist()
-    found = [
-        [0.5] if flag else _thresholds(low, high, labels, weights, most, least_gain)
-        for flag, low, high in zip(flags, *limits, strict=True)
-    ]
-    column = np.repeat(np.arange(len(found)), list(map(len, found)))
-    threshold = np.concatenate(found).astype(np.float32)
+    labels = region.labels.cpu().numpy()
+    weights = task.weights[rows].cpu().numpy()
+    low = region.low.cpu().numpy().T.copy()
+    high = region.high.cpu().numpy().T.copy()
+    is_binary = ((task.x == 0) | (task.x == 1)).all(0)
+    by_column = []
+    for column, is_flag in enumerate((is_binary & ~task.threat.movable).tolist()):
+        if is_flag:
+            by_column.append(np.array([0.5]))
+        else:
+            limits = low[column], high[column]
+            by_column.append(_thresholds(*limits, labels, weights, most, least_gain))
+    columns = np.repeat(np.arange(len(by_column)), list(map(len, by_column)))
     return Thermometer(
-        *(torch.from_numpy(values).to(task.x.device) for values in (column, threshold))
+        task.labels.new_tensor(columns),
+        task.x.new_tensor(np.concatenate(by_column), dtype=torch.float32),
     )
 
 
@@ -55,7 +60,8 @@ def _thresholds(
     least_gain: float,
 ) -> np.ndarray:
     candidates = _candidates(np.concatenate([low, high]))
-    count, classes = len(candidates), labels.max() + 1
+    count = len(candidates)
+    classes = labels.max() + 1
 
     def under(limit: np.ndarray) -> np.ndarray:
         """The weight (candidates + 1, classes) at or under each candidate, and then in all."""
@@ -66,13 +72,17 @@ def _thresholds(
     # apart[i, j]: the pairs with one row surely under candidate i, and the other surely over j.
     apart = np.zeros((count + 2, count + 2))
     apart[1:, 1:] = under(high) @ (above.sum(1, keepdims=True) - above).T
-    places, chosen, total = np.arange(1, count + 1), np.array([0, count + 1]), 0.0
+    places = np.arange(1, count + 1)
+    chosen = np.array([0, count + 1])  # the two ends stand for no threshold
+    total = 0.0
     while len(chosen) - 2 < most:
         slot = chosen.searchsorted(places)
-        before, after = chosen[slot - 1], chosen[slot]
+        before = chosen[slot - 1]
+        after = chosen[slot]
         gains = apart[places, places] - apart[before, places]
         gains -= apart[places, after] - apart[before, after]
         if len(chosen) > 2 and gains.max() <= least_gain * total + 1e-9:
             break
-        chosen, total = np.union1d(chosen, places[gains.argmax()]), total + gains.max()
+        chosen = np.union1d(chosen, places[gains.argmax()])
+        total += gains.max()
     return candidates[chosen[1:-1] - 1]

@@ -35,7 +35,9 @@ def frozen(
 ) -> tuple[Layer, ...]:
     """Copy the layers. If they were fed (x - center) / scale, the copy takes x itself."""
     copies = tuple((weight.detach().clone(), bias.detach().clone()) for weight, bias in layers)
-    return copies if center is None or scale is None else unstandardized(copies, center, scale)
+    if center is None or scale is None:
+        return copies
+    return unstandardized(copies, center, scale)
 
 
 def unstandardized(layers: Sequence[Layer], center: Tensor, scale: Tensor) -> tuple[Layer, ...]:
@@ -82,18 +84,20 @@ def descend(
 ) -> None:
     """Train `layers` in place with Adam."""
     values = [tensor for layer in layers for tensor in layer]
-    means, squares = ([torch.zeros_like(value) for value in values] for _ in range(2))
+    means = [torch.zeros_like(value) for value in values]
+    squares = [torch.zeros_like(value) for value in values]
     counts = [task.x.new_zeros(()) for _ in values]
     step_size = 3 * min(batch, len(task.x)) * sum(value.numel() for value in values)
     with threads_for(step_size), flushing_denormals():
         for step, rows in enumerate(islice(batches(len(task.x), batch, task.rng), steps)):
             done = step / steps
-            packed = [each.contiguous() for each in gradients(rows.to(task.x.device), done)]
+            packed = [slope.contiguous() for slope in gradients(rows.to(task.x.device), done)]
             with torch.no_grad():
                 # The function, unlike the class, spares each process the import of a compiler.
                 adam(values, packed, means, squares, [], counts, fused=True, lr=rate(done), **_ADAM)
-                for weight, _ in layers if decay else ():
-                    weight.mul_(1 - rate(done) * decay)
+                if decay:
+                    for weight, _ in layers:
+                        weight.mul_(1 - rate(done) * decay)
             after_step(step + 1)
 
 

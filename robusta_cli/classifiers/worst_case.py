@@ -1,5 +1,8 @@
-"""The bounds that both train a network and prove it: intervals (Gowal et al., 2018) through
-hidden layers, and the exact worst case for a network without any."""
+"""`model=certified` and `model=additive`, and the bounds that both train and prove them.
+
+Those are intervals (Gowal et al., 2018) through hidden layers, and the exact worst case for a
+network without any.
+"""
 
 from collections.abc import Sequence
 
@@ -10,9 +13,44 @@ from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.attacks.thermometer import Thermometer, ThermometerRegion
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Layer, Network, standardizer
-from robusta_cli.classifiers.training import cross_entropy, frozen, random_layers, unstandardized
+from robusta_cli.classifiers.thresholds import choose_steps
+from robusta_cli.classifiers.training import (
+    by_autograd,
+    cross_entropy,
+    frozen,
+    random_layers,
+    train_defence,
+    unstandardized,
+)
+from robusta_cli.settings.classifier import ModelSettings
 
 RAMP = 0.3  # the share of the steps over which the intervals grow to their full width
+CERTIFIED_LEAST_GAIN = 0.03  # of a threshold
+CERTIFIED_DECAY = 0.3  # of the usual, since the bound itself keeps the weights small
+ADDITIVE_LEAST_GAIN = 0.005
+ADDITIVE_DECAY = 0.05
+ADDITIVE_PACE = 4  # its loss is convex, so it takes this many times the rate, and fewer steps
+ADDITIVE_LEAST_STEPS = 150
+
+
+def fit_certified(task: Task, settings: ModelSettings) -> Network:
+    """Return a hidden layer behind thresholds, trained on the bound that proves it."""
+    steps = None
+    if settings.thresholds:
+        steps = choose_steps(task, settings.thresholds, CERTIFIED_LEAST_GAIN)
+    training = BoundTraining(task, steps, [task.protocol.hidden], settings.clean_weight)
+    return training.fit(settings.updated(weight_decay=settings.weight_decay * CERTIFIED_DECAY))
+
+
+def fit_additive(task: Task, settings: ModelSettings) -> Network:
+    """Return one step function per column, trained on its exact worst case."""
+    steps = choose_steps(task, max(1, settings.thresholds), ADDITIVE_LEAST_GAIN)
+    schedule = settings.updated(
+        steps=max(settings.steps // ADDITIVE_PACE, min(settings.steps, ADDITIVE_LEAST_STEPS)),
+        rate=settings.rate * ADDITIVE_PACE,
+        weight_decay=settings.weight_decay * ADDITIVE_DECAY,
+    )
+    return BoundTraining(task, steps, [], settings.clean_weight).fit(schedule)
 
 
 def first_limits(layer: Layer, region: TensorRegion) -> tuple[Tensor, Tensor]:
@@ -20,20 +58,25 @@ def first_limits(layer: Layer, region: TensorRegion) -> tuple[Tensor, Tensor]:
     weight, bias = layer
     middle = torch.addmm(bias, (region.low + region.high) / 2, weight.T)
     half = (region.high - region.low) / 2 @ weight.abs().T
-    low, high = middle - half, middle + half
+    low = middle - half
+    high = middle + half
     for kind in region.threat.swaps:
         rises = kind.max_rise(region.x[:, None], torch.cat([-weight, weight])[None])
         fall, rise = (rises * region.active[:, None]).chunk(2, 1)
-        low, high = low - fall, high + rise
+        low = low - fall
+        high = high + rise
     return low, high
 
 
 def interval_margins(layers: Sequence[Layer], low: Tensor, high: Tensor, labels: Tensor) -> Tensor:
     """Bound each class's margin over the label, given the limits of the first layer's outputs."""
-    low, high = low.relu(), high.relu()
+    low = low.relu()
+    high = high.relu()
     for weight, bias in layers[1:-1]:
-        middle, half = (low + high) / 2 @ weight.T + bias, (high - low) / 2 @ weight.abs().T
-        low, high = (middle - half).relu(), (middle + half).relu()
+        middle = (low + high) / 2 @ weight.T + bias
+        half = (high - low) / 2 @ weight.abs().T
+        low = (middle - half).relu()
+        high = (middle + half).relu()
     weight, bias = layers[-1]
     middle = torch.addmm(bias, (low + high) / 2, weight.T)
     spans = (weight - weight[:, None]).abs()  # (label, class, unit)
@@ -48,39 +91,55 @@ class BoundTraining:
     def __init__(
         self, task: Task, steps: Thermometer | None, hidden: Sequence[int], clean_weight: float
     ) -> None:
-        self.task, self.steps, self.clean_weight = task, steps, clean_weight
-        region = task.threat.around(task.x, task.labels)
-        self.inputs = ThermometerRegion(steps, region) if steps else region
-        self.box = self.inputs.bits if isinstance(self.inputs, ThermometerRegion) else self.inputs
+        self.task = task
+        self.steps = steps
+        self.clean_weight = clean_weight
+        self.box = task.threat.around(task.x, task.labels)
+        self.inputs: TensorRegion | ThermometerRegion = self.box
+        if steps:
+            self.inputs = ThermometerRegion(steps, self.box)
+            self.box = self.inputs.bits
         self.center, self.spread = standardizer(self.box.x)
         self.scale = torch.ones_like(self.spread) if steps else self.spread
         self.layers = random_layers(task, len(self.center), *hidden)
         if not hidden:
             self.layers[0][0].zero_()
 
+    def fit(self, schedule: ModelSettings) -> Network:
+        train_defence(self.task, self.layers, by_autograd(self.layers, self.loss), schedule)
+        return Network(frozen(self.layers, self.center, self.scale), self.steps)
+
     def loss(self, rows: Tensor, done: float) -> Tensor:
         layers = unstandardized(self.layers, self.center, self.scale)
-        scores = self._bounded(layers, rows, done) if layers[1:] else self._exact(*layers[0], rows)
-        worst, clean = (cross_entropy(self.task, each, rows) for each in scores)
-        return torch.lerp(worst, clean, self.clean_weight)
+        if len(layers) > 1:
+            worst, clean = self._bounded_scores(layers, rows, done)
+        else:
+            worst, clean = self._exact_scores(*layers[0], rows)
+        worst_loss = cross_entropy(self.task, worst, rows)
+        clean_loss = cross_entropy(self.task, clean, rows)
+        return torch.lerp(worst_loss, clean_loss, self.clean_weight)
 
-    def _bounded(self, layers: Sequence[Layer], rows: Tensor, done: float) -> tuple[Tensor, Tensor]:
-        part, (weight, bias) = self.box[rows], layers[0]
+    def _bounded_scores(
+        self, layers: Sequence[Layer], rows: Tensor, done: float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the scores of the rows at their worst, by intervals, and as they are."""
+        part = self.box[rows]
+        weight, bias = layers[0]
         clean = torch.addmm(bias, part.x, weight.T)
         low, high = first_limits(layers[0], part)
         if done < RAMP:
-            low, high = (torch.lerp(clean, limit, done / RAMP) for limit in (low, high))
+            low = torch.lerp(clean, low, done / RAMP)
+            high = torch.lerp(clean, high, done / RAMP)
         scores = Network(tuple(layers[1:]))(clean.relu())
         return interval_margins(layers, low, high, part.labels), scores
 
-    def _exact(self, weight: Tensor, bias: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        part, classes = self.inputs[rows], self.task.n_classes
+    def _exact_scores(self, weight: Tensor, bias: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return one layer's scores of the rows at their worst, and as they are."""
+        part = self.inputs[rows]
+        classes = self.task.n_classes
         scores = torch.addmm(bias, part.x, weight.T)
         targets = (part.labels[:, None] + torch.arange(1, classes, device=rows.device)) % classes
         # As a product, the choice of rows has a far quicker gradient than as an index.
         eye = torch.eye(classes, device=rows.device)
         rises = part.max_rise((eye[targets] - eye[part.labels, None]) @ weight)
         return scores.scatter_add(1, targets, rises), scores
-
-    def network(self) -> Network:
-        return Network(frozen(self.layers, self.center, self.scale), self.steps)

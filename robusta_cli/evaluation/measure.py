@@ -1,36 +1,30 @@
 """The one measure: what a classifier gets right, what an attack leaves, and what is proved."""
 
 import math
-import time
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robusta_cli.attacks import run_attack
+from robusta_cli.attacks.bridge import Bridge
 from robusta_cli.attacks.region import TensorRegion, TensorThreat
-from robusta_cli.attacks.victim import Model, OutOfTime, Victim
-from robusta_cli.black_box.cheapest import cheapened
+from robusta_cli.attacks.victim import Model, Victim
 from robusta_cli.classifiers.base import Classifier
-from robusta_cli.classifiers.forest import ForestClassifier
 from robusta_cli.classifiers.tensors import generator
+from robusta_cli.classifiers.trainers import ForestClassifier
 from robusta_cli.problem import Problem, Rows, Subset, percentage, row_weights
-from robusta_cli.progress import SILENT, Progress
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.threads import threads_for
-from robusta_cli.verify.chain import verifiers_for, verify
+from robusta_cli.threats.verdicts import Effort, Kind, run_searches
+from robusta_cli.verify.base import Verdicts
+from robusta_cli.verify.chain import VERIFIERS, on_columns, verify
 
 ROWS_AT_ONCE = 2048
 IMAGES_AT_ONCE = 125
 USUAL_WIDTH = 300  # of a hidden layer, to judge the size of an attack's step by
-ATTACK_SHARE = 0.7  # of the time, where proofs follow
-REPLAYS = 3  # passes of the model over the rows that come after the searches
-ATTACKING = "Attacking"
-CUT_SHORT = "The time limit cut the search short."
-Kind = Literal["clean", "white_box", "certified"]
-Effort = Literal["none", "bounds", "exact"]
+IMAGE_ATTACK_SIZE = 1e9
 
 
 @dataclass(frozen=True)
@@ -44,73 +38,19 @@ class Measurement:
     examples: Tensor  # the classifier's columns, as the attacker leaves them
     warnings: frozenset[str] = frozenset()
     weights: Tensor | None = None
-    floors: Tensor | None = None  # with `cheapest`: no evasion costs less; infinite if certified
-    timed_out: bool = False
-
-    def __getitem__(self, rows: Tensor | np.ndarray) -> "Measurement":
-        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
-        return replace(self, **{name: each[rows] for name, each in tensors.items()})  # type: ignore[arg-type]
-
-    @property
-    def undecided(self) -> Tensor:
-        return self.white_box if self.certified is None else self.white_box & ~self.certified
 
     def score(self, kind: Kind, balanced: bool = False) -> float:
         """Return the accuracy, or the mean recall of the classes, as a percentage."""
         return percentage(getattr(self, kind), row_weights(self.labels, balanced, self.weights))
-
-    def recalls(self, kind: Kind) -> dict[int, float]:
-        """Return the percentage for each class that has rows."""
-        hits, weights = getattr(self, kind), row_weights(self.labels, False, self.weights)
-        return {
-            label: percentage(hits, weights * (self.labels == label))
-            for label in self.labels[weights > 0].unique().tolist()
-        }
-
-    def updated(self, rows: Tensor, again: "Measurement") -> "Measurement":
-        """Take a later measurement of some of the `rows` in place of this one's."""
-
-        def merged(name: str) -> Tensor | None:
-            old, new = getattr(self, name), getattr(again, name)
-            if new is None:
-                return old
-            return (new.new_zeros(len(self.labels)) if old is None else old).index_put((rows,), new)
-
-        marks = {name: merged(name) for name in ("white_box", "certified", "examples")}
-        warnings = self.warnings | again.warnings
-        return replace(self, **marks, warnings=warnings, timed_out=again.timed_out)  # type: ignore[arg-type]
 
     def transferred(self, other: Model, x: Tensor) -> Tensor:
         """Return the rows that `other` has right, both as the columns `x` and as attacked here."""
         return (other(x).argmax(1) == self.labels) & (other(self.examples).argmax(1) == self.labels)
 
 
-def region_of(rows: Rows, threat: TensorThreat, x: Tensor) -> TensorRegion:
-    return threat.around(x, rows.labels, rows.blank)
-
-
-def _attack(
-    victim: Victim,
-    rows: Rows,
-    threat: TensorThreat,
-    attack: AttackSettings,
-    seed: int,
-    progress: Progress,
-) -> Tensor:
-    """Rows that there is no time for stay as they are."""
-    size = ROWS_AT_ONCE if rows.images is None else IMAGES_AT_ONCE
-    found = []
-    try:
-        for number, start in enumerate(range(0, len(rows), size)):
-            progress.step(ATTACKING, start, len(rows))
-            part = rows[start : start + size]
-            x = part.columns if part.images is None else part.images.flatten(1) / 255
-            region = region_of(part, threat, x)
-            found.append(victim.front(run_attack(victim, region, attack, generator(seed, number))))
-    except OutOfTime:
-        victim.timed_out = True
-    progress.step(ATTACKING, len(rows), len(rows))
-    return torch.cat([*found, rows.columns[size * len(found) :]])
+def attack_size(rows: int, columns: int) -> float:
+    """Return the multiply-adds of one step of an attack, for `threads_for`."""
+    return min(rows, ROWS_AT_ONCE) * columns * USUAL_WIDTH
 
 
 @torch.no_grad()
@@ -121,75 +61,101 @@ def measure(
     attack: AttackSettings | None,
     *,
     effort: Effort = "bounds",
-    seconds: float = math.inf,
     proof_seconds: float = math.inf,
-    cheapest: bool = False,
-    progress: Progress = SILENT,
     seed: int = 0,
     front: Model | None = None,
     twin: Model | None = None,
 ) -> Measurement:
     """Attack `rows`, whose columns are the classifier's, and then verify those that stand.
 
-    It all takes about `seconds` at most. `effort="exact"` adds the costly verifiers, for up to
-    `proof_seconds`. With `cheapest`, evasions of cells cost as little as can be found. With a
-    `front`, the threat is to the images that it makes the columns of, and nothing is proved.
-    `twin` is the `Victim`'s.
+    `effort="exact"` adds the costly verifiers, for up to `proof_seconds`. With a `front`, the
+    threat is to the images that it makes the columns of, and nothing is proved. `twin` is the
+    `Victim`'s.
     """
-    x, labels, started = rows.columns, rows.labels, time.monotonic()
-    rows = rows if front else replace(rows, images=None)
+    x = rows.columns
+    labels = rows.labels
     clean = classifier(x).argmax(1) == labels
-    one_pass = time.monotonic() - started
-    deadline = started + seconds - min(REPLAYS * one_pass, seconds / 2)
-
-    searched = isinstance(classifier, ForestClassifier) and attack and attack.name != "random"
-    verifiers = []
-    if not front and (effort != "none" or searched):
-        verifiers = verifiers_for(classifier, threat, effort == "exact", progress)
+    standing = clean.clone()
+    examples = x.clone()
     victim = Victim(classifier, front, twin) if front else Victim(classifier)
-    victim.deadline = started + (deadline - started) * (ATTACK_SHARE if verifiers else 1)
-    examples, standing = x.clone(), clean.clone()
-    if attack and (front or not searched):
-        with threads_for(1e9 if front else min(len(x), ROWS_AT_ONCE) * x.shape[1] * USUAL_WIDTH):
-            examples = _attack(victim, rows, threat, attack, seed, progress)
+    # The search on trees is their attack as well as their proof.
+    is_forest = isinstance(classifier, ForestClassifier) and not front
+    searched = is_forest and attack is not None and attack.name != "random"
+    if attack and not searched:
+        examples = _attack(victim, rows, threat, attack, seed, on_images=front is not None)
         standing &= classifier(examples).argmax(1) == labels
 
     certified = None
-    if verifiers:
-        at = standing.nonzero()[:, 0]
-        region = region_of(rows[at], threat, x[at].double())
-        verdicts = verify(classifier, region, verifiers, proof_seconds, deadline, progress)
-        standing[at] = ~verdicts.broken
-        examples[at[verdicts.broken]] = verdicts.examples[verdicts.broken].to(examples)
-        if effort != "none" and any(verifier.proves for verifier in verifiers):
-            certified = torch.zeros_like(clean).index_put((at,), verdicts.safe)
-    timed_out = victim.timed_out or time.monotonic() >= deadline
-    warnings = frozenset(victim.warnings | ({CUT_SHORT} if victim.timed_out else set()))
-    found = Measurement(
-        labels, clean, standing, certified, examples, warnings, rows.weights, timed_out=timed_out
-    )
-    left = started + seconds - time.monotonic()
-    return with_cheapest(found, classifier, rows, threat, left, progress) if cheapest else found
+    if searched or (effort != "none" and not front):
+        places = standing.nonzero()[:, 0]
+        region = threat.around(x[places].double(), labels[places])
+        verdicts, proves = _decide(classifier, region, effort, proof_seconds)
+        standing[places] = ~verdicts.broken
+        examples[places[verdicts.broken]] = verdicts.examples[verdicts.broken].to(examples)
+        if proves:
+            certified = torch.zeros_like(clean).index_put((places,), verdicts.safe)
+    warnings = frozenset(victim.warnings)
+    return Measurement(labels, clean, standing, certified, examples, warnings, rows.weights)
 
 
-@torch.no_grad()
-def with_cheapest(
-    found: Measurement,
-    classifier: Classifier,
+def _attack(
+    victim: Victim,
     rows: Rows,
     threat: TensorThreat,
-    seconds: float = math.inf,
-    progress: Progress = SILENT,
-) -> Measurement:
-    """Make the evasions as cheap as `seconds` allow, and as plain, and give every row a floor."""
-    examples, floors = found.examples.clone(), found.examples.new_zeros(len(rows)).double()
-    if len(at := (found.clean & ~found.white_box).nonzero()[:, 0]):
-        region = region_of(rows[at], threat, rows.columns[at].double())
-        better, floors[at] = cheapened(classifier, region, examples[at].double(), seconds, progress)
-        examples[at] = better.to(examples)
-    if found.certified is not None:
-        floors[found.certified] = math.inf
-    return replace(found, examples=examples, floors=floors)
+    attack: AttackSettings,
+    seed: int,
+    on_images: bool,
+) -> Tensor:
+    """Return the classifier's columns, as the attack leaves them."""
+    batch = ROWS_AT_ONCE
+    size = attack_size(*rows.columns.shape)
+    if on_images:
+        batch = IMAGES_AT_ONCE
+        size = IMAGE_ATTACK_SIZE
+    examples = rows.columns.clone()
+    with threads_for(size):
+        for number, start in enumerate(range(0, len(rows), batch)):
+            part = rows[start : start + batch]
+            x = part.columns
+            if on_images:
+                assert part.images is not None
+                x = part.images.flatten(1) / 255
+            region = threat.around(x, part.labels)
+            attacked = run_attack(victim, region, attack, generator(seed, number))
+            examples[start : start + batch] = victim.front(attacked)
+    return examples
+
+
+def _decide(
+    classifier: Classifier, region: TensorRegion, effort: Effort, seconds: float
+) -> tuple[Verdicts, bool]:
+    """Return verdicts on rows that the classifier has right, and whether any proof was tried."""
+    if isinstance(classifier, ForestClassifier):
+        return _search_forest(classifier, region, effort, seconds), effort != "none"
+    verifiers = [
+        verifier
+        for verifier in (*getattr(classifier, "verifiers", ()), *VERIFIERS)
+        if verifier.supports(classifier, region.threat)
+        and (effort == "exact" or not verifier.costly)
+    ]
+    proves = any(verifier.proves for verifier in verifiers)
+    return verify(classifier, region, verifiers, seconds), proves
+
+
+def _search_forest(
+    classifier: ForestClassifier, region: TensorRegion, effort: Effort, seconds: float
+) -> Verdicts:
+    from robusta_cli.trees.search import forest_searches  # Numba is slow to load
+
+    forest = classifier.forest
+
+    def predict(values: np.ndarray) -> np.ndarray:
+        return forest.scores(values).argmax(1)
+
+    bridge = Bridge(region.threat.box)
+    rows = bridge.region(region, len(forest.base))
+    searches = forest_searches(forest, effort=effort)
+    return on_columns(run_searches(searches, rows, predict, proof_seconds=seconds), bridge, region)
 
 
 def measure_subset(

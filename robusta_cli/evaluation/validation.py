@@ -6,9 +6,10 @@ from torch import Tensor
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.evaluation.measure import Effort, Measurement, measure_subset
+from robusta_cli.evaluation.measure import Measurement, measure_subset
 from robusta_cli.problem import Problem, Rows, Subset
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
+from robusta_cli.threats.verdicts import Effort, Kind
 
 VALIDATION_ROWS = 4000
 
@@ -28,7 +29,8 @@ class Validator:
         steps: int = 10,
         by_proof: bool = False,
     ) -> None:
-        self.problem, self.attack = problem, AttackSettings(steps=steps)
+        self.problem = problem
+        self.attack = AttackSettings(steps=steps)
         self.by_proof = by_proof
         self.rows: Rows = problem.part(part, most)
         self.recorded: Tensor | None = None
@@ -37,26 +39,30 @@ class Validator:
 
     @torch.no_grad()
     def measure(self, subset: Subset, classifier: Classifier) -> Measurement:
-        problem, rows = self.problem, self.rows
+        problem = self.problem
+        rows = self.rows
         if self.recorded is None:
             effort: Effort = "bounds" if self.by_proof else "none"
             return measure_subset(problem, subset, classifier, rows, self.attack, effort=effort)
         columns = problem.columns_of(subset)
-        x, examples = rows.columns[:, columns], self.recorded[:, columns]
-        clean, attacked = (classifier(each).argmax(1) == rows.labels for each in (x, examples))
+        examples = self.recorded[:, columns]
+        clean = classifier(rows.columns[:, columns]).argmax(1) == rows.labels
+        attacked = classifier(examples).argmax(1) == rows.labels
         return Measurement(rows.labels, clean, clean & attacked, None, examples)
 
     def attacked(self, subset: Subset, classifier: Classifier) -> Tensor:
         return self.measure(subset, classifier).examples
 
     def clean(self, subset: Subset, classifier: Classifier) -> float:
-        found = measure_subset(self.problem, subset, classifier, self.rows, None)
-        return found.score("clean", self.problem.balanced)
+        measured = measure_subset(self.problem, subset, classifier, self.rows, None)
+        return measured.score("clean", self.problem.balanced)
 
     def __call__(self, subset: Subset, classifier: Classifier) -> tuple[float, float]:
-        found, balanced = self.measure(subset, classifier), self.problem.balanced
-        robust = found.score("white_box" if found.certified is None else "certified", balanced)
-        return found.score("clean", balanced), robust
+        """Return the clean and the robust accuracy."""
+        measured = self.measure(subset, classifier)
+        balanced = self.problem.balanced
+        robust: Kind = "white_box" if measured.certified is None else "certified"
+        return measured.score("clean", balanced), measured.score(robust, balanced)
 
 
 def validate(

@@ -15,6 +15,8 @@ from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Progress
 from robusta_cli.settings.experiment import DatasetSettings, Experiment
+from robusta_cli.tables.encoding import Encoding
+from robusta_cli.threats.file import load_threat
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
@@ -25,8 +27,10 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
         raise RobustaError(f"threat={experiment.threat.name} needs a budget. Add eps=NUMBER.")
     if experiment.dataset.file:
         return _table_problem(workspace, experiment)
-    data, device = dataset_of(experiment.dataset, workspace.progress), workspace.device
-    extractor, names = None, data.names
+    data = dataset_of(experiment.dataset, workspace.progress)
+    device = workspace.device
+    names = data.names
+    extractor = None
     if experiment.backbone:
         from robusta_cli.paper.images import ImageExtractor, image_columns  # brings torchvision
 
@@ -53,14 +57,13 @@ def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
 def _threat(
     experiment: Experiment, data: Dataset, train: Rows, names: tuple[str, ...]
 ) -> TensorThreat:
-    threat, eps, device = experiment.threat, experiment.eps, train.columns.device
+    threat = experiment.threat
+    eps = experiment.eps
+    device = train.columns.device
     if threat.file:
-        from robusta_cli.attacks.on_cells import numeric_threat
-        from robusta_cli.threats.file import load_threat  # these bring pandas
-
         spec = load_threat(Path(threat.file).expanduser())
         labels = [str(label) for label in range(int(train.labels.max()) + 1)]
-        return numeric_threat(spec, train.columns, names, labels, eps)
+        return build.matrix_threat(spec, train.columns, names, labels, eps)
     assert eps is not None
     if threat.name == "deletion":
         return build.deletion(eps, threat, len(names), device)
@@ -80,24 +83,27 @@ def _table(settings: DatasetSettings, content: str, progress: Progress) -> "Prep
 
 def _table_problem(workspace: Workspace, experiment: Experiment) -> Problem:
     """Threats mean here what they do in `select`: they act on the table's own cells."""
-    from robusta_cli.attacks.on_cells import table_threat
     from robusta_cli.threats.of_table import threat_of
 
-    settings, device = experiment.dataset, workspace.device
-    table = _table(settings, workspace.content_of(settings), workspace.progress)
-    encoder, threat = table.encoder, experiment.threat
-    train, test = (
-        Rows.of(encoder.transform(table.frame.iloc[rows]), table.y[rows], device)
-        for rows in (table.train, table.test)
+    prepared = _table(
+        experiment.dataset, workspace.content_of(experiment.dataset), workspace.progress
     )
-    resolved = threat_of(table, threat.file or threat.name, experiment.eps)
+    table = prepared.table
+    encoding = Encoding(table.schema)
+    threat = threat_of(prepared, experiment.threat.file or experiment.threat.name, experiment.eps)
+
+    def rows_at(positions: np.ndarray) -> Rows:
+        return Rows.of(
+            encoding.scaled(table.values[positions]), table.y[positions], workspace.device
+        )
+
     return Problem.build(
-        train,
-        table_threat(resolved, encoder, device, table.frame),
-        names=[feature.name for feature in encoder.features],
-        feature_of_column=encoder.feature_of_column,
-        parts=table.parts,
+        rows_at(prepared.train),
+        build.table_threat(threat, table.values, workspace.device),
+        names=table.schema.names,
+        feature_of_column=encoding.feature,
+        parts=prepared.parts,
         protocol=experiment.protocol,
-        test=test,
-        keep=tuple(table.keep),
+        test=rows_at(prepared.test),
+        keep=tuple(prepared.keep),
     )

@@ -21,7 +21,6 @@ class Verdicts:
     safe: Tensor
     broken: Tensor
     examples: Tensor
-    floors: Tensor | None = None  # proved: no evasion of the row costs less
 
     @staticmethod
     def proved(region: TensorRegion, safe: Tensor) -> "Verdicts":

@@ -39,19 +39,26 @@ def _linear_bound(
     bound = 0 * directions[..., 0]
     for depth in reversed(range(len(layers))):
         weight, bias = layers[depth]
-        bound, directions = bound + directions @ bias, directions @ weight
+        bound = bound + directions @ bias
+        directions = directions @ weight
         if depth:
-            low, high = (limit[:, None] for limit in limits[depth - 1])
-            undecided, on = (low < 0) & (high > 0), (low >= 0).to(low.dtype)
-            chord = torch.where(undecided, high / (high - low), on)
+            low, high = torch.stack(limits[depth - 1])[:, :, None]
+            unsure = (low < 0) & (high > 0)
+            on = (low >= 0).to(low.dtype)
+            chord = torch.where(unsure, high / (high - low), on)
             bound = bound + along(directions.clamp(min=0), (chord * (-low).clamp(min=0))[:, 0])
-            below = torch.where(undecided, slopes[depth - 1], on)
+            below = torch.where(unsure, slopes[depth - 1], on)
             directions = directions * torch.where(directions > 0, chord, below)
     return bound + along(directions, inputs.x) + inputs.max_rise(directions)
 
 
 def _nearer_slopes(limits: Sequence[Limits]) -> list[Tensor]:
     return [(high > -low).to(low.dtype)[:, None] for low, high in limits]
+
+
+def chord_slopes(low: Tensor, high: Tensor) -> Tensor:
+    """Return the slope of the line that meets a ReLU at both limits."""
+    return (high / (high - low)).nan_to_num().clamp(0, 1)
 
 
 def unit_limits(layers: Sequence[Layer], inputs: Inputs) -> list[Limits]:
@@ -79,27 +86,26 @@ def margin_bounds(network: Network, region: TensorRegion, tuning: int = 0) -> Te
 
     With `tuning`, the lower slopes take so many steps down the bound (Xu et al., 2021).
     """
-    inputs, layers = inputs_of(network, region), network.layers_as(region.x)
+    inputs = inputs_of(network, region)
+    layers = network.layers_as(region.x)
     limits = unit_limits(layers, inputs)
-    eye = torch.eye(len(layers[-1][1])).to(region.x)
+    eye = torch.eye(network.n_classes).to(region.x)
     bound_with = partial(_linear_bound, eye - eye[region.labels, None], layers, limits, inputs)
-    slopes = _nearer_slopes(limits)
-    bound = bound_with(slopes)
-    if limits:
-        bound = torch.minimum(bound, interval_margins(layers, *limits[0], region.labels))
-        slopes = [(high / (high - low)).nan_to_num().clamp(0, 1)[:, None] for low, high in limits]
-        slopes = [slope.repeat(1, len(eye), 1) for slope in slopes]
-        for step in range(tuning):
-            with torch.enable_grad():
-                tried = bound_with([slope.requires_grad_() for slope in slopes])
-                gradients = torch.autograd.grad(tried.sum(), slopes)
-            bound = torch.minimum(bound, tried.detach())
-            slopes = [
-                (slope.detach() - 0.5 * 0.6**step * gradient.sign()).clamp(0, 1)
-                for slope, gradient in zip(slopes, gradients, strict=True)
-            ]
-        bound = torch.minimum(bound, bound_with(slopes))
-    return without_label(bound, region.labels)
+    bound = bound_with(_nearer_slopes(limits))
+    if not limits:
+        return without_label(bound, region.labels)
+    bound = torch.minimum(bound, interval_margins(layers, *limits[0], region.labels))
+    slopes = [chord_slopes(low, high)[:, None].repeat(1, len(eye), 1) for low, high in limits]
+    for step in range(tuning):
+        with torch.enable_grad():
+            tried = bound_with([slope.requires_grad_() for slope in slopes])
+            gradients = torch.autograd.grad(tried.sum(), slopes)
+        bound = torch.minimum(bound, tried.detach())
+        slopes = [
+            (slope.detach() - 0.5 * 0.6**step * gradient.sign()).clamp(0, 1)
+            for slope, gradient in zip(slopes, gradients, strict=True)
+        ]
+    return without_label(torch.minimum(bound, bound_with(slopes)), region.labels)
 
 
 def _interval_bounds(network: Network, region: TensorRegion) -> Tensor:
@@ -110,11 +116,12 @@ def _interval_bounds(network: Network, region: TensorRegion) -> Tensor:
 
 
 def rounding_lead(network: Network, region: TensorRegion) -> Tensor:
-    """Return what rounding can add to each class's lead (n, classes), anywhere in the region."""
-    low, high = (
-        region.through(network.steps, network.steps.column) if network.steps else region
-    ).hull()
-    error = network.error(low, high)
+    """Return what another library's rounding can add to each class's lead (n, classes), anywhere
+    in the region."""
+    error = region.x.new_zeros(len(region.x), network.n_classes)
+    if network.error:
+        low, high = region.hull()
+        error += error.new_tensor(network.error(low.numpy(), high.numpy()))
     return error + error.gather(1, region.labels[:, None])
 
 
@@ -127,7 +134,8 @@ def _prove(
     sizes = [size for weight, _ in network.layers for size in weight.shape]
     wide = region.threat.swaps or len(network.layers) > 2
     cells = sizes[0] * max(sizes) if wide else sizes[-2] * max(sizes)
-    safe, size = torch.zeros_like(region.active), max(1, CELLS_AT_ONCE // cells)
+    size = max(1, CELLS_AT_ONCE // cells)
+    safe = torch.zeros_like(region.active)
     for start in range(0, len(safe), size):
         if time.monotonic() < deadline:
             rows = slice(start, start + size)

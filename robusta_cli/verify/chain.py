@@ -2,60 +2,54 @@
 
 import math
 import time
-from dataclasses import replace
 
+import numpy as np
 import torch
 
-from robusta_cli.attacks.region import TensorRegion, TensorThreat
-from robusta_cli.black_box.enumeration import ENUMERATION
+from robusta_cli.attacks.bridge import Bridge
+from robusta_cli.attacks.build import CPU
+from robusta_cli.attacks.region import TensorRegion
+from robusta_cli.black_box.enumeration import enumeration
 from robusta_cli.classifiers.base import Classifier
-from robusta_cli.classifiers.scaled import Scaled
-from robusta_cli.progress import SILENT, Progress
+from robusta_cli.classifiers.network import Network
+from robusta_cli.threats import verdicts as on_values
 from robusta_cli.verify.base import Verdicts, Verifier
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
-from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.milp import solve_rows
 from robusta_cli.verify.splitting import SPLITTING
-from robusta_cli.verify.trees import EXACT_WORK, QUICK_WORK, branch_and_bound
-
-TASK = "Proving"
-VERIFIERS = [INTERVALS, LINEAR, ENUMERATION, TUNED, SPLITTING, MILP]
 
 
-def _behind_scaling(verifier: Verifier) -> Verifier:
-    """Let a verifier of encoded columns work on cells. The scaling keeps a box a box."""
-
-    def verify(classifier: Scaled, region: TensorRegion, deadline: float) -> Verdicts:
-        scaling = classifier.scaling
-        inner = region.through(
-            scaling.apply, torch.arange(region.x.shape[1], device=region.x.device)
-        )
-        verdicts = verifier.verify(classifier.inner, inner, deadline)
-        found = verdicts.examples
-        examples = region.snap(scaling.undo(found).clamp(region.low, region.high))
-        examples = torch.where(scaling.curved | region.threat.movable, examples, found)
-        for kind, scaled in zip(region.threat.swaps, inner.threat.swaps, strict=True):
-            examples = torch.where(kind.allowed & (found == scaled.blank), kind.blank, examples)
-        return replace(verdicts, examples=torch.where(found == inner.x, region.x, examples))
-
-    return replace(verifier, verify=verify)
+def on_columns(claims: on_values.Verdicts, bridge: Bridge, region: TensorRegion) -> Verdicts:
+    """Return verdicts on the values that `bridge` made of a region as verdicts on that region."""
+    return Verdicts(
+        region.active.new_tensor(claims.certified),
+        region.active.new_tensor(claims.broken),
+        bridge.changed_columns(claims.evasions, region.x),
+    )
 
 
-def verifiers_for(
-    classifier: Classifier,
-    threat: TensorThreat,
-    exact: bool,
-    progress: Progress = SILENT,
-) -> list[Verifier]:
-    """A classifier may bring `verifiers` of its own, which come first."""
-    inner = classifier.inner if isinstance(classifier, Scaled) else classifier
-    found, quick = [], branch_and_bound(QUICK_WORK, progress)
-    thorough = replace(branch_and_bound(EXACT_WORK, progress), costly=True)
-    for verifier in (*getattr(inner, "verifiers", ()), quick, thorough, *VERIFIERS):
-        if verifier.supports(classifier, threat):
-            found.append(verifier)
-        elif inner is not classifier and verifier.supports(inner, replace(threat, limits=())):
-            found.append(_behind_scaling(verifier))
-    return [verifier for verifier in found if exact or not verifier.costly]
+def _enumerate(classifier: Classifier, region: TensorRegion, deadline: float) -> Verdicts:
+    bridge = Bridge(region.threat.box, decoding=False)
+
+    def scores(values: np.ndarray) -> np.ndarray:
+        return classifier(bridge.columns(values, region.x)).cpu().numpy()
+
+    rows = bridge.region(region, classifier(region.x[:1]).shape[1])
+    return on_columns(enumeration(scores).run(rows, deadline), bridge, region)
+
+
+def _solve(network: Network, region: TensorRegion, deadline: float) -> Verdicts:
+    """Behind a scaling the network is not linear in the table's numbers, so the solver gets the
+    columns as they are, and may take any number for a whole one."""
+    bridge = Bridge(region.threat.box, decoding=False)
+    rows = bridge.region(region, network.n_classes)
+    on_cpu = Network.restore(network.state(), CPU)
+    return on_columns(solve_rows(on_cpu, bridge.encoding, rows, deadline), bridge, region)
+
+
+ENUMERATION = Verifier(lambda _, threat: not threat.continuous, _enumerate, costly=True)
+MILP = Verifier(lambda classifier, _: isinstance(classifier, Network), _solve, costly=True)
+VERIFIERS = (INTERVALS, LINEAR, ENUMERATION, TUNED, SPLITTING, MILP)
 
 
 @torch.no_grad()
@@ -64,32 +58,27 @@ def verify(
     region: TensorRegion,
     verifiers: list[Verifier],
     seconds: float = math.inf,
-    deadline: float = math.inf,
-    progress: Progress = SILENT,
 ) -> Verdicts:
-    """Settle float64 rows that the classifier has right, by `deadline`. The costly verifiers
-    share at most `seconds`.
+    """Settle float64 rows that the classifier has right. The costly verifiers share `seconds`.
 
     No verifier is taken at its word that a row is broken: the classifier itself is asked.
     """
-    safe, broken = ~region.active, torch.zeros_like(region.active)
-    examples, floors = region.x.clone(), region.x.new_zeros(len(safe))
+    safe = ~region.active
+    broken = torch.zeros_like(safe)
+    examples = region.x.clone()
+    deadline = math.inf
     for verifier in verifiers:
+        if verifier.costly:
+            deadline = min(deadline, time.monotonic() + seconds)
         rows = (~safe & ~broken).nonzero()[:, 0]
         if not len(rows) or time.monotonic() >= deadline:
             break
-        if verifier.costly:
-            deadline = min(deadline, time.monotonic() + seconds)
-        progress.step(TASK, len(safe) - len(rows), len(safe))
-        part = region[rows]
-        verdicts = verifier.verify(classifier, part, deadline)
-        safe[rows] = verdicts.safe & part.bounded
-        if verdicts.floors is not None:
-            floors[rows] = torch.maximum(floors[rows], verdicts.floors.where(part.bounded, 0))
-        if verdicts.broken.any():
-            rows, part = rows[verdicts.broken], part[verdicts.broken]
-            found = part.repair(verdicts.examples[verdicts.broken])
-            real = part.allows(found) & (classifier(found).argmax(1) != part.labels)
-            broken[rows[real]], examples[rows[real]] = True, found[real]
-    progress.step(TASK, len(safe), len(safe))
-    return Verdicts(safe, broken, examples, floors.masked_fill(safe, math.inf))
+        claims = verifier.verify(classifier, region[rows], deadline)
+        safe[rows] = claims.safe
+        if claims.broken.any():
+            suspects = rows[claims.broken]
+            evasions = region[suspects].project(claims.examples[claims.broken])
+            fooled = classifier(evasions).argmax(1) != region.labels[suspects]
+            broken[suspects] = fooled
+            examples[suspects[fooled]] = evasions[fooled]
+    return Verdicts(safe, broken, examples)

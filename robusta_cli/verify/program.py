@@ -28,10 +28,10 @@ class Sums:
         return Sums(sparse.vstack([part.padded(width) for part in parts], "csr"))
 
     def padded(self, width: int) -> sparse.csr_array:
-        own = self.matrix
-        if own.shape[1] == width:
-            return own
-        return sparse.csr_array((own.data, own.indices, own.indptr), (len(self), width))
+        matrix = self.matrix
+        if matrix.shape[1] == width:
+            return matrix
+        return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), (len(self), width))
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
@@ -46,11 +46,9 @@ class Sums:
         return Sums(self.padded(width) + other.padded(width))
 
     def __mul__(self, factors: Numbers) -> "Sums":
-        own = self.matrix.copy()
-        own.data *= np.broadcast_to(factors, len(self)).repeat(np.diff(own.indptr))
-        return Sums(own)
-
-    __radd__, __rmul__ = __add__, __mul__
+        matrix = self.matrix.copy()
+        matrix.data *= np.broadcast_to(factors, len(self)).repeat(np.diff(matrix.indptr))
+        return Sums(matrix)
 
     def __sub__(self, other: "Sums | Numbers") -> "Sums":
         return self + other * -1.0
@@ -76,7 +74,9 @@ class Sums:
 
 class Program:
     def __init__(self) -> None:
-        self.least, self.most, self.whole = np.ones(1), np.ones(1), np.zeros(1, bool)
+        self.least = np.ones(1)
+        self.most = np.ones(1)
+        self.whole = np.zeros(1, bool)
         self.inequalities: list[Sums] = []
         self.equations: list[Sums] = []
         # Each is shown a solution, and says whether it has added a constraint that rules it out.
@@ -84,18 +84,20 @@ class Program:
 
     def variables(self, low: np.ndarray, high: np.ndarray, whole: Numbers = False) -> Sums:
         """Whatever their units, the solver sees whole numbers, or numbers between -1 and 1."""
-        size, start = np.maximum(abs(low), abs(high)), len(self.least)
+        size = np.maximum(abs(low), abs(high))
+        start = len(self.least)
         whole = np.logical_and(whole, size <= MOST_WHOLE)
         unit = np.where(whole | (size == 0), 1, size)
-        self.least, self.most = np.append(self.least, low / unit), np.append(self.most, high / unit)
+        self.least = np.append(self.least, low / unit)
+        self.most = np.append(self.most, high / unit)
         self.whole = np.append(self.whole, whole)
         places = np.arange(start, len(self.least)), np.arange(len(unit) + 1)
         return Sums(sparse.csr_array((unit.astype(float), *places), (len(unit), len(self.least))))
 
-    def shares(self, count: int) -> Sums:
+    def fractions(self, count: int) -> Sums:
         return self.variables(np.zeros(count), np.ones(count))
 
-    def switches(self, count: int) -> Sums:
+    def binaries(self, count: int) -> Sums:
         return self.variables(np.zeros(count), np.ones(count), whole=True)
 
     def require(self, *sums: Sums) -> None:
@@ -105,9 +107,8 @@ class Program:
     def equate(self, sums: Sums, other: Sums | Numbers) -> None:
         self.equations.append(sums - other)
 
-    def range_of(self, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least and the greatest values, each variable taken alone."""
+    def greatest(self, sums: Sums) -> np.ndarray:
+        """Bound each sum from above, taking each variable alone."""
         matrix = sums.padded(len(self.least))
         middle = matrix @ ((self.least + self.most) / 2)
-        half = abs(matrix) @ ((self.most - self.least) / 2)
-        return middle - half, middle + half
+        return middle + abs(matrix) @ ((self.most - self.least) / 2)

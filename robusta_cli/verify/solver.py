@@ -59,6 +59,7 @@ def _scaled(
     small.data[small.data >= SMALLEST] = 0
     matrix.data[abs(matrix.data) < SMALLEST] = 0
     matrix.eliminate_zeros()
-    slack, most = small @ sizes + SMALLEST * (np.diff(matrix.indptr) == 0), abs(matrix) @ sizes + 1
-    low, high = (np.clip(-constant / unit + side * slack, -most, most) for side in (-1, 1))
-    return matrix, low, high
+    slack = small @ sizes + SMALLEST * (np.diff(matrix.indptr) == 0)
+    most = abs(matrix) @ sizes + 1
+    target = -constant / unit
+    return matrix, np.clip(target - slack, -most, most), np.clip(target + slack, -most, most)

@@ -12,16 +12,16 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import listing
-from robusta_cli.tables.schema import Schema
+from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import MOST_BUDGET, ColumnRule, ThreatSpec
-from robusta_cli.threats.threat import Scope, Threat, resolve_threat
+from robusta_cli.threats.threat import Threat, resolve_threat
 
 NO_PAIR = "bounds should be a pair (low, high), each of them a number or one per feature."
 
 
-def attacker(sample: Sample, encoder: Schema, threat: Any, eps: Any, bounds: Any) -> Threat:
-    labels, features = [level(label) for label in sample.classes.tolist()], encoder.features
-    scope = Scope(features, labels)
+def attacker(sample: Sample, threat: Any, eps: Any, bounds: Any) -> Threat:
+    features = sample.schema.features
+    scope = Scope(features, [level(label) for label in sample.classes.tolist()])
     if isinstance(threat, ThreatSpec):
         return resolve_threat(threat, scope)
     if threat == "deletion":
@@ -30,13 +30,14 @@ def attacker(sample: Sample, encoder: Schema, threat: Any, eps: Any, bounds: Any
         raise RobustaError(
             f"threat={threat}: should be 'linf', 'deletion' or a ThreatSpec, as from load_threat."
         )
-    numbers = np.array([feature.kind == "number" for feature in features])
+    numbers = ~sample.schema.is_category
     budgets = _per_feature("eps", eps, sample, numbers)
     if ((budgets < 0) | (budgets > MOST_BUDGET)).any():
         raise RobustaError(f"eps should be finite, at most {MOST_BUDGET:g}, and not negative.")
     low, high = _bounds(bounds, sample, numbers)
     still = resolve_threat(ThreatSpec(eps=0), scope)
-    flippable, moves = still.flippable & (budgets != 0), np.where(numbers, budgets, 0)
+    flippable = still.flippable & (budgets != 0)
+    moves = np.where(numbers, budgets, 0)
     return replace(
         still,
         down=moves,
@@ -66,12 +67,13 @@ def _bounds(bounds: Any, sample: Sample, numbers: np.ndarray) -> tuple[np.ndarra
         low, high = (None, None) if bounds is None else bounds
     except (TypeError, ValueError):
         raise RobustaError(NO_PAIR) from None
-    low, high = (
-        np.where(
-            numbers, _per_feature("bounds", end if side is None else side, sample, numbers), end
-        )
-        for side, end in ((low, -np.inf), (high, np.inf))
-    )
+
+    def side(given: Any, unbounded: float) -> np.ndarray:
+        ends = _per_feature("bounds", unbounded if given is None else given, sample, numbers)
+        return np.where(numbers, ends, unbounded)
+
+    low = side(low, -np.inf)
+    high = side(high, np.inf)
     if (low > high).any():
         names = listing(sample.frame.columns[low > high])
         raise RobustaError(f"The bounds are reversed for {names}: give (low, high).")
@@ -80,19 +82,21 @@ def _bounds(bounds: Any, sample: Sample, numbers: np.ndarray) -> tuple[np.ndarra
 
 def _per_feature(option: str, values: Any, sample: Sample, numbers: np.ndarray) -> np.ndarray:
     """Read one value, or one per feature. Those with labels go by them; a category needs none."""
+    columns = None
     if isinstance(values, Mapping):
         values = pd.Series(values, dtype=object)
         columns = sample.frame.columns if sample.columns is None else sample.columns
-    else:
-        labelled = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
-        columns = sample.columns if labelled else None
+    elif isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex):
+        columns = sample.columns
     try:
-        values = np.asarray(values if columns is None else values.reindex(columns), object)
-        found = np.broadcast_to(values, numbers.shape)
+        if columns is not None:
+            values = values.reindex(columns)
+        cells = np.broadcast_to(np.asarray(values, object), numbers.shape)
         # What a category is given need not be a number: X.min() has a word for it.
-        found = np.where(numbers, found, pd.to_numeric(found, errors="coerce")).astype(float)
+        per_feature = np.where(numbers, cells, pd.to_numeric(cells, errors="coerce")).astype(float)
     except (TypeError, ValueError):
         raise RobustaError(f"{option} should be a number, or one per feature.") from None
-    if (absent := numbers & np.isnan(found)).any():
+    absent = numbers & np.isnan(per_feature)
+    if absent.any():
         raise RobustaError(f"{option} has no number for {listing(sample.frame.columns[absent])}.")
-    return found
+    return per_feature

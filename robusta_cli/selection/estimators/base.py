@@ -14,7 +14,6 @@ from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.read.inputs import as_frame, is_file
-from robusta_cli.tables.schema import Schema
 from robusta_cli.threads import computing
 
 
@@ -46,8 +45,9 @@ class Selector(SelectorMixin, BaseEstimator):
         seed = seed_of(getattr(self, "random_state", 0))
         settings = SelectionSettings.read({**values, "method": method, "seed": seed})
         with computing():
-            selection = self._select(sample, sample.encoder(), settings)
-        self.classes_, self.history_ = sample.classes, selection.details
+            selection = self._select(sample, settings)
+        self.classes_ = sample.classes
+        self.history_ = selection.details
         self.order_ = np.array(selection.features, dtype=int)
         self.support_ = np.isin(np.arange(self.n_features_in_), self.order_)
         return self
@@ -59,13 +59,12 @@ class Selector(SelectorMixin, BaseEstimator):
     def _settings(self, sample: Sample) -> State:
         raise NotImplementedError
 
-    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
+    def _select(self, sample: Sample, settings: SelectionSettings) -> Selection:
         raise NotImplementedError
 
     def _problem(
         self,
         sample: Sample,
-        encoder: Schema,
         columns: np.ndarray,
         threat: TensorThreat,
         **others: Any,
@@ -74,7 +73,7 @@ class Selector(SelectorMixin, BaseEstimator):
             Rows.of(columns, sample.labels, weights=sample.weights),
             threat,
             names=sample.frame.columns.tolist(),
-            feature_of_column=encoder.feature_of_column,
+            feature_of_column=sample.encoding.feature,
             keep=sample.positions("keep", self.keep),
             **others,
         )

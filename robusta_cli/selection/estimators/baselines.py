@@ -14,22 +14,22 @@ from robusta_cli.selection.baselines import stability
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
-from robusta_cli.tables.schema import Schema
 
-_STABILITY, _CONCRETE = StabilitySettings(), ConcreteSettings()
+_STABILITY = StabilitySettings()
+_CONCRETE = ConcreteSettings()
 
 
 class Baseline(Selector):
-    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
-        return run_method(self._unscaled(sample, encoder), settings, Context())
+    def _select(self, sample: Sample, settings: SelectionSettings) -> Selection:
+        return run_method(self._unscaled(sample), settings, Context())
 
-    def _unscaled(self, sample: Sample, encoder: Schema) -> Problem:
-        cells = encoder.cells(sample.frame)
+    def _unscaled(self, sample: Sample) -> Problem:
+        cells = sample.encoding.inputs(sample.values)
         cells -= cells.mean(0)  # float32 would lose the detail of large numbers
         threat = TensorThreat.none(torch.arange(cells.shape[1]))
         # A baseline makes no choice on validation rows here, so it may fit on all of them.
         parts = [np.arange(len(cells))] * len(PARTS)
-        return self._problem(sample, encoder, cells.astype(np.float32), threat, parts=parts)
+        return self._problem(sample, cells.astype(np.float32), threat, parts=parts)
 
     def _k_or_half(self, sample: Sample) -> int:
         least = max(1, len(sample.positions("keep", self.keep)))
@@ -98,11 +98,11 @@ class StabilitySelector(Baseline):
         options["false_selections"] = self.false_selections
         return {"method": "stability", "k": self.k, "stability": options}
 
-    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
-        problem = self._unscaled(sample, encoder)
+    def _select(self, sample: Sample, settings: SelectionSettings) -> Selection:
+        problem = self._unscaled(sample)
         problem.check_size(settings.k)
-        found = stability.select(problem, settings, Context(), sample.groups)
-        return replace(found, features=found.details.get("stable", found.features))
+        selection = stability.select(problem, settings, Context(), sample.groups)
+        return replace(selection, features=selection.details.get("stable", selection.features))
 
 
 class ConcreteSelector(Baseline):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from robusta_cli.errors import DataError, RobustaError
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.read.inputs import as_frame, has_names, usable
 from robusta_cli.tables.read.limits import MAX_CLASSES, check_cells
 from robusta_cli.tables.read.names import quoted, suggest
@@ -31,47 +33,57 @@ class Sample:
     weights: np.ndarray | None
 
     def rows(self, rows: np.ndarray) -> "Sample":
-        groups, weights = (v if v is None else v[rows] for v in (self.groups, self.weights))
-        frame = self.frame.iloc[rows].reset_index(drop=True)
-        return replace(self, frame=frame, labels=self.labels[rows], groups=groups, weights=weights)
+        return replace(
+            self,
+            frame=self.frame.iloc[rows].reset_index(drop=True),
+            labels=self.labels[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
 
-    def encoder(self) -> Schema:
+    @cached_property
+    def schema(self) -> Schema:
         """The types decide: a number stays a number, even if it is only ever 0 or 1."""
-        encoder = Schema.fit(self.frame, numeric=set(self.frame.columns))
-        check_cells(len(self.frame) * len(encoder.feature_of_column))
-        return encoder
+        schema = Schema.fit(self.frame, numeric=set(self.frame.columns))
+        check_cells(len(self.frame) * sum(feature.width for feature in schema.features))
+        return schema
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding(self.schema)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.schema.values(self.frame)
 
     def positions(self, option: str, chosen: Any) -> tuple[int, ...]:
         """Find the columns that an option gives by name or by position."""
         if chosen is None:
             return ()
-        names = [] if self.columns is None else list(map(str, self.columns))
-        names, found = names or self.frame.columns.tolist(), []
-        for each in chosen if pd.api.types.is_list_like(chosen) else [chosen]:
-            if isinstance(each, str) and each in names:
-                found.append(names.index(each))
-            elif isinstance(each, str):
-                raise RobustaError(
-                    f"{option}: X has no column {quoted(each)}. {suggest(each, names)}"
-                )
-            elif (
-                isinstance(each, Integral)
-                and each is not bool(each)
-                and 0 <= int(each) < len(names)
-            ):
-                found.append(int(each))
-            else:
-                raise RobustaError(
-                    f"{option}: {each} is no column's name, or position from 0 to {len(names) - 1}."
-                )
-        return tuple(dict.fromkeys(found))
+        if not pd.api.types.is_list_like(chosen):
+            chosen = [chosen]
+        names = list(map(str, self.frame.columns if self.columns is None else self.columns))
+        return tuple(dict.fromkeys(_position(option, column, names) for column in chosen))
+
+
+def _position(option: str, column: Any, names: list[str]) -> int:
+    if isinstance(column, str):
+        if column in names:
+            return names.index(column)
+        raise RobustaError(f"{option}: X has no column {quoted(column)}. {suggest(column, names)}")
+    is_whole = isinstance(column, Integral) and not isinstance(column, bool)
+    if is_whole and 0 <= column < len(names):
+        return int(column)
+    raise RobustaError(
+        f"{option}: {column} is no column's name, or position from 0 to {len(names) - 1}."
+    )
 
 
 def seed_of(state: Seed) -> int:
+    if isinstance(state, Integral):
+        return int(state)
     with _as_ours():
-        return int(
-            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
-        )  # type: ignore[call-overload]
+        return int(check_random_state(state).randint(2**31))
 
 
 def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> Sample:
@@ -84,7 +96,8 @@ def read_sample(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any)
         check_consistent_length(given, y, groups)
         weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
         groups = None if groups is None else _group_numbers(column_or_1d(groups))
-    if not (counted := np.flatnonzero(weights)).size:
+    counted = np.flatnonzero(weights)
+    if not len(counted):
         raise DataError("Every sample weight is zero, so there is nothing to learn.")
     classes = _classes(y[counted])
     names = getattr(estimator, "feature_names_in_", ())
@@ -163,13 +176,15 @@ def _canonical(sample: Sample) -> Sample:
     assert sample.weights is not None
     hashes = pd.util.hash_pandas_object(sample.frame, index=False)
     keys = np.column_stack([hashes.to_numpy().view(np.int64), sample.labels])
-    keys = keys if sample.groups is None else np.column_stack([keys, sample.groups])
+    if sample.groups is not None:
+        keys = np.column_stack([keys, sample.groups])
     _, first, number = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     number = number.ravel()
     if len(first) < len(keys) and max(len(keys), sample.weights.sum()) > MOST_COPIES * len(first):
         rows = np.argsort(number, kind="stable")
         weights = sample.weights[rows]
     else:
-        rows, weights = first, np.bincount(number, sample.weights)
+        rows = first
+        weights = np.bincount(number, sample.weights)
     # Around 1, weights survive float32 and mean the same to every estimator.
     return replace(sample.rows(rows), weights=weights / weights.mean() if np.ptp(weights) else None)

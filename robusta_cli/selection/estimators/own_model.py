@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.selection.estimators.inputs import Sample
-from robusta_cli.tables.schema import Feature, Schema
+from robusta_cli.tables.schema import Feature, level_codes
 
 FLOAT32_ERROR = 1e-5
 
@@ -25,7 +25,6 @@ class OwnModel:
 
     estimator: Any
     sample: Sample
-    encoder: Schema
 
     def __post_init__(self) -> None:
         complete = all(hasattr(self.estimator, need) for need in ("fit", "predict", "get_params"))
@@ -41,16 +40,18 @@ class OwnModel:
         return Decoding(self.estimator, lambda x: self._decode(subset, x))
 
     def _decode(self, subset: Sequence[int], x: np.ndarray) -> Any:
-        features = [self.encoder.features[each] for each in subset]
+        features = self.sample.schema.subset(subset).features
         blocks = np.split(x, np.cumsum([feature.width for feature in features])[:-1], axis=1)
-        cells = [
-            _numbers(feature, block[:, 0]) if feature.kind == "number" else self._levels(at, block)
-            for at, feature, block in zip(subset, features, blocks, strict=True)
-        ]
-        frame, columns = pd.DataFrame(dict(enumerate(cells))), self.sample.columns
-        return (
-            frame.to_numpy() if columns is None else frame.set_axis(columns[list(subset)], axis=1)
-        )
+        cells = []
+        for index, feature, block in zip(subset, features, blocks, strict=True):
+            if feature.kind == "number":
+                cells.append(_numbers(feature, block[:, 0]))
+            else:
+                cells.append(self._levels(index, block))
+        frame = pd.DataFrame(dict(enumerate(cells)))
+        if self.sample.columns is None:
+            return frame.to_numpy()
+        return frame.set_axis(self.sample.columns[list(subset)], axis=1)
 
     def _levels(self, feature: int, block: np.ndarray) -> Any:
         levels = np.where(block.max(1) > 0.5, block.argmax(1), -1)
@@ -61,13 +62,11 @@ class OwnModel:
         """For each category, a cell of each level, and last one that is blank or rare. Where
         there is none such, the estimator has never met one, and the commonest stands in."""
         examples = {}
-        for at, feature in enumerate(self.encoder.features):
-            if feature.kind == "category":
-                column = self.sample.frame.iloc[:, [at]]
-                levels = self.encoder.subset([at]).values(column)[:, 0].clip(-1)
-                seen, rows, counts = np.unique(levels, return_index=True, return_counts=True)
-                rows = np.roll(rows, -1) if seen[0] < 0 else np.r_[rows, rows[counts.argmax()]]
-                examples[at] = column.iloc[rows, 0].array
+        for feature in np.flatnonzero(self.sample.schema.is_category).tolist():
+            codes = level_codes(self.sample.values[:, feature])
+            seen, rows, counts = np.unique(codes, return_index=True, return_counts=True)
+            rows = np.roll(rows, -1) if seen[0] < 0 else np.append(rows, rows[counts.argmax()])
+            examples[feature] = self.sample.frame.iloc[rows, feature].array
         return examples
 
 
@@ -87,12 +86,17 @@ class Decoding(ClassifierMixin, BaseEstimator):
         self.decode = decode
 
     def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
-        last, option = self.estimator, "sample_weight"
+        last = self.estimator
+        option = "sample_weight"
         if isinstance(last, Pipeline):
-            last, option = last[-1], f"{last.steps[-1][0]}__{option}"
-        weighs = sample_weight is not None and has_fit_parameter(last, "sample_weight")
-        self.fitted_, self.classes_ = clone(self.estimator), np.unique(y)
-        self.fitted_.fit(self.decode(x), y, **{option: sample_weight} if weighs else {})
+            option = f"{last.steps[-1][0]}__sample_weight"
+            last = last[-1]
+        options = {}
+        if sample_weight is not None and has_fit_parameter(last, "sample_weight"):
+            options[option] = sample_weight
+        self.classes_ = np.unique(y)
+        self.fitted_ = clone(self.estimator)
+        self.fitted_.fit(self.decode(x), y, **options)
         return self
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from robusta_cli.attacks.on_cells import table_threat
+from robusta_cli.attacks.build import table_threat
 from robusta_cli.errors import RobustaError
-from robusta_cli.problem import CPU, Problem
+from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.attacker import attacker
@@ -17,11 +17,11 @@ from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
 from robusta_cli.tables.prepare.splitting import split_rows
-from robusta_cli.tables.schema import Schema
 from robusta_cli.tables.splits import SPLIT_SEED, duplicate_groups
 
 AGENTS = ("default", "steady")
-_DQN, _PLUS = DQNSettings(), PlusSettings()
+_DQN = DQNSettings()
+_PLUS = PlusSettings()
 
 
 class RobustSelector(Selector):
@@ -31,17 +31,15 @@ class RobustSelector(Selector):
     balanced: bool
     estimator: Any
 
-    def _select(self, sample: Sample, encoder: Schema, settings: SelectionSettings) -> Selection:
-        resolved = attacker(sample, encoder, self.threat, self.eps, self.bounds)
-        own = None if self.estimator is None else OwnModel(self.estimator, sample, encoder)
-        columns, labels = encoder.transform(sample.frame), sample.labels
+    def _select(self, sample: Sample, settings: SelectionSettings) -> Selection:
+        threat = table_threat(attacker(sample, self.threat, self.eps, self.bounds), sample.values)
+        own = None if self.estimator is None else OwnModel(self.estimator, sample)
+        columns = sample.encoding.scaled(sample.values)
         by_column = (column.astype(float) for column in columns.T)
-        split = split_rows(by_column, labels, SPLIT_SEED, sample.groups, None, len(labels))
-        threat = table_threat(resolved, encoder, CPU, sample.frame)
+        split = split_rows(by_column, sample.labels, SPLIT_SEED, sample.groups, None, len(columns))
         groups = duplicate_groups(columns) if sample.groups is None else sample.groups
-        splitting = {"parts": split.parts, "groups": groups}
         problem = self._problem(
-            sample, encoder, columns, threat, **splitting, balanced=self.balanced
+            sample, columns, threat, parts=split.parts, groups=groups, balanced=self.balanced
         )
         problem.check_size(settings.k)
         return self._search(problem, settings, own)
