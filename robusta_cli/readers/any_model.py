@@ -35,6 +35,8 @@ _REFUSED = 2
 
 def model_of(model: Any, width: int) -> LibraryModel | Export:
     """`width` is that of the rows, for a pipeline that does not know its own."""
+    if isinstance(model, LibraryModel):  # a file that has been opened already
+        return model
     if isinstance(model, str | os.PathLike):
         return open_model(Path(model).expanduser())
     predict = getattr(model, "predict", None)

@@ -23,7 +23,6 @@ from robusta_cli.readers.operating_point import (
     OperatingPoint,
     deciding_margin,
     own_point,
-    shifted,
 )
 from robusta_cli.readers.real import RealModel, decisive, hand_over, trying_to_read
 from robusta_cli.readers.rows import Rows, names_of, rows_in_file, rows_in_memory
@@ -41,6 +40,7 @@ from robusta_cli.tables.table import Table
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Threat, resolve_threat, spec_of
+from robusta_cli.trees.forest import Forest
 
 MOST_CELLS = 20_000_000
 
@@ -50,7 +50,7 @@ class Asked(AskedPoint):
 
     train: Any = None
     classes: Annotated[tuple[Any, ...], BeforeValidator(partial(split_list, brackets=False))] = ()
-    missing: Any = None  # the model's number for a blank; or as text, marks in the file too
+    missing: Any = None  # the number that the model takes for a blank, which may be NaN
     first_index: Annotated[int, Field(ge=0, le=1)] | None = None
     rows: Count | None = None
 
@@ -63,7 +63,7 @@ def read_inputs(
     With neither `threat` nor `eps`, an export meets the threat that it was made for.
     """
     spec, eps = spec_of(threat, eps)
-    source, rows, missing = _open(model, X, y, asked, options)
+    source, rows = _open(model, X, y, asked, options)
     if isinstance(source, Export) and source.threat and spec is None and eps is None:
         stored = Threat.from_json(source.threat)
         return *_export_on_rows(source, stored.schema, rows, asked, ()), stored
@@ -81,7 +81,7 @@ def read_inputs(
         rows.given.notes.extend(source.notes)
         places = model_columns(source, names, rows.given.notes)
         model, table, blankable = _library_on_rows(
-            source, frame.iloc[:, places], rows, asked, attackers, missing
+            source, frame.iloc[:, places], rows, asked, attackers
         )
 
     related = set(map(Names(names).get, spec.related))
@@ -101,13 +101,9 @@ def read_inputs(
 
 def _open(
     model: Any, X: Any, y: Any, asked: Asked, options: TableOptions
-) -> tuple[LibraryModel | Export, Rows, float | None]:
-    """Return the model, its rows, and the number that the user says it takes for a blank."""
+) -> tuple[LibraryModel | Export, Rows]:
+    """Return the model as its reader gives it, and all of its rows."""
     missing = asked.missing
-    if isinstance(missing, str | list | tuple):
-        marks = tuple(map(str, split_list(missing, brackets=False)))
-        options = options.model_copy(update={"missing": marks})
-        missing = None
     if is_file(X) and options.target is None and y is not None:
         X = as_table(X, options).frame()
     source = model_of(model, 0 if is_file(X) else as_frame(X).shape[1])
@@ -129,7 +125,7 @@ def _open(
         rows = rows_in_memory(X, y, asked.train, names, options)
     if options.blank_class is not None:
         rows = replace(rows, labels=rows.labels.astype(object).fillna(options.blank_class))
-    return source, rows, missing
+    return source, replace(rows, missing=missing)
 
 
 def _sample(y: np.ndarray, width: int, asked: Asked, notes: list[str]) -> np.ndarray:
@@ -153,14 +149,11 @@ def _width(schema: Schema, is_network: bool) -> int:
 
 def model_of_export(export: Export) -> Model:
     """Return an export at its own operating point. That is inside its scores, as their tie."""
-    positive = None
-    threshold = None
-    if len(export.labels) == 2:
-        positive = 1
+    is_binary = len(export.labels) == 2
+    positive = 1 if is_binary else None
     if export.positive is not None:
         positive = export.labels.index(export.positive)
-    if len(export.labels) == 2:
-        threshold = export.thresholds[positive or 0]
+    threshold = export.thresholds[positive or 0] if is_binary else None
     source: Any = "default" if threshold == 0.5 else "model"
     return Model(
         "Robusta's export",
@@ -209,36 +202,25 @@ def _export_at(export: Export, model: Model, point: OperatingPoint) -> Model:
     model = replace(
         model, predict=lambda values: decide(export.scores(values)), scores=decisive_scores
     )
-    try:
-        if len(export.labels) > 2:
-            raise Unreadable("An export of many classes is proved only at its own threshold.")
-        shift = np.array([0, -deciding_margin(decide)])
-        return replace(model, structure=shifted(export.structure, shift))
-    except Unreadable as reason:
-        return replace(model, structure=None, unread=str(reason))
+    if len(export.labels) > 2:
+        reason = "An export of many classes is proved only at its own threshold."
+        return replace(model, structure=None, unread=reason)
+    shift = np.array([0, -deciding_margin(decide)])
+    if isinstance(export.structure, Forest):
+        return replace(model, structure=export.structure.shifted(shift))
+
+    from robusta_cli.evaluation.on_tables import shifted
+
+    return replace(model, structure=shifted(export.structure, shift))
 
 
 def _library_on_rows(
-    source: LibraryModel,
-    frame: pd.DataFrame,
-    rows: Rows,
-    asked: Asked,
-    attackers: Sequence[str],
-    missing: float | None,
+    source: LibraryModel, frame: pd.DataFrame, rows: Rows, asked: Asked, attackers: Sequence[str]
 ) -> tuple[Model, Table, np.ndarray]:
     """Return the model, a table of its columns `frame`, and which of them it takes a blank in."""
     notes = rows.given.notes
     ask = partial(hand_over, rows.container)
-    assumed_missing = 0 if rows.libsvm else np.nan
-    if source.with_missing:
-        source = source.with_missing(assumed_missing if missing is None else missing)
-        if missing is None and rows.libsvm:
-            notes.append(
-                "As XGBoost reads LIBSVM, an absent entry is a blank; missing=nan makes it 0."
-            )
-    elif missing is not None:
-        notes.append("missing= was not used: this model says what it takes for a blank.")
-
+    source, assumed_missing = _with_missing(source, rows)
     known, scores, decided = _first_answers(source, partial(ask, frame=frame))
     labels, y = class_numbers(
         source.classes, asked.classes, rows.labels, decisive(scores, decided), notes
@@ -249,10 +231,12 @@ def _library_on_rows(
             insides = ask(source.insides, frame.iloc[:1])
     except Unreadable as reason:
         unread = str(reason)
+
     schema = rows.schema_of(frame, known)
-    if isinstance(insides, Layers):
+    is_network = isinstance(insides, Layers)
+    if is_network:
         _check_width(schema)
-    kept = _sample(y, _width(schema, isinstance(insides, Layers)), asked, notes)
+    kept = _sample(y, _width(schema, is_network), asked, notes)
     tell = partial(ask, partial(_tell, source, insides))
     schema, blankable = probe_blanks(schema, frame, known, tell)
     table = Table(schema, schema.values(frame.iloc[kept]), y[kept], labels, rows.given, kept)
@@ -261,7 +245,7 @@ def _library_on_rows(
 
     ask_of_table = partial(ask, frame=frame.iloc[kept])
     doubt = None
-    if source.with_missing and missing is None and insides:
+    if assumed_missing is not None and insides:
         doubt = ask_of_table(partial(doubt_about_missing, source, assumed_missing, table.y))
     source, own = own_point(source, scores, decided, ask_of_table)
     probabilities = source.probabilities and partial(ask_of_table, source.probabilities)
@@ -271,21 +255,34 @@ def _library_on_rows(
         decided = ask_of_table(source.decide)
 
     real = RealModel(source, point, schema, rows.container, len(labels))
-    model = None
+    real.remember(table.values, decided)
     if insides:
         try:
             model = real.read(insides, blankable, table.values, scores, decided)
+            return replace(model, doubt=doubt), table, blankable
         except Unreadable as reason:
             unread = str(reason)
-    if model is None:
-        model = replace(real.opaque(), unread=unread)
-        if rows.reference is None:
-            model = replace(model, unnamed=open_categories(schema, known))
-        changed = (real.predict(table.values) != decided).sum()
-        if changed:
-            doubt = f"Asked again, the model changed its answer on {changed:,} of the rows."
-    real.remember(table.values, decided)
-    return replace(model, doubt=doubt), table, blankable
+    # The rows are written anew from their values here, which must make no difference.
+    changed = (real.ask(source.decide, table.values) != decided).sum()
+    if changed:
+        doubt = f"Asked again, the model changed its answer on {changed:,} of the rows."
+    unnamed = open_categories(schema, known) if rows.reference is None else frozenset()
+    return replace(real.opaque(), unread=unread, doubt=doubt, unnamed=unnamed), table, blankable
+
+
+def _with_missing(source: LibraryModel, rows: Rows) -> tuple[LibraryModel, float | None]:
+    """Return the model, told what it takes for a blank; and that number, if we had to assume it."""
+    notes = rows.given.notes
+    if not source.with_missing:
+        if rows.missing is not None:
+            notes.append("missing= was not used: this model says what it takes for a blank.")
+        return source, None
+    if rows.missing is not None:
+        return source.with_missing(rows.missing), None
+    if rows.libsvm:
+        notes.append("As XGBoost reads LIBSVM, an absent entry is a blank; missing=nan makes it 0.")
+        return source.with_missing(0), 0
+    return source, np.nan
 
 
 def _first_answers(source: LibraryModel, ask: Callable) -> tuple[Any, np.ndarray, np.ndarray]:

@@ -45,7 +45,7 @@ class Split:
     blank_left: bool
     left: Any
     right: Any
-    codes: Collection[float] | None = None  # of a category, those that go left
+    codes: frozenset[float] | None = None  # of a category, those that go left
     has_blank_ranges: bool = True  # whether `Trees.blank_ranges` hold here
 
     def goes_left(self, value: float, blank_ranges: Iterable[tuple[float, float]]) -> bool:

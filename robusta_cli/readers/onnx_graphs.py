@@ -1,4 +1,4 @@
-"""An ONNX graph as it is stored: running it or its start, walking it, and its two kinds of trees."""
+"""An ONNX graph as it is stored: running it or its start, walking it, and its trees."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -49,10 +49,11 @@ class Session:
             wanted.name: _tensor(wanted, part, floor)
             for wanted, part in zip(self.inputs, parts, strict=True)
         }
-        batch = max(0, self.batch or 0) or len(frame)
+        if not self.batch or self.batch < 0:
+            return list(map(_array, self.runtime.run(None, feed)))
         outputs = []
-        for start in range(0, len(frame), batch):
-            taken = np.arange(start, start + batch) % len(frame)  # the last batch is filled up
+        for start in range(0, len(frame), self.batch):
+            taken = np.arange(start, start + self.batch) % len(frame)  # the last batch is filled up
             tensors = {name: tensor[taken] for name, tensor in feed.items()}
             outputs.append(map(_array, self.runtime.run(None, tensors)))
         return [np.concatenate(parts)[: len(frame)] for parts in zip(*outputs, strict=True)]
@@ -188,7 +189,7 @@ def classifier_trees(keys: dict[str, Any], single: bool, width: int) -> Trees:
 
 
 def ensemble_trees(keys: dict[str, Any], single: bool, width: int, layer: Any) -> Trees:
-    """Return the trees of a TreeEnsemble, with the linear `layer` that follows them in the leaves."""
+    """Return the trees of a TreeEnsemble, with the linear `layer` after it in the leaves."""
     weight, bias = layer
     check_size(len(keys["nodes_modes"]) + len(keys["leaf_weights"]), len(bias))
     leaves = weight.T[keys["leaf_targetids"]] * np.vstack(keys["leaf_weights"])

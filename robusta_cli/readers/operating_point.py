@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 from scipy.special import logit
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.export.network import SavedNetwork
-from robusta_cli.progress import State
 from robusta_cli.readers.insides import Insides, OnRows, OnScores, Unreadable
 from robusta_cli.readers.library import LibraryModel, greatest, of_logits
 from robusta_cli.readers.matching import class_number
@@ -21,7 +19,6 @@ from robusta_cli.trees.forest import Forest
 WIDEST_MARGIN = 1e9
 SINGLE = 2.0**-24  # float32's roundoff
 DOUBLE = 2.0**-53
-Structure = TypeVar("Structure", bound=Forest | SavedNetwork)
 _ORIGINS = {
     "default": "the usual one. Give threshold= if yours differs",
     "model": "the model's own",
@@ -178,8 +175,8 @@ def shift_to(
     point: OperatingPoint,
     model: LibraryModel,
     insides: Insides,
-    structure: Forest | SavedNetwork,
     classes: int,
+    forest: Forest | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return what to add to each class's sum so that the greatest decides, and how far off that
     may be. Raise `Unreadable` if no such shift is known."""
@@ -194,7 +191,7 @@ def shift_to(
         )
     shift, slack = np.zeros((2, classes))
     if classes == 2:
-        shift[1], slack[1] = _shift_of_margin(point, model, insides, structure)
+        shift[1], slack[1] = _shift_of_margin(point, model, insides, forest)
     elif point.imposed:
         assert model.calibration and point.threshold
         sums = np.random.default_rng(0).normal(size=(8, classes))
@@ -212,15 +209,15 @@ def shift_to(
 
 
 def _shift_of_margin(
-    point: OperatingPoint, model: LibraryModel, insides: Insides, structure: Forest | SavedNetwork
+    point: OperatingPoint, model: LibraryModel, insides: Insides, forest: Forest | None
 ) -> tuple[float, float]:
     """Return `shift_to` for the second of two classes."""
     widest = WIDEST_MARGIN
     whole = False
-    if isinstance(structure, Forest):
-        leaves = np.diff(structure.value)
-        base = np.diff(structure.base).item()
-        widest = np.maximum.reduceat(abs(leaves), structure.roots).sum() + abs(base)
+    if forest:
+        leaves = np.diff(forest.value)
+        base = np.diff(forest.base).item()
+        widest = np.maximum.reduceat(abs(leaves), forest.roots).sum() + abs(base)
         whole = not ((leaves % 1).any() or base % 1)
 
     def cut_of(rule: OnScores) -> float:
@@ -266,19 +263,3 @@ def deciding_margin(decide: OnScores, widest: float = WIDEST_MARGIN, whole: bool
     if not whole:
         return float(low)
     return round(low) + (-0.5 if is_second([round(low)]) else 0.5)
-
-
-def shifted(structure: Structure, shift: np.ndarray) -> Structure:
-    """Return the structure with `shift` added to its scores."""
-    if isinstance(structure, Forest):
-        return structure.shifted(shift)  # type: ignore[return-value]
-    return replace(structure, form=_shifted_form(structure.form, shift))
-
-
-def _shifted_form(form: State, shift: np.ndarray) -> State:
-    if form["kind"] == "scaled":
-        return form | {"inner": _shifted_form(form["inner"], shift)}
-    if form["kind"] != "network":
-        raise Unreadable("An export of a plug-in is proved only at its own threshold.")
-    *hidden, last = form["layers"]
-    return form | {"layers": [*hidden, last | {"bias": last["bias"] + shift}]}

@@ -13,16 +13,16 @@ from scipy import sparse
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.export.network import SavedNetwork
-from robusta_cli.readers.insides import Insides, Layers, OnScores, Trees, Unreadable
+from robusta_cli.readers.insides import Layers, OnScores, Trees, Unreadable
 from robusta_cli.readers.library import LibraryModel
 from robusta_cli.readers.model import Model
-from robusta_cli.readers.operating_point import SINGLE, OperatingPoint, shift_to, shifted
+from robusta_cli.readers.operating_point import SINGLE, OperatingPoint, shift_to
 from robusta_cli.readers.translation import Probe, forest_of, network_of
 from robusta_cli.tables.schema import Schema
-from robusta_cli.trees.forest import Forest
 
 REMEMBERED_CELLS = 2_000_000
 Container = Literal["frame", "array", "sparse"]
+Reading = tuple[Model, np.ndarray, np.ndarray]  # with the two results of `shift_to`
 
 
 def hand_over(container: Container, question: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
@@ -111,7 +111,7 @@ class RealModel:
     @trying_to_read()
     def read(
         self,
-        insides: Insides,
+        insides: Trees | Layers,
         blankable: np.ndarray,
         values: np.ndarray,
         scores: np.ndarray,
@@ -121,30 +121,10 @@ class RealModel:
         decisions for the rows `values`. Otherwise raise `Unreadable`."""
         inputs = partial(self.ask, insides.inputs)
         probe = Probe(self.schema, values[0], blankable, inputs, insides.transformed)
-        structure: Forest | SavedNetwork
         if isinstance(insides, Trees):
-            structure, unnamed = forest_of(insides, probe, self.classes)
-            dtype = np.float32 if insides.single else np.float64
-            base_error = 0.0
-            if insides.base is None:
-                structure = structure.shifted(scores[0] - structure.scores(values[:1])[0])
-                base_error = structure.tolerance(dtype, 0)  # that row's sum was rounded too
-            shift, slack = shift_to(self.point, self.library, insides, structure, self.classes)
-            structure = structure.shifted(shift)
-            slack += base_error
-            tolerance = structure.tolerance(dtype) + slack
-            model = replace(self.opaque(), tolerance=tolerance, unnamed=frozenset(unnamed))
+            model, shift, slack = self._with_forest(insides, probe, scores[0])
         else:
-            assert isinstance(insides, Layers)
-            if any(feature.native.fraction_dtype.itemsize < 8 for feature in self.schema.features):
-                insides = replace(insides, single=True)
-            structure = network_of(insides, probe)  # type: ignore[arg-type]
-            shift, slack = shift_to(self.point, self.library, insides, structure, self.classes)
-            roundoff = SINGLE if insides.single else 0.0
-            structure = shifted(replace(structure, roundoff=roundoff, slack=slack), shift)
-            model = self.opaque()
-
-        model = replace(model, structure=structure)
+            model, shift, slack = self._with_network(insides, probe)
         differs = partial(_differs, model, lambda sums: insides.link(sums - shift), slack)
         count = differs(values, scores, decided).sum()
         if count:
@@ -159,6 +139,32 @@ class RealModel:
             return differs(values, scores, decided)
 
         return replace(model, misread=misread)
+
+    def _with_forest(self, trees: Trees, probe: Probe, probed_scores: np.ndarray) -> Reading:
+        forest, unnamed = forest_of(trees, probe, self.classes)
+        dtype = np.float32 if trees.single else np.float64
+        base_error: Any = 0
+        if trees.base is None:
+            forest = forest.shifted(probed_scores - forest.scores(probe.row[None])[0])
+            base_error = forest.tolerance(dtype, 0)  # that row's sum was rounded too
+        shift, slack = shift_to(self.point, self.library, trees, self.classes, forest)
+        forest = forest.shifted(shift)
+        slack += base_error
+        model = replace(
+            self.opaque(),
+            structure=forest,
+            tolerance=forest.tolerance(dtype) + slack,
+            unnamed=frozenset(unnamed),
+        )
+        return model, shift, slack
+
+    def _with_network(self, layers: Layers, probe: Probe) -> Reading:
+        if any(feature.native.fraction_dtype.itemsize < 8 for feature in self.schema.features):
+            layers = replace(layers, single=True)
+        shift, slack = shift_to(self.point, self.library, layers, self.classes, None)
+        roundoff = SINGLE if layers.single else 0.0
+        network = replace(network_of(layers, probe, shift), roundoff=roundoff, slack=slack)
+        return replace(self.opaque(), structure=network), shift, slack
 
 
 def _differs(

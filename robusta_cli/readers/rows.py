@@ -33,6 +33,7 @@ class Rows:
     numeric: Collection[str]
     container: Container = "frame"  # the model is given rows as the user's were
     libsvm: bool = False
+    missing: float | None = None  # what the user says that the model takes for a blank
 
     def schema_of(self, frame: pd.DataFrame, known: dict[int, list[Any]]) -> Schema:
         """Return the schema of some of the columns. `known` are the model's own categories."""

@@ -1,7 +1,8 @@
 """Another library's trees or layers, moved from its own inputs to a table's values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -87,54 +88,66 @@ def _cases(feature: Feature, blankable: bool) -> list[float]:
 def forest_of(trees: Trees, probe: Probe, classes: int) -> tuple[Forest, set[int]]:
     """Return the forest, and the categories in which a split names a level that we cannot write."""
     nodes, roots, left = _numbered(trees, probe, classes)
-    widest = max(feature.width for feature in probe.schema.features)
+    is_split = left > 0
+    splits = list(compress(nodes, is_split))
     feature = np.full(len(nodes), -1)
-    threshold = np.zeros(len(nodes))
     level_set = feature.copy()
+    feature[is_split] = probe.owner[[split.input for split in splits]]
+    on_levels = is_split & probe.schema.is_category[feature]
+    on_numbers = is_split & ~on_levels
+
+    threshold = np.zeros(len(nodes))
     blank_left = np.zeros(len(nodes), bool)
+    if on_numbers.any():
+        splits = list(compress(nodes, on_numbers))
+        blank_left[on_numbers] = [_blank_goes_left(split, probe) for split in splits]
+        threshold[on_numbers] = _thresholds(splits, probe, trees.transformed)
+    sides, level_set[on_levels], unnamed = _level_sets(compress(nodes, on_levels), trees, probe)
+    blank_left[on_levels] = sides[level_set[on_levels], -1]
+
     value = np.zeros((len(nodes), classes))
-    sets: list[np.ndarray] = []  # for each distinct test, whether each level and a blank go left
-    set_of_test = {}
-    number_tests = {}
-    unnamed = set()
-    for index, node in enumerate(nodes):
-        if not isinstance(node, Split):
-            value[index] = node
-            continue
-        feature[index] = probe.owner[node.input]
-        answers = probe.answers[node.input]
-        if not probe.is_category[node.input]:
-            _check_number_split(node, answers)
-            number_tests[index] = (feature[index], node.input, node.threshold)
-            blank_left[index] = node.goes_left(answers[-1], ())
-            continue
-        test = (node.input, node.threshold, node.codes, node.blank_left, node.has_blank_ranges)
-        if test not in set_of_test:
-            set_of_test[test] = len(sets)
-            sides = [node.goes_left(answer, trees.blank_ranges) for answer in answers.tolist()]
-            sets.append(np.pad(sides, (0, widest + 1 - len(sides)), "edge"))
-            if set(node.codes or ()).difference(answers.tolist()):
-                unnamed.add(int(feature[index]))
-        level_set[index] = set_of_test[test]
-        blank_left[index] = sets[level_set[index]][-1]
-    if number_tests:
-        tests = np.array(list(number_tests.values()))
-        threshold[list(number_tests)] = _thresholds(tests, probe, trees.transformed)
+    value[~is_split] = np.reshape(list(compress(nodes, ~is_split)), (-1, classes))
     base = np.zeros(classes) if trees.base is None else trees.base
-    level_sets = np.array(sets, bool).reshape(-1, widest + 1)[:, :-1].copy()
+    sets = sides[:, :-1].copy()
     forest = Forest(
-        roots, feature, threshold, level_set, blank_left, left, left + 1, value, base, level_sets
+        roots, feature, threshold, level_set, blank_left, left, left + 1, value, base, sets
     )
     if not forest.well_formed():
         raise DataError(DAMAGED)
     return forest, unnamed
 
 
-def _check_number_split(split: Split, answers: np.ndarray) -> None:
+def _blank_goes_left(split: Split, probe: Probe) -> bool:
+    """Say where a split on a number sends a blank, having checked that it is a threshold."""
+    at_low, at_high, at_blank = probe.answers[split.input].tolist()
     if split.codes is not None:
         raise Unreadable("It takes a number for a category. List that column in categorical=.")
-    if answers[1] < answers[0]:
+    if at_high < at_low:
         raise Unreadable("One of its inputs falls as its column rises.")
+    return split.goes_left(at_blank, blank_ranges=())  # those have splits of their own by now
+
+
+def _level_sets(
+    splits: Iterable[Split], trees: Trees, probe: Probe
+) -> tuple[np.ndarray, list[int], set[int]]:
+    """Return which levels each distinct test sends left, with the blank in a last column; the test
+    of each split; and the categories in which a test names a level that we cannot write."""
+    columns = 1 + max(feature.width for feature in probe.schema.features)
+    sides = []
+    tests: dict[tuple, int] = {}
+    test_of_split = []
+    unnamed = set()
+    for split in splits:
+        test = (split.input, split.threshold, split.codes, split.blank_left, split.has_blank_ranges)
+        if test not in tests:
+            tests[test] = len(tests)
+            answers = probe.answers[split.input].tolist()
+            goes_left = [split.goes_left(answer, trees.blank_ranges) for answer in answers]
+            sides.append(np.pad(goes_left, (0, columns - len(answers)), "edge"))
+            if split.codes and split.codes.difference(answers):
+                unnamed.add(int(probe.owner[split.input]))
+        test_of_split.append(tests[test])
+    return np.array(sides, bool).reshape(-1, columns), test_of_split, unnamed
 
 
 def _numbered(trees: Trees, probe: Probe, classes: int) -> tuple[list, np.ndarray, np.ndarray]:
@@ -180,24 +193,28 @@ def _with_range_as_blank(split: Split, low: float, high: float) -> Split:
     return split
 
 
-def _thresholds(tests: np.ndarray, probe: Probe, transformed: bool) -> np.ndarray:
-    """Return for each (feature, input, threshold) the greatest number that goes left."""
+def _thresholds(splits: list[Split], probe: Probe, transformed: bool) -> np.ndarray:
+    """Return for each split the greatest number of its feature that goes left."""
+    places = [split.input for split in splits]
+    features = probe.owner[places]
+    thresholds = np.array([split.threshold for split in splits])
     types = [np.finfo(feature.native.fraction_dtype) for feature in probe.schema.features]
-    bits = np.array([kind.bits for kind in types])[tests[:, 0].astype(int)]
+    bits = np.array([kind.bits for kind in types])[features]
     if transformed or bits.min() < 32:
-        distinct, places = np.unique(tests, axis=0, return_inverse=True)
+        tests = np.column_stack([features, places, thresholds])
+        distinct, test_of_split = np.unique(tests, axis=0, return_inverse=True)
         largest = np.array([min(FAR, float(kind.max)) for kind in types])
-        return _search_thresholds(distinct, probe, largest)[places.ravel()]
-    thresholds = tests[:, 2]
+        return _search_thresholds(distinct, probe, largest)[test_of_split.ravel()]
     rounded = (bits == 32) & np.isfinite(thresholds)
     return np.where(rounded, through_float32(thresholds), thresholds)
 
 
 def _search_thresholds(tests: np.ndarray, probe: Probe, largest: np.ndarray) -> np.ndarray:
-    """Find `_thresholds` of sorted tests to the last bit, by asking the model's own steps.
+    """Return `_thresholds` to the last bit, by asking the model's own steps.
 
-    Floats are searched by their rank, a few bits at a time. Each row that the model is given
-    serves one test of every feature.
+    The `tests` are sorted rows of a feature, an input and its threshold. Floats are searched by
+    their rank, a few bits at a time. Each row that the model is given serves one test of every
+    feature.
     """
     feature, place = tests[:, :2].T.astype(int)
     row = np.arange(len(tests)) - feature.searchsorted(feature)
@@ -223,8 +240,9 @@ def _float_of(rank: np.ndarray, largest: np.ndarray) -> np.ndarray:
     return np.copysign(size.view(float), signed)
 
 
-def network_of(layers: Layers, probe: Probe) -> SavedNetwork:
-    """Return the network, with the model's scalers, imputers and encoders in its first layer."""
+def network_of(layers: Layers, probe: Probe, shift: np.ndarray) -> SavedNetwork:
+    """Return the network, with the model's scalers, imputers and encoders in its first layer,
+    and `shift` added to its scores."""
     encoding = Encoding(probe.schema)
     (own_weight, bias), *later_layers = layers.layers
     weight = np.zeros((len(bias), len(encoding.feature)))
@@ -253,7 +271,7 @@ def network_of(layers: Layers, probe: Probe) -> SavedNetwork:
         weight[:, columns] += np.outer(own_weight[:, place], slope)
         bias = bias + own_weight[:, place] * intercept
     *hidden, (weight, bias) = [(weight, bias), *later_layers]
-    last = (by_class(weight.T).T, by_class([bias])[0])
+    last = (by_class(weight.T).T, by_class([bias])[0] + shift)
     stored = [{"weight": weight, "bias": bias} for weight, bias in (*hidden, last)]
     form = {"kind": "network", "layers": stored, "steps": None}
     return SavedNetwork(encoding, form, offsets=offsets)

@@ -65,9 +65,13 @@ def of_booster(booster: Any, missing: float = np.nan) -> LibraryModel:
 
     def named_levels(rows: Any) -> Levels:
         if isinstance(rows, pd.DataFrame) and not named:
-            for place, stored in enumerate(stored_levels):
-                if stored["values"]:
-                    named[place] = _levels(stored, rows.iloc[:, place])
+            named.update(
+                {
+                    place: _levels(stored, rows.iloc[:, place])
+                    for place, stored in enumerate(stored_levels)
+                    if stored["values"]
+                }
+            )
         return named
 
     def inputs(rows: Any) -> np.ndarray:

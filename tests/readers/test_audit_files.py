@@ -14,8 +14,10 @@ from sklearn import ensemble, linear_model, neighbors
 from robusta_cli import audit
 from robusta_cli.cli.main import main
 from robusta_cli.export.export import Export
+from robusta_cli.export.network import SavedNetwork
 from robusta_cli.export.onnx_model import to_onnx as export_to_onnx
-from robusta_cli.readers import files
+from robusta_cli.readers import any_model
+from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.schema import Schema
 
@@ -34,7 +36,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def without_trial(monkeypatch):
-    monkeypatch.setattr(files, "_try", lambda kind, path: None)
+    monkeypatch.setattr(any_model, "_try", lambda kind, path: None)
 
 
 def run(capsys, *words):
@@ -111,12 +113,13 @@ def test_onnx_equals_brute_force(folder, without_trial, model, classes, read):
 
 
 def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_trial):
-    encoder = Schema.fit(TRAIN[["a", "colour"]])
-    linear = linear_model.LogisticRegression().fit(encoder.cells(TRAIN), LABELS)
+    schema = Schema.fit(TRAIN[["a", "colour"]])
+    encoding = Encoding(schema)
+    linear = linear_model.LogisticRegression().fit(encoding.inputs(schema.values(TRAIN)), LABELS)
     layers = [{"weight": np.ascontiguousarray(linear.coef_), "bias": linear.intercept_}]
     export = Export(
-        encoder,
-        {"kind": "network", "layers": layers, "steps": None},
+        schema,
+        SavedNetwork(encoding, {"kind": "network", "layers": layers, "steps": None}),
         WORDS.tolist(),
         Notation().to_json(),
         {},
@@ -150,7 +153,7 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     ],
 )
 def test_a_bad_model_file_is_refused(folder, capsys, monkeypatch, name, damage, message):
-    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(any_model, "MOST_BYTES", 2**20)
     saved(name)
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     code, _, err = run(capsys, name)

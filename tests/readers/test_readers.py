@@ -1,6 +1,7 @@
 """What a model's own library does, in the cases where a reader could assume something else."""
 
 import json
+import tracemalloc
 from itertools import product
 
 import catboost
@@ -22,7 +23,9 @@ from sklearn.pipeline import make_pipeline
 from zoo import cat, lgbm, xgb
 
 from robusta_cli import RobustaError, audit
-from robusta_cli.readers import files
+from robusta_cli.readers import any_model, inputs
+from robusta_cli.readers.inputs import Asked, read_inputs
+from robusta_cli.tables.read.options import TableOptions
 
 RNG = np.random.default_rng(0)
 COUNTS = pd.DataFrame(RNG.integers(0, 6, (400, 3)), columns=["links", "words", "age"]).astype(float)
@@ -34,12 +37,12 @@ FLIP = {"frozen": ["age"]}
 
 @pytest.fixture(autouse=True)
 def without_trial(monkeypatch):
-    monkeypatch.setattr(files, "_try", lambda kind, path: None)
+    monkeypatch.setattr(any_model, "_try", lambda kind, path: None)
 
 
 def truth(predict, X=X, y=Y):
     steps = product((-1, 0, 1), (-1, 0, 1), [0])
-    moved = ((X + step).clip(lower=0).astype(X.dtypes) for step in steps)
+    moved = ((X + np.array(step)).clip(lower=0).astype(X.dtypes) for step in steps)
     return pytest.approx(100 * np.all([np.ravel(predict(rows)) == y for rows in moved], 0).mean())
 
 
@@ -128,7 +131,7 @@ def test_a_pipeline_that_overflows_when_probed_is_still_attacked():
     model = make_pipeline(*steps).fit(table, SPAM)
     found = audit(model, table[:60], Y, BY_ONE)
     assert found.white_box == truth(model.predict, table[:60])
-    assert "Reading it failed" in found.auditor.model.unread
+    assert "Reading it failed" in found.model.unread
 
 
 def test_a_flip_reaches_none_if_the_encoder_knows_it():
@@ -219,7 +222,7 @@ class Cautious(GridSearchCV):
 def test_what_we_do_not_know_is_attacked_through_its_own_predict(model, reason):
     found = audit(model.fit(COUNTS, SPAM), X, Y, BY_ONE)
     assert found.white_box == truth(model.predict)
-    assert reason in found.auditor.model.unread
+    assert reason in found.model.unread
 
 
 @pytest.mark.parametrize("name", ["model.cbm", "model.json"])
@@ -240,7 +243,7 @@ def test_a_level_that_catboost_knows_only_by_its_hash_withdraws_the_proof():
     assert found.certified is None and "only the model knows" in " ".join(found.notes)
     assert proved(audit(model, rows, y[y == 0], FLIP, train=table)) == 0
     statistics = audit(cat(one_hot_max_size=1).fit(table, y), table[:6], y[:6], FLIP)
-    assert statistics.white_box == 0 and "target statistics" in statistics.auditor.model.unread
+    assert statistics.white_box == 0 and "target statistics" in statistics.model.unread
 
 
 def saved_graph(path, nodes, rows, outputs, **weights):
@@ -333,7 +336,7 @@ def test_a_torch_module_behind_a_scaler():
     assert 0 < proved(audit(model, X, y, BY_ONE)) == truth(predict, X, y) != 100
     assert model[1].training
     curved = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[3])
-    assert "It applies tanh" in audit(curved, X, y, eps=0).auditor.model.unread
+    assert "It applies tanh" in audit(curved, X, y, eps=0).model.unread
 
 
 @pytest.mark.parametrize(
@@ -348,3 +351,60 @@ def test_a_torch_module_behind_a_scaler():
 def test_regression_is_refused(model):
     with pytest.raises(RobustaError, match="regression and ranking are outside"):
         audit(model, X, Y)
+
+
+def many_levels(rows, levels):
+    rng = np.random.default_rng(0)
+    codes = {name: rng.permutation(rows) % levels for name in ("shop", "city", "device")}
+    table = pd.DataFrame(codes).map("n{}".format).astype("category").assign(age=rng.random(rows))
+    return table, ((codes["shop"] % 2 == 0) ^ (table.age > 0.8)) * 1
+
+
+def encoded(final):
+    encoder = preprocessing.OneHotEncoder(handle_unknown="ignore")
+    steps = make_column_transformer((encoder, ["shop", "city", "device"]), remainder="passthrough")
+    return make_pipeline(steps, final)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "share"),
+    [(lgbm(), 0.1), (encoded(ensemble.RandomForestClassifier(10, max_depth=4)), 0.6)],
+)
+def test_trees_are_read_without_a_cell_for_each_row_and_level(model, share):
+    table, y = many_levels(6000, 900)
+    model.fit(table, y)
+    tracemalloc.start()
+    read, rows, _ = read_inputs(model, table, y, None, None, Asked(), TableOptions())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < share * 6000 * 2700 * 8
+    assert (read.structure.scores(rows.values).argmax(1) == model.predict(table)).all()
+
+
+def test_only_a_network_is_limited_by_its_number_of_levels(monkeypatch):
+    monkeypatch.setattr(inputs, "MOST_WIDTH", 100)
+    monkeypatch.setattr(inputs, "MOST_CELLS", 1000)
+    table, y = many_levels(200, 40)
+    arguments = table, y, None, None, Asked(), TableOptions()
+    assert len(read_inputs(lgbm().fit(table, y), *arguments)[1]) == 200
+    linear = encoded(linear_model.LogisticRegression()).fit(table, y)
+    with pytest.raises(RobustaError, match="over 100 columns"):
+        read_inputs(linear, *arguments)
+    monkeypatch.setattr(inputs, "MOST_WIDTH", 121)
+    assert len(read_inputs(linear, *arguments)[1]) == 1000 // 121
+
+
+def test_the_model_is_not_asked_again_about_rows_that_it_has_seen():
+    asked = []
+
+    def scores(rows):
+        asked.append(len(rows))
+        return rows.links.to_numpy() - 2.5
+
+    model, table, _ = read_inputs(scores, X, Y, BY_ONE, None, Asked(), TableOptions())
+    asked.clear()
+    values = np.vstack([table.values, [[2.75, 0, 0]]])
+    for _ in range(2):
+        assert (model.predict(values) == (values[:, 0] > 2.5)).all()
+    assert asked == [1]

@@ -15,8 +15,8 @@ STILL = {"eps": 0, "flips": 0}
 
 
 def stated(model=MODEL, threat=STILL, **keys):
-    audited = audit(model, X, Y, threat, **keys).auditor.model
-    return audited.point.in_words(audited.labels)
+    found = audit(model, X, Y, threat, **keys)
+    return found.model.point.in_words(found.table.labels)
 
 
 def test_the_threshold_is_stated_with_where_it_came_from():
@@ -42,11 +42,11 @@ def test_fpr_gives_the_most_recall_within_its_false_alarms(model, fpr):
 
 
 def test_a_score_is_the_models_own_probability():
-    audited = audit(MODEL, X, Y, STILL).auditor.model
-    assert audited.score(audited.cells, 1) == pytest.approx(MODEL.predict_proba(X)[:, 1])
+    model = audit(MODEL, X, Y, STILL).model
+    assert model.confidence(X.to_numpy(), 1) == pytest.approx(MODEL.predict_proba(X)[:, 1])
     machine = svm.LinearSVC().fit(X, Y)
-    audited = audit(machine, X, Y, STILL).auditor.model
-    assert audited.score(audited.cells, 0) == pytest.approx(-machine.decision_function(X))
+    model = audit(machine, X, Y, STILL).model
+    assert model.confidence(X.to_numpy(), 0) == pytest.approx(-machine.decision_function(X))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_score_is_the_models_own_probability():
         ({"positive": "eggs"}, "the classes are 'ham', 'spam'"),
         ({"positive": "spam", "threshold": 0.2, "fpr": 0.1}, "not both"),
         ({"positive": "spam", "threshold": 20}, "at most 1"),
-        ({"positive": "spam", "threshold": np.nan}, "at most 1"),
+        ({"positive": "spam", "threshold": np.nan}, "a finite number"),
         ({"positive": "spam", "fpr": 1}, "under 1"),
         ({"positive": "spam", "fpr": 0.1, "model": svm.LinearSVC().fit(X, Y)}, "gives none"),
     ],
