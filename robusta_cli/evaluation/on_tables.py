@@ -91,6 +91,16 @@ def saved_network(classifier: Classifier, schema: Schema, scaled: bool = True) -
     return SavedNetwork(encoding, {"kind": "scaled", **scaling, "inner": form})
 
 
+def shifted(network: SavedNetwork, offsets: np.ndarray) -> SavedNetwork:
+    """Return the network with a constant added to each class's score."""
+    loaded = LoadedNetwork(network)
+    with computing():
+        form = loaded.classifier.shifted(torch.tensor(offsets)).state()
+    if loaded.scaled:
+        form = network.form | {"inner": form}
+    return replace(network, form=form)
+
+
 def network_searches(
     network: SavedNetwork,
     attack: AttackSettings | None,
