@@ -19,6 +19,7 @@ from robusta_cli.select.task import SelectTask
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threats.verdicts import Verdicts
 from robusta_cli.trees.forest import Forest
+from robusta_cli.trees.search import scores as compiled_scores
 
 if TYPE_CHECKING:
     from robusta_cli.select.networks import Networks
@@ -119,7 +120,12 @@ class Candidates:
         return Export(schema, trained.structure, table.labels, reading, {}, positive)
 
     def model(self, candidate: Candidate, trained: Trained) -> Model:
-        return model_of_export(self.export(candidate, trained))
+        """Return the candidate to attack. Only the winner is audited on its export's `predict`."""
+        model = model_of_export(self.export(candidate, trained))
+        forest = trained.structure
+        if not isinstance(forest, Forest):
+            return model
+        return replace(model, predict=lambda values: compiled_scores(forest, values).argmax(1))
 
     def calibration(self, candidate: Candidate) -> Calibration:
         """Only a model that has not learnt from the held-out rows can show how sure it is."""

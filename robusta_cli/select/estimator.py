@@ -141,7 +141,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_consistent_length(frame, y, groups)
         labelled = pd.concat([frame, pd.Series(self._fit_classes(y), name=target)], axis=1)
-        weights = _check_sample_weight(sample_weight, y, np.float64, ensure_non_negative=True)
+        weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
         labelled.loc[weights == 0, target] = None  # a row without a label is left out
         cautions = []
         if copies := _copies_for_every_part(labelled, weights):

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.classifiers.trainers import fit_classifier, restore
-from robusta_cli.evaluation.on_tables import problem_of, saved_network
+from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.evaluation.on_tables import problem_of, saved_network, shifted
 from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
-from robusta_cli.problem import CPU, Problem
+from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, Deadline, State
 from robusta_cli.select.task import SelectTask
 from robusta_cli.selection.base import Selection, run_method
@@ -29,6 +29,10 @@ DIGITS = 6  # of a scorecard's points
 
 
 class Networks:
+    """Trains and selects on the task's training rows as tensors."""
+
+    shifted = staticmethod(shifted)
+
     def __init__(self, task: SelectTask) -> None:
         self.task = task
         self._problem = cache(self._new_problem)
@@ -57,12 +61,6 @@ class Networks:
             training_rows = problem.train[np.flatnonzero(np.isin(self.task.train, rows))]
             classifier = fit_classifier(problem, training_rows, features, model, seed)
             return saved_network(classifier, self.task.table.schema.subset(features), scaled)
-
-    def shifted(self, network: SavedNetwork, offsets: np.ndarray) -> SavedNetwork:
-        """Return the network with a constant added to each class's score."""
-        with computing():
-            classifier = restore(network.form, CPU).shifted(torch.from_numpy(offsets))
-            return replace(network, form=classifier.state())
 
     def search(self, settings: SelectionSettings, context: Context) -> Selection:
         """Return what `settings.method` selects."""

@@ -29,8 +29,8 @@ def table(rows, seed):
 @pytest.mark.parametrize(
     ("kind", "keys"),
     [
-        ("one way", "fpr=0.2"),
-        ("deletion", "k=4"),
+        ("one way", "fpr=0.2 model.clean_weight=0.95"),
+        ("deletion", "k=4 model.clean_weight=0.9"),
         ("l1", "k=4"),
         ("relations", "k=2 keep=a,colour"),  # b, c and flag still bind the attacker
         ("derived", "k=2 keep=share,c"),  # share follows columns that the model does not read

@@ -54,6 +54,6 @@ def test_select_audit_and_proofs_run_where_torch_and_hydra_cannot_be_imported():
     selected, audited, predicted = map(json.loads, done.stdout.split("---")[:3])
     assert {"LASSO", "Top k by mutual information", "Random"} <= selected["baselines"].keys()
     right = test.y.astype(str) == predicted["predictions"]
-    proved = 100 * (right & predicted["proved"]).mean()
+    proved = 100 * (right & np.array(predicted["proved"])).mean()
     assert 60 < proved < 100 * right.mean()
     assert selected["certified"]["mean"] == audited["certified"]["mean"] == pytest.approx(proved)
