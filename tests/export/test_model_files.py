@@ -199,3 +199,13 @@ def test_trained_models_agree(model, classes):
     X.loc[4:8, "kind é"] = ["", "unseen", "WEB", "7.0", "nan"]
     X.loc[7:9, "flag"] = ["1", "0.0", ""]
     assert len(set(check_onnx(export, X))) == classes
+
+
+@pytest.mark.slow
+def test_an_audit_reads_model_txt_as_the_export(robusta):
+    export = written(random_forest)
+    pd.read_csv("train.csv").astype({"truth": float}).to_csv("coded.csv", index=False)
+    audited = robusta.json("audit run/model.txt coded.csv target=y threat=linf eps=0")
+    right = export.predict("train.csv") == pd.read_csv("train.csv")["y"].astype(str)
+    assert audited["clean"]["mean"] == pytest.approx(100 * right.mean(), abs=1e-3)
+    assert audited["certified"]["mean"] == audited["white_box"]["mean"]
