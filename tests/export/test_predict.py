@@ -67,6 +67,7 @@ def test_each_row_gets_an_answer_with_its_id_as_typed(robusta):
     assert "id= names no column" in robusta.error("predict run new.csv id=kye")
 
 
+@pytest.mark.slow
 def test_a_long_file_streams_and_a_late_fault_leaves_no_output(robusta):
     trained(PLAIN, 45)
     text = "a,b,pad\n" + f"1,1,{'x' * 200}\n50,1,\n" * 60_000
