@@ -8,6 +8,7 @@ from robusta_cli.classifiers.network import Network
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.threats.verdicts import run_searches
 
 CPU = torch.device("cpu")
 EPS = 0.25
@@ -50,3 +51,8 @@ def rows_for(network, seed, count):
     width = network.layers[0][0].shape[1]
     x = torch.rand(count, width, generator=torch.Generator().manual_seed(100 + seed))
     return x, network(x).argmax(1)
+
+
+def searched(network, region, searches):
+    """The verdicts that some searches reach on a saved network."""
+    return run_searches(searches, region, lambda values: network.scores(values).argmax(1))

@@ -1,5 +1,6 @@
 """Our code works under any of the caller's settings, and leaves them as it found them."""
 
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,20 @@ def test_threads_follow_the_size_within_the_users_setting_and_the_quota(four_thr
     assert counts() == [1, 2, 3]
     monkeypatch.delenv("OMP_WAIT_POLICY")
     assert counts() == [1, 1, 3]
+
+
+@pytest.mark.slow
+def test_the_users_setting_counts_without_torch(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    code = """
+import sys
+sys.modules["torch"] = None
+from robusta_cli import threads
+threads.usable_cores = lambda: 8
+with threads.threads_for(0) as outer, threads.threads_for(1e12) as inner:
+    print(outer, inner)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "3"]
 
 
 def test_overlapping_callers_leave_the_settings_as_they_were(four_threads):

@@ -61,10 +61,10 @@ class TableRules:
         fills = self._read(self.encoding.inputs(deleted_value))
         doubtful = region.can_delete & ~unchanged & (read == fills)
         if not doubtful.any():
-            return values
-        as_deleted = np.where(doubtful, deleted_value, values)
+            return region.follow(values)
+        as_deleted = region.follow(np.where(doubtful, deleted_value, values))
         in_box = (region.low <= values) & (values <= region.high)
-        as_moved = np.where(in_box, values, as_deleted)
+        as_moved = region.follow(np.where(in_box, values, as_deleted))
         return np.where(region.contains(as_deleted)[:, None], as_deleted, as_moved)
 
     def _read(self, inputs: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from helpers import CPU, random_network, rows_for
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from robusta_cli.attacks import build, run_attack
-from robusta_cli.attacks.auto_pgd import AdaptiveMove, auto_pgd
+from robusta_cli.attacks.gradient import AdaptiveMove, auto_pgd
 from robusta_cli.attacks.victim import LossGradient, Victim, margin
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.cli.config import experiment_of

@@ -10,7 +10,7 @@ from helpers import CPU, EPS, ROBUST, planted, problem_of, settings_of
 from robusta_cli.classifiers.thresholds import choose_steps
 from robusta_cli.classifiers.trainers import fit_classifier, restore, task_of
 from robusta_cli.evaluation.measure import measure_subset
-from robusta_cli.export.forms import scorer
+from robusta_cli.export.network import form_scores
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method
 from robusta_cli.selection.plus.bound_pruning import bound_order
@@ -45,7 +45,7 @@ def test_the_proof_comes_near_the_best_possible_and_the_attack(name, values):
 
     x, saved = fresh.train.columns.double(), classifier.state()
     assert torch.equal(restore(saved, CPU)(x), classifier(x))
-    assert scorer(saved)(x.numpy()) == pytest.approx(classifier(x).numpy())
+    assert form_scores(saved, x.numpy()) == pytest.approx(classifier(x).numpy())
 
 
 @pytest.mark.parametrize("name", ["standard", "additive", "svm"])

@@ -25,6 +25,7 @@ from robusta_cli import (
 from robusta_cli.selection.estimators.inputs import read_sample
 from robusta_cli.selection.estimators.own_model import OwnModel
 from robusta_cli.settings.experiment import ProtocolSettings
+from robusta_cli.tables.encoding import Encoding
 
 SELECTORS = [
     RobustaSelector(k=1, n_steps=12, search={"c": 0.5}, dqn="steady"),
@@ -203,10 +204,10 @@ def test_the_estimator_judges_the_subsets():
 
 def test_encoded_columns_come_back_as_they_were(table):
     sample = read_sample(LassoSelector(), *mixed(table), None, None)
-    encoder, subset = sample.encoder(), [4, 2, 3, 0]
-    decode = OwnModel(LogisticRegression(), sample, encoder).for_subset(subset).decode
+    subset = [4, 2, 3, 0]
+    decode = OwnModel(LogisticRegression(), sample).for_subset(subset).decode
     expected = sample.frame.iloc[:, subset].fillna(sample.frame[["c0", "count"]].median())
-    found = decode(encoder.subset(subset).transform(sample.frame))
+    found = decode(Encoding(sample.schema.subset(subset)).scaled(sample.values[:, subset]))
     pd.testing.assert_frame_equal(found, expected, atol=1e-6)
     assert found["count"].equals(expected["count"])
 

@@ -6,16 +6,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import random_network
+from helpers import random_network, searched
 from scipy.optimize import milp
 
 from robusta_cli.attacks.box import Box
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.network import Network
+from robusta_cli.evaluation.on_tables import LoadedNetwork, saved_network
+from robusta_cli.tables.schema import Feature, Schema
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.scope import Scope
+from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.threat import resolve_threat
 from robusta_cli.verify import solver
 from robusta_cli.verify.bounds import LINEAR, TUNED
-from robusta_cli.verify.chain import verify
-from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.chain import MILP, verify
 from robusta_cli.verify.program import Program
 from robusta_cli.verify.splitting import SPLITTING
 
@@ -31,14 +36,14 @@ def test_a_program_has_the_same_answer_in_any_units(unit):
 
 def test_coefficients_too_small_for_the_solver_still_count():
     program = Program()
-    large, small = program.shares(1), program.variables(np.zeros(9), np.full(9, 1e5), whole=True)
+    large, small = program.fractions(1), program.variables(np.zeros(9), np.full(9, 1e5), whole=True)
     program.require(large + small.total() * 1e-9 - 1.0005)
     assert not solver.solve(program, large, 9).infeasible
 
 
 def test_neither_a_model_error_nor_a_late_answer_is_a_proof(monkeypatch):
     program = Program()
-    impossible = program.shares(1) - 2.0
+    impossible = program.fractions(1) - 2.0
     assert solver.solve(program, impossible, 9).infeasible
     assert not solver.solve(program, impossible, 0).infeasible
     assert not solver.solve(program, impossible * math.inf, 9).infeasible
@@ -53,22 +58,39 @@ def boxed(network, x, eps):
     return threat.around(x, network(x).argmax(1))
 
 
-@pytest.mark.parametrize("verifier", [LINEAR, TUNED, SPLITTING, MILP])
+def of_numbers(classifier):
+    width = classifier.layers[0][0].shape[1]
+    schema = Schema([Feature(f"x{index}", "number") for index in range(width)])
+    return saved_network(classifier, schema, scaled=False)
+
+
+@pytest.mark.parametrize("verifier", [LINEAR, TUNED, SPLITTING, None])
 def test_a_lead_that_float32_can_round_away_is_not_proved(verifier):
     layers = (([[1.0, -1.0]], [0.0]), ([[0.0], [1.0]], [0.5, 0.0]))
-    exact = Network(tuple(tuple(torch.tensor(each).double() for each in pair) for pair in layers))
-    region = boxed(exact, torch.tensor([[1e8 + 0.9, 1e8], [1.9, 1]], dtype=torch.float64), 0.1)
-    assert exact(region.x.float()).argmax(1).tolist() == [0, 1] != region.labels.tolist()
-    assert verify(exact, region, [verifier]).safe.all()
-    assert verify(replace(exact, rounding=2**-24), region, [verifier]).safe.tolist() == [0, 1]
+    exact = Network(tuple(tuple(torch.tensor(part).double() for part in pair) for pair in layers))
+    x = np.array([[1e8 + 0.9, 1e8], [1.9, 1]])
+    assert exact(torch.tensor(x).float()).argmax(1).tolist() == [0, 1]
+    network = of_numbers(exact)
+    threat = resolve_threat(ThreatSpec(eps=0.1), Scope(network.encoding.schema.features, "01"))
+    region = Region.around(threat, x, np.array([1, 1]))
+
+    def certified(network):
+        loaded = LoadedNetwork(network)
+        search = loaded.search_by(verifier) if verifier else loaded.solver()
+        return searched(network, region, [search]).certified.tolist()
+
+    assert certified(network) == [True, True]
+    assert certified(replace(network, roundoff=2**-24)) == [False, True]
 
 
 def test_the_bound_on_rounding_holds():
-    network = replace(random_network(0, 20, 32, 32, 3), rounding=2**-24)
+    network = random_network(0, 20, 32, 32, 3)
     x = torch.randn(500, 20, generator=torch.Generator().manual_seed(0)).double() * 100
-    assert ((network(x.float()) - network(x)).abs() <= network.error(x, x)).all()
+    error = replace(of_numbers(network), roundoff=2**-24).error(x.numpy(), x.numpy())
+    assert ((network(x.float()) - network(x)).abs().numpy() <= error).all()
 
 
+@pytest.mark.slow
 def test_splitting_decides_what_the_solver_does_and_bounds_do_not():
     network = random_network(0, 4, 10, 10, 10, 3)
     x = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)).double()

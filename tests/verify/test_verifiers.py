@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, random_network
+from helpers import random_network, searched
 
 from robusta_cli import ThreatSpec
-from robusta_cli.attacks.on_cells import cell_threat
+from robusta_cli.attacks.build import input_region
 from robusta_cli.attacks.thermometer import Thermometer
-from robusta_cli.black_box.enumeration import ENUMERATION
-from robusta_cli.classifiers.scaled import Scaled, on_cells
-from robusta_cli.evaluation.measure import measure
-from robusta_cli.problem import Rows
+from robusta_cli.evaluation.on_tables import LoadedNetwork, network_searches, saved_network, shifted
 from robusta_cli.settings.classifier import AttackSettings
-from robusta_cli.tables.schema import Schema
-from robusta_cli.threats.threat import Scope, resolve_threat
+from robusta_cli.tables.schema import Schema, same
+from robusta_cli.threats.region import Region
+from robusta_cli.threats.scope import Scope
+from robusta_cli.threats.threat import resolve_threat
 from robusta_cli.verify.bounds import INTERVALS, LINEAR, TUNED
-from robusta_cli.verify.chain import verify
-from robusta_cli.verify.milp import MILP
+from robusta_cli.verify.chain import ENUMERATION, MILP, verify
+from robusta_cli.verify.splitting import SPLITTING
 
-COLOURS, SHAPES = ["blue", "green", "red"], ["flat", "round"]
+COLOURS = ["blue", "green", "red"]
+SHAPES = ["flat", "round"]
 ROWS = 24
 THREATS = {
     "moves": (0, 0),
@@ -69,95 +69,93 @@ class Case:
         numbers = {name: rng.integers(0, 12, ROWS) for name in "ab"}
         levels = {"colour": rng.choice(COLOURS, ROWS), "shape": rng.choice(SHAPES, ROWS)}
         frame = pd.DataFrame(numbers | levels)
-        encoder, (sizes, steps), (flips, deletions) = (
-            Schema.fit(frame),
-            MODELS[model],
-            THREATS[threat],
-        )
+        schema = Schema.fit(frame)
+        sizes, steps = MODELS[model]
+        flips, deletions = THREATS[threat]
         rules = {"a": 1, "b": {"budget": 2.5, "direction": "increase"}}
         spec = ThreatSpec(flips=flips, deletions=deletions, columns=rules)
-        resolved = resolve_threat(spec, Scope(encoder.features, list("xyz")[: sizes[-1]]))
-        self.threat, self.x = (
-            cell_threat(resolved, encoder, CPU),
-            torch.tensor(encoder.cells(frame)),
-        )
+        self.threat = resolve_threat(spec, Scope(schema.features, list("xyz")[: sizes[-1]]))
+        self.x = schema.values(frame)
         self.variants = [
-            torch.tensor(
-                encoder.cells(pd.DataFrame(variants(row, flips, deletions), columns=frame.columns))
-            )
+            schema.values(pd.DataFrame(variants(row, flips, deletions), columns=frame.columns))
             for row in frame.itertuples(index=False)
         ]
-        classifier = on_cells(replace(random_network(1, *sizes), steps=steps), encoder)
+        network = saved_network(replace(random_network(1, *sizes), steps=steps), schema)
         for favour in np.linspace(0, 2, 21):  # until some rows are safe and some are not
-            offsets = favour * torch.eye(sizes[-1])[0] - classifier(self.x).mean(0)
-            self.classifier = classifier.shifted(offsets)
-            self.labels = self.classifier(self.x).argmax(1)
+            offsets = favour * np.eye(sizes[-1])[0] - network.scores(self.x).mean(0)
+            self.network = shifted(network, offsets)
+            self.labels = self.network.scores(self.x).argmax(1)
             pairs = zip(self.variants, self.labels, strict=True)
-            self.safe = torch.stack([(self.classifier(v).argmax(1) == y).all() for v, y in pairs])
+            self.safe = np.array([(self.network.scores(v).argmax(1) == y).all() for v, y in pairs])
             if self.safe.sum() >= 4:
                 break
         assert 4 <= self.safe.sum() < ROWS
-        self.region = self.threat.around(self.x, self.labels)
+        self.region = Region.around(self.threat, self.x, self.labels)
+        self.loaded = LoadedNetwork(self.network)
 
-    def obeyed_by(self, examples):
-        pairs = zip(self.variants, examples, strict=True)
-        return all((variants == example).all(1).any() for variants, example in pairs)
+    def obeyed_by(self, evasions):
+        pairs = zip(self.variants, evasions, strict=True)
+        return all(same(variants, evasion).all(1).any() for variants, evasion in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threat", THREATS)
 @pytest.mark.parametrize("model", MODELS)
 def test_against_brute_force(model, threat):
     case = Case(model, threat)
-    exact = verify(case.classifier, case.region, [ENUMERATION])
-    assert torch.equal(exact.safe, case.safe) and torch.equal(exact.broken, ~case.safe)
-    assert case.obeyed_by(exact.examples)
+    for attack in ("pgd", "strong", "random"):
+        settings = AttackSettings(name=attack, targets=2, queries=5)
+        [search] = network_searches(case.network, settings, "none")
+        claims = search.run(case.region, math.inf)
+        assert case.obeyed_by(claims.evasions)
+        fooled = case.network.scores(claims.evasions).argmax(1) != case.labels
+        assert claims.broken.tolist() == fooled.tolist()
 
-    for attack in (None, "pgd", "strong", "random"):
-        settings = attack and AttackSettings(name=attack, targets=2, queries=5)
-        found = measure(case.classifier, Rows(case.x, case.labels), case.threat, settings)
-        assert case.obeyed_by(found.examples)
-        assert not (found.certified & ~case.safe).any() and not (case.safe & ~found.white_box).any()
+    bounded = searched(case.network, case.region, network_searches(case.network, None, "bounds"))
     if model in ("linear", "additive") and threat in ("moves", "a flip", "two flips"):
-        assert torch.equal(found.certified, case.safe)
+        assert bounded.certified.tolist() == case.safe.tolist()
+    for verifier in (INTERVALS, LINEAR, TUNED, SPLITTING):
+        verdicts = searched(case.network, case.region, [case.loaded.search_by(verifier)])
+        assert not (verdicts.certified & ~case.safe).any()
 
-    network, region = case.classifier, case.region
-    if isinstance(network, Scaled):
-        network, region = network.inner, region.through(network.scaling.apply, torch.arange(7))
-    for verifier in (INTERVALS, LINEAR, TUNED):
-        if verifier.supports(network, case.threat):
-            assert not (verifier.verify(network, region, math.inf).safe & ~case.safe).any()
-    solved = MILP.verify(network, region, math.inf)
-    assert torch.equal(solved.safe, ~solved.broken) and not (solved.safe & ~case.safe).any()
-    assert (network(solved.examples).argmax(1) != case.labels)[solved.broken].all()
-    if network.steps:  # elsewhere the program lets whole numbers be fractions
-        assert torch.equal(solved.safe, case.safe) and case.obeyed_by(solved.examples)
+    claims = case.loaded.solver().run(case.region, math.inf)
+    assert (claims.certified != claims.broken).all() and not (claims.certified & ~case.safe).any()
+    assert (case.network.scores(claims.evasions).argmax(1) != case.labels)[claims.broken].all()
+    if not case.loaded.scaled:  # behind a scaling the program lets whole numbers be fractions
+        assert claims.certified.tolist() == case.safe.tolist() and case.obeyed_by(claims.evasions)
 
 
 @pytest.mark.parametrize("threat", ["moves", "a flip", "a deletion", "two flips"])
 def test_an_additive_models_attack_and_bound_meet(threat):
     case = Case("additive", threat)
-    found = measure(case.classifier, Rows(case.x, case.labels), case.threat, AttackSettings())
-    assert torch.equal(found.white_box, case.safe) and torch.equal(found.certified, case.safe)
+    searches = network_searches(case.network, AttackSettings(), "bounds")
+    verdicts = searched(case.network, case.region, searches)
+    assert verdicts.white_box.tolist() == verdicts.certified.tolist() == case.safe.tolist()
 
 
 def test_a_row_that_runs_out_of_time_is_undecided():
     case = Case("thresholds", "all")
-    verdicts = verify(case.classifier, case.region, [ENUMERATION, TUNED, MILP], seconds=-1)
+    for search in network_searches(case.network, AttackSettings(), "exact"):
+        assert search.run(case.region, -math.inf).undecided.all()
+    region = input_region(case.region, case.network.encoding)
+    verdicts = verify(case.loaded.classifier, region, [ENUMERATION, TUNED, MILP], seconds=-1)
     assert not verdicts.safe.any() and not verdicts.broken.any()
 
 
 def test_a_false_counterexample_breaks_nothing():
-    case = Case("linear", "moves")
+    case = Case("additive", "moves")
 
     def accuse(classifier, region, deadline):
-        return replace(LINEAR.verify(classifier.inner, region, -1), broken=region.active)
+        return replace(LINEAR.verify(classifier, region, -1), broken=region.active)
 
-    assert not verify(case.classifier, case.region, [replace(LINEAR, verify=accuse)]).broken.any()
+    region = input_region(case.region, case.network.encoding)
+    assert not verify(case.loaded.classifier, region, [replace(LINEAR, verify=accuse)]).broken.any()
 
 
 def test_a_blank_cell_is_not_moved():
     case = Case("linear", "moves")
-    blank = torch.zeros_like(case.x, dtype=torch.bool).index_fill(1, torch.tensor([0]), True)
-    rows = Rows(case.x, case.labels, blank=blank)
-    moved = measure(case.classifier, rows, case.threat, AttackSettings()).examples != case.x
+    case.x[:, 0] = np.nan
+    [attack] = network_searches(case.network, AttackSettings(), "none")
+    claims = attack.run(Region.around(case.threat, case.x, case.labels), math.inf)
+    moved = ~same(claims.evasions, case.x)
     assert not moved[:, 0].any() and moved[:, 1].any()
