@@ -63,6 +63,15 @@ class Split:
         return replace(self, blank_left=not self.blank_left, left=self.right, right=self.left)
 
 
+def nodes_of(values: np.ndarray, *fields: Any) -> list[Any]:
+    """Return a tree's nodes, from arrays of the leaves' values and of the `fields` of `Split`.
+
+    The root comes first, so a node is a leaf if its left child is not above zero.
+    """
+    splits = map(Split, *(np.asarray(field).tolist() for field in fields))
+    return [split if split.left > 0 else leaf for split, leaf in zip(splits, values, strict=True)]
+
+
 def linked(nodes: Any) -> Any:
     """Return a list or dict of nodes, with the children of each split in place of their keys."""
     for node in nodes.values() if isinstance(nodes, dict) else nodes:

@@ -175,7 +175,7 @@ def classifier_trees(keys: dict[str, Any], single: bool, width: int) -> Trees:
         keys, modes, keys["nodes_values"], single, ids("nodes", "true"), ids("nodes", "false")
     )
     nodes: dict[Any, Any] = {}
-    root_ids = {}
+    root_ids: dict[int, Any] = {}
     for node_id, mode, split in zip(ids("nodes"), modes, tests, strict=True):
         nodes[node_id] = np.zeros(classes) if mode == "LEAF" else split
         root_ids.setdefault(node_id[0], node_id)

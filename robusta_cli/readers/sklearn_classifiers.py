@@ -8,7 +8,15 @@ import pandas as pd
 from sklearn import discriminant_analysis, ensemble, linear_model, neural_network, svm, tree
 from sklearn.linear_model._base import LinearClassifierMixin
 
-from robusta_cli.readers.insides import Insides, Layers, Split, Trees, check_size, linked, set_bits
+from robusta_cli.readers.insides import (
+    Insides,
+    Layers,
+    Trees,
+    check_size,
+    linked,
+    nodes_of,
+    set_bits,
+)
 from robusta_cli.readers.library import LibraryModel, by_class, numbers, of_logits
 from robusta_cli.trees.forest import through_float32
 
@@ -102,12 +110,7 @@ def _root(tree: Any, values: np.ndarray) -> Any:
     """scikit-learn's trees compare in float32."""
     thresholds = np.where(np.isinf(tree.threshold), tree.threshold, through_float32(tree.threshold))
     sides = (tree.children_left, tree.children_right)
-    fields = (tree.feature, thresholds, tree.missing_go_to_left, *sides)
-    nodes = list(values)
-    for index, split in enumerate(map(Split, *map(np.ndarray.tolist, fields))):
-        if split.left >= 0:
-            nodes[index] = split
-    return linked(nodes)[0]
+    return linked(nodes_of(values, tree.feature, thresholds, tree.missing_go_to_left, *sides))[0]
 
 
 def _histogram_trees(final: Any) -> Trees:
@@ -128,13 +131,8 @@ def _histogram_trees(final: Any) -> Trees:
 def _histogram_root(predictor: Any, unit: np.ndarray) -> Any:
     """`unit` is what a leaf of 1 adds to each class."""
     stored = predictor.nodes
-    nodes = list(np.outer(stored["value"], unit))
-    fields = stored[
-        ["feature_idx", "num_threshold", "missing_go_to_left", "left", "right"]
-    ].tolist()
-    for index in np.flatnonzero(stored["is_leaf"] == 0):
-        nodes[index] = Split(*fields[index])
-        if stored["is_categorical"][index]:
-            words = predictor.raw_left_cat_bitsets[stored["bitset_idx"][index]]
-            nodes[index].codes = set_bits(words)
+    fields = ("feature_idx", "num_threshold", "missing_go_to_left", "left", "right")
+    nodes = nodes_of(np.outer(stored["value"], unit), *(stored[field] for field in fields))
+    for index in np.flatnonzero(stored["is_categorical"] & (stored["left"] > 0)):
+        nodes[index].codes = set_bits(predictor.raw_left_cat_bitsets[stored["bitset_idx"][index]])
     return linked(nodes)[0]

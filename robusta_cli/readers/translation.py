@@ -47,12 +47,12 @@ class Probe:
         self.owner = np.zeros(len(at_row), int) if transformed else np.arange(len(at_row))
         self.answers: dict[int, np.ndarray] = {}
         for feature, answers in self._vary_each():
-            for place in np.flatnonzero(~same(answers, answers[0]).all(0)):
+            for place in np.flatnonzero(~same(answers, answers[0]).all(0)).tolist():
                 if place in self.answers:
                     raise Unreadable("One of its inputs is made of several columns.")
                 self.owner[place] = feature
                 self.answers[place] = answers[:, place].copy()
-        for place, feature in enumerate(self.owner):
+        for place, feature in enumerate(self.owner.tolist()):
             self.answers.setdefault(place, np.full(len(self.cases[feature]), at_row[place]))
         self.is_category = schema.is_category[self.owner]
 
@@ -227,7 +227,7 @@ def _search_thresholds(tests: np.ndarray, probe: Probe, largest: np.ndarray) -> 
     for shift in map(np.uint64, range(64 - bits, -1, -bits)):
         values = np.tile(probe.row, (len(digits), rows, 1))
         values[:, row, feature] = _float_of(rank + (digits[:, None] << shift), largest[feature])
-        inputs = probe.inputs(np.vstack(values)).reshape(len(digits), rows, -1)
+        inputs = probe.inputs(np.concatenate(values)).reshape(len(digits), rows, -1)
         goes_left = inputs[:, row, place] <= tests[:, 2]
         rank += goes_left.sum(0, np.uint64) << shift
     return _float_of(rank, largest[feature])
@@ -248,7 +248,7 @@ def network_of(layers: Layers, probe: Probe, shift: np.ndarray) -> SavedNetwork:
     weight = np.zeros((len(bias), len(encoding.feature)))
     offsets = np.zeros(len(encoding.feature))
     fills: dict[int, float] = {}
-    for place, feature in enumerate(probe.owner):
+    for place, feature in enumerate(probe.owner.tolist()):
         answers = probe.answers[place]
         if np.isnan(answers).any():
             raise Unreadable("Some of its inputs are blank.")

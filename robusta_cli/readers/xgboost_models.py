@@ -12,7 +12,14 @@ import pandas as pd
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Levels, Split, Trees, Unreadable, check_size, linked
+from robusta_cli.readers.insides import (
+    Levels,
+    Trees,
+    Unreadable,
+    check_size,
+    linked,
+    nodes_of,
+)
 from robusta_cli.readers.library import (
     REGRESSION,
     LibraryModel,
@@ -171,17 +178,14 @@ def _trees(ensemble: dict[str, Any], body: dict[str, Any], scored: int, width: i
 def _root(tree: dict[str, Any], unit: np.ndarray) -> Any:
     """`unit` is what a leaf of 1 adds to each class."""
     conditions = np.array(tree["split_conditions"], np.float32)  # at a leaf, its value
-    nodes = list(np.outer(conditions, unit))
-    fields = (
+    nodes = nodes_of(
+        np.outer(conditions, unit),
         tree["split_indices"],
-        through_float32(conditions, strict=True).tolist(),
-        map(bool, tree["default_left"]),
+        through_float32(conditions, strict=True),
+        tree["default_left"],
         tree["left_children"],
         tree["right_children"],
     )
-    for index, split in enumerate(map(Split, *fields)):
-        if split.left >= 0:
-            nodes[index] = split
     listed = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
     for index, start, size in zip(*listed, strict=True):  # XGBoost sends those levels right
         nodes[index] = nodes[index].mirrored()

@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 
 import lightgbm
 import numpy as np
@@ -63,6 +65,7 @@ def test_xgboosts_files_equal_brute_force(folder, capsys, without_trial, name):
     assert code == 0
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
     folder, capsys, without_trial
 ):
@@ -85,7 +88,7 @@ def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
     assert best["gain"] == pytest.approx(gain, abs=1e-3)
     page = (folder / "out/report.html").read_text("utf-8")
     assert "<i>ham" not in page
-    assert "robusta select rows.csv threat=threat.yaml target=label out=robust" in page
+    assert "robusta select rows.csv target=label threat=threat.yaml out=robust" in page
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,7 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     assert "every allowed row is tried" in black_box["method"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
@@ -158,3 +162,19 @@ def test_a_bad_model_file_is_refused(folder, capsys, monkeypatch, name, damage, 
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     code, _, err = run(capsys, name)
     assert (code, message in err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_file_of_trees_is_read_without_torch_or_another_library(folder):
+    saved("model.txt")
+    program = """
+import sys
+from robusta_cli.readers.inputs import Asked, TableOptions, read_inputs
+options = TableOptions(target="label")
+model, _, _ = read_inputs("model.txt", "rows.csv", None, None, None, Asked(), options)
+print(type(model.structure).__name__, *sys.modules.keys() & {"torch", "xgboost", "onnx"})
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert done.stdout == "Forest\n", done.stderr

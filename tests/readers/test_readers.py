@@ -14,7 +14,7 @@ import torch
 import xgboost
 from onnx import TensorProto, helper, numpy_helper
 from scipy import sparse
-from sklearn import ensemble, linear_model, preprocessing, svm
+from sklearn import ensemble, impute, linear_model, preprocessing, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file
@@ -301,6 +301,40 @@ def test_onnx_trees_of_the_fifth_opset(tmp_path):
     ]
     run = saved_graph(tmp_path / "model.onnx", nodes, "N", 1, base=[-0.1])
     assert proved(audit("model.onnx", X, Y, BY_ONE)) == truth(lambda table: run(table) > 0.5)
+
+
+def test_onnx_trees_that_test_for_levels_and_track_blanks(tmp_path):
+    def tensor(values, dtype=np.float32):
+        return numpy_helper.from_array(np.array(values, dtype))
+
+    trees = helper.make_node(
+        "TreeEnsemble", ["x"], ["p"], domain="ai.onnx.ml", n_targets=3, tree_roots=[0, 2],
+        nodes_modes=tensor([6, 3, 4], np.uint8), nodes_featureids=[0, 1, 0],
+        nodes_splits=tensor([0, 2, 5]), membership_values=tensor([1, 4, np.nan]),
+        nodes_missing_value_tracks_true=[0, 1, 1],
+        nodes_truenodeids=[0, 1, 3], nodes_trueleafs=[1, 1, 1],
+        nodes_falsenodeids=[1, 2, 4], nodes_falseleafs=[0, 1, 1],
+        leaf_targetids=[0, 1, 2, 0, 2], leaf_weights=tensor([2, 3, 2.5, 4, -1]),
+    )  # fmt: skip
+    run = saved_graph(tmp_path / "model.onnx", [trees], "N", 3)
+    rows = pd.DataFrame(product([*range(6), np.nan], [1, 2, 3, np.nan], [0.5]))
+    y = run(rows).argmax(1)
+    model, table, _ = read_inputs("model.onnx", rows, y, None, None, Asked(), TableOptions())
+    assert table.schema.is_category.tolist() == [True, False, False]
+    assert (model.structure.scores(table.values) == run(rows)).all()
+
+
+def test_a_network_is_read_only_if_a_blank_stands_for_a_number():
+    rows = COUNTS.assign(age=COUNTS.age.mask(COUNTS.words == 0))
+
+    def read(**keys):
+        imputer = impute.SimpleImputer(strategy="constant", fill_value=9, **keys)
+        steps = imputer, preprocessing.StandardScaler(), linear_model.LogisticRegression()
+        fitted = make_pipeline(*steps).fit(rows, SPAM)
+        return read_inputs(fitted, rows, SPAM, None, None, Asked(), TableOptions())[0]
+
+    assert read().structure.encoding.fill == pytest.approx(9)
+    assert "as add_indicator does" in read(add_indicator=True).unread
 
 
 def test_float32_makes_a_short_move_of_a_timestamp_a_long_one(tmp_path):
