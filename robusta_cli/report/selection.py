@@ -75,7 +75,7 @@ class Tried:
     certified: float | None
     chosen: bool
     clean_weight: float | None  # 1 is undefended
-    evasions: bool  # the setting `model.evasions`, of a model that reads it
+    evasions: bool  # whether it was trained on its own worst flips and deletions
 
 
 @dataclass(frozen=True)

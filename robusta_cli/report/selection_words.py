@@ -96,7 +96,7 @@ def summary(findings: Findings) -> State:
         "names": findings.names,
         **findings.chosen.summary(),
         "detection": detection,
-        "thresholds": dict(zip(findings.audit.labels, findings.thresholds, strict=True)),
+        "thresholds": dict(zip(findings.audit.labels, findings.thresholds, strict=False)),
         "dial": list(map(asdict, findings.dial)),
         "notes": findings.audit.notes,
         "baselines": {name: rival.summary() for name, rival in findings.rivals.items()},

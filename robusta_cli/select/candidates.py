@@ -117,7 +117,7 @@ class Candidates:
         positive = None if self.task.positive is None else table.labels[self.task.positive]
         schema = table.schema.subset(candidate.features)
         reading = self.task.prepared.reading
-        return Export(schema, trained.structure, table.labels, reading, {}, positive)
+        return Export(schema, trained.structure, self._labels(candidate), reading, {}, positive)
 
     def model(self, candidate: Candidate, trained: Trained) -> Model:
         """Return the candidate to attack. Only the winner is audited on its export's `predict`."""
@@ -142,12 +142,12 @@ class Candidates:
             rows = task.train
         else:  # with a threshold, a trial is what ships
             rows = task.fitting_rows(None if fpr else task.settings.plus.rows)
+        aim = self._offsets(candidate, self._aim)
         structure: Forest | SavedNetwork
         if trainer_of(candidate.model.name).trees:
-            structure, gains = self._fit_trees(candidate, rows)
+            structure, gains = self._fit_trees(candidate, rows, aim)
         else:
             shorter = TWIN_SHORTER if purpose == TWIN else 1
-            aim = self._offsets(self._aim)
             structure = self.networks.fit(*candidate, rows, aim, purpose, shorter)
             gains = {}
         if not fpr:
@@ -155,22 +155,32 @@ class Candidates:
         scores = structure.scores(task.values(candidate.features, task.negatives))
         margins = scores[:, task.positive] - np.delete(scores, task.positive, axis=1).max(1)
         cut = threshold(margins, fpr, task.weights[task.negatives])
+        offsets = self._offsets(candidate, cut)
         if isinstance(structure, Forest):
-            return Trained(structure.shifted(self._offsets(cut)), cut, gains)
-        return Trained(self.networks.shifted(structure, self._offsets(cut)), cut, gains)
+            return Trained(structure.shifted(offsets), cut, gains)
+        return Trained(self.networks.shifted(structure, offsets), cut, gains)
 
-    def _fit_trees(self, candidate: Candidate, rows: np.ndarray) -> tuple[Forest, dict[int, float]]:
+    def _fit_trees(
+        self, candidate: Candidate, rows: np.ndarray, aim: np.ndarray
+    ) -> tuple[Forest, dict[int, float]]:
         features, model = candidate
         region = self.task.region(features, rows)
         # A bias would absorb an offset. Weighing the classes by it moves the boundary there.
-        weights = self.task.metric_weights(rows) * softmax(self._offsets(self._aim))[region.labels]
+        weights = self.task.metric_weights(rows) * softmax(aim)[region.labels]
         trainer = trainer_of(model.name)
         forest, gains = trainer.fit_trees(region, weights / weights.mean(), model, len(features))
         return forest, dict(zip(features, gains.tolist(), strict=True))
 
-    def _offsets(self, cut: float) -> np.ndarray:
+    def _offsets(self, candidate: Candidate, cut: float) -> np.ndarray:
         """Return what to add to each class's score, to move the positive one's threshold."""
-        return np.where(np.arange(len(self.task.table.labels)) == self.task.positive, -cut, 0.0)
+        return np.where(np.arange(len(self._labels(candidate))) == self.task.positive, -cut, 0.0)
+
+    def _labels(self, candidate: Candidate) -> list[str]:
+        """Return the classes that it scores. A network's end with the last in the training rows."""
+        table = self.task.table
+        if trainer_of(candidate.model.name).trees:
+            return table.labels
+        return table.labels[: table.y[self.task.train].max() + 1]
 
 
 def threshold(negatives: np.ndarray, fpr: float, weights: np.ndarray | None = None) -> float:

@@ -141,6 +141,7 @@ class Choice:
     def tried(self, candidate: Candidate, chosen: bool) -> Tried:
         model = candidate.model
         uses = trainer_of(model.name).uses
+        defended = "evasions" in uses and model.clean_weight < 1
         proved = self.candidates.validate(candidate).provable
         return Tried(
             source=self.sources[candidate.features],
@@ -151,7 +152,7 @@ class Choice:
             certified=self.judge.score(candidate, "certified") if proved else None,
             chosen=chosen,
             clean_weight=model.clean_weight if "clean_weight" in uses else None,
-            evasions=model.evasions and "evasions" in uses,
+            evasions=defended and model.evasions and self.task.can_swap(candidate.features),
         )
 
     def dial_points(self, winner: Candidate) -> list[Tried]:
@@ -204,9 +205,8 @@ class Choice:
             if self.settings.ranked or len(features) <= (self.settings.k or len(features)):
                 yield self._within_k(frozen)
         if self.settings.any_model:
-            threat = task.threat
-            swaps = (threat.flippable | threat.deletable)[list(start.features)].any()
-            shape = Shape(len(task.train), int(threat.movable.sum()), bool(swaps))
+            moving = int(task.threat.movable.sum())
+            shape = Shape(len(task.train), moving, task.can_swap(start.features))
             for name, trainer in TRAINERS.items():
                 if trainer.suits(shape):
                     yield self.candidates.of(start.features, self.settings.model, name=name)

@@ -215,15 +215,14 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _settings(self) -> SelectSettings:
-        keys = self.get_params(deep=False)
-        for name in TableOptions.model_fields.keys() & keys:
-            del keys[name]
-        keys["seed"] = seed_of(keys.pop("random_state"))
+        keys = {
+            key: value for key, value in vars(self).items() if key in SelectSettings.model_fields
+        }
+        keys["seed"] = seed_of(self.random_state)
         if self.positive is not None:
             keys["positive"] = str(self.positive)
-        for parameter, section in (("plus", "plus"), ("training", "model")):
-            values = keys.pop(parameter) or {}
-            keys |= {f"{section}.{name}": value for name, value in values.items()}
+        keys |= {f"plus.{key}": value for key, value in (keys.pop("plus") or {}).items()}
+        keys |= {f"model.{key}": value for key, value in (self.training or {}).items()}
         return SelectSettings.from_keys(keys)
 
     def _reading(self) -> TableOptions:

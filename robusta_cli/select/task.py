@@ -137,6 +137,10 @@ class SelectTask:
         # At a fixed false-alarm rate only recall is left to win, however rare the positives.
         return bool(self.settings.fpr or counts.max() > SKEW * counts.min())
 
+    def can_swap(self, features: Sequence[int]) -> bool:
+        """Whether the attacker can flip or delete any of these features."""
+        return bool((self.threat.flippable | self.threat.deletable)[list(features)].any())
+
     def fitting_rows(self, most: int | None) -> np.ndarray:
         """Return the rows to fit on, or a fixed sample of them that holds every class."""
         rows = self.parts[0]

@@ -233,3 +233,15 @@ def test_a_plug_in_runs_through_select_and_its_export(robusta, monkeypatch):
     assert result["model"] == "nearest_mean" and not Path("run/model.onnx").exists()
     monkeypatch.delitem(sys.modules, "nearest_mean")
     assert "plug-in" in robusta.error("predict run test.csv")
+
+
+@pytest.mark.parametrize("keys", ["", "model=svm method=all", "model=standard method=all fpr=0.2"])
+def test_a_class_that_only_the_latest_rows_have_is_never_predicted(robusta, keys):
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.integers(2, size=280), [2] * 20]
+    days = pd.date_range("2024-01-01", periods=300).astype(str)
+    rows = pd.DataFrame({"day": days, "a": rng.normal(5 * y).round(2), "y": y})
+    rows.to_csv(FILE, index=False)
+    result = robusta.json(f"select target=y time=day positive=1 eps=0.05 out=run {keys}", FILE)
+    assert result["recall"]["2"]["clean"] == 0 and result["recall"]["1"]["clean"] > 90
+    assert set(load_export("run").predict(rows)) == {"0", "1"}
