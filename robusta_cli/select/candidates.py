@@ -150,7 +150,7 @@ class Candidates:
             shorter = TWIN_SHORTER if purpose == TWIN else 1
             structure = self.networks.fit(*candidate, rows, aim, purpose, shorter)
             gains = {}
-        if not fpr:
+        if not fpr or task.positive is None:
             return Trained(structure, 0.0, gains)
         scores = structure.scores(task.values(candidate.features, task.negatives))
         margins = scores[:, task.positive] - np.delete(scores, task.positive, axis=1).max(1)

@@ -59,7 +59,7 @@ class Baseline:
         # The budgets must be those of our own threat, whose spreads are the training rows'.
         train = table.given.frame.loc[task.table.ids[task.prepared.train]]
         asked = Asked(positive=positive, train=train)
-        if fpr:  # its threshold is set as ours is
+        if fpr and first_model.point.positive is not None:  # its threshold is set as ours is
             negatives = table.values[self._places(table, task.negatives)[0]]
             probabilities = first_model.confidence(negatives, first_model.point.positive)
             asked = asked.updated(threshold=min(1, threshold(probabilities, fpr)))

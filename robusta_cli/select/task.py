@@ -160,7 +160,7 @@ class SelectTask:
         return share * clean + (1 - share) * robust
 
     def values(self, features: Sequence[int], rows: np.ndarray) -> np.ndarray:
-        return self.table.values[np.ix_(rows, features)]
+        return self.table.values[np.ix_(rows, np.array(features))]
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """Return all features of the rows as a network reads them, in little more memory."""

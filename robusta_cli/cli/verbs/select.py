@@ -86,7 +86,8 @@ def run(arguments: Arguments) -> int:
     for text in audit.notes:
         note(text)
     out = options.out.expanduser()
-    result = summary(selected.findings) | {"out": str(out)}
+    result = summary(selected.findings)
+    result["out"] = str(out)
     show(result, _text(selected.findings, result["verdict"], out), options.format)
     return exit_code(
         gate(audit.scores, options.fail_under, options.fail_under_proved, audit.timed_out)
