@@ -282,10 +282,11 @@ def test_an_onnx_network_of_one_output(rows, tmp_path):
     assert 0 < proved(audit("model.onnx", X, y, BY_ONE, threshold=0.3)) == expected != 100
 
 
-def test_onnx_trees_of_the_fifth_opset(tmp_path):
-    def tensor(values, dtype=np.float32):
-        return numpy_helper.from_array(np.array(values, dtype))
+def tensor(values, dtype=np.float32):
+    return numpy_helper.from_array(np.array(values, dtype))
 
+
+def test_onnx_trees_of_the_fifth_opset(tmp_path):
     trees = helper.make_node(
         "TreeEnsemble", ["x"], ["s"], domain="ai.onnx.ml", n_targets=1, tree_roots=[0, 2],
         nodes_modes=tensor([1, 2, 3], np.uint8), nodes_featureids=[0, 1, 1],
@@ -304,9 +305,6 @@ def test_onnx_trees_of_the_fifth_opset(tmp_path):
 
 
 def test_onnx_trees_that_test_for_levels_and_track_blanks(tmp_path):
-    def tensor(values, dtype=np.float32):
-        return numpy_helper.from_array(np.array(values, dtype))
-
     trees = helper.make_node(
         "TreeEnsemble", ["x"], ["p"], domain="ai.onnx.ml", n_targets=3, tree_roots=[0, 2],
         nodes_modes=tensor([6, 3, 4], np.uint8), nodes_featureids=[0, 1, 0],
