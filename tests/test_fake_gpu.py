@@ -64,6 +64,7 @@ def test_kernels_are_deterministic_inside_only(gpu):
     assert not torch.are_deterministic_algorithms_enabled()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -82,8 +83,13 @@ def test_the_papers_verbs(gpu, robusta, line):
     assert not sorted(gpu.faults) and gpu.operations > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "keys", ["method=random fpr=0.2 positive=y", "model=standard threat=threat.yaml attack=fgsm"]
+    "keys",
+    [
+        "method=random model=additive fpr=0.2 positive=y",
+        "model=standard threat=threat.yaml attack=fgsm",
+    ],
 )
 def test_select_and_then_audit(gpu, robusta, keys):
     rng = np.random.default_rng(0)

@@ -12,9 +12,8 @@ from robusta_cli.tables.encoding import Encoding
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.verdicts import Verdicts
 from robusta_cli.verify.bounds import inputs_of, margin_bounds, rounding_lead, unit_limits
-from robusta_cli.verify.program import Sums
+from robusta_cli.verify.program import Sums, solve
 from robusta_cli.verify.row_program import RowProgram
-from robusta_cli.verify.solver import solve
 
 LEAD = 1e-5  # that the right class needs, beyond what rounding can take
 FAIR_SHARES = 4  # a row may take this many times its share of the time that is left

@@ -35,17 +35,19 @@ def swaps_of(region: Region) -> list[Swap]:
     """Return the swaps that are open to the region's one row."""
     threat = region.threat
     swaps = []
-    for feature in np.flatnonzero(region.can_flip[0]):
+    for feature in np.flatnonzero(region.can_flip[0]).tolist():
         lengths = region.flip_lengths(feature)[0]
         values = np.append(np.arange(len(lengths) - 1), np.nan)
         numbers = threat.numbers(values[:, None], [feature])[:, 0]
         for code in np.flatnonzero(lengths < np.inf):
             swaps.append(Swap(feature, values[code], numbers[code], lengths[code], is_flip=True))
-    for feature in np.flatnonzero(region.can_delete[0]):
+    for feature in np.flatnonzero(region.can_delete[0]).tolist():
         value = threat.deleted_value[feature]
         swaps.append(Swap(feature, value, value, is_deletion=True))
     may_blank = region.enclosure.may_blank[0] | (threat.follows & np.isnan(region.x[0]))
-    return swaps + [Swap(feature, np.nan, np.nan) for feature in np.flatnonzero(may_blank)]
+    for feature in np.flatnonzero(may_blank).tolist():
+        swaps.append(Swap(feature, np.nan, np.nan))
+    return swaps
 
 
 class RowProgram(Program):
@@ -73,10 +75,10 @@ class RowProgram(Program):
         moves = self.variables(self.fall, self.rise, whole[self.free])
         self.move = moves.grouped(self.free, self.width)
 
-        table = np.array(swaps_of(region), float).reshape(-1, len(Swap._fields))
-        self.swaps = np.rec.fromarrays(table.T, names=Swap._fields)
+        fields = [(name, float) for name in Swap._fields]
+        self.swaps = np.array(swaps_of(region), fields).view(np.recarray)
         self.swap_features = self.swaps.feature.astype(int)
-        self.taken = self.binaries(len(table))
+        self.taken = self.binaries(len(self.swaps))
         self.swapped = self._over_swaps(1.0)
         self._hold(self.swapped)
         self.require(
@@ -203,7 +205,7 @@ class RowProgram(Program):
             self.equate(combination.grouped(places, len(chosen)), chosen)
             self._confine(part, chosen, *part_cases.T)
             intervals.append(part_cases[places])
-        lows, highs = np.moveaxis(intervals, -1, 0)
+        lows, highs = np.array(intervals).transpose(2, 0, 1)
         low, high = formula.between(lows, highs)
         void = np.isnan(lows).any(0)
         low = np.where(void, np.nan, np.fmax(low, self.low[feature]))

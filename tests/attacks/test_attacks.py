@@ -66,6 +66,7 @@ def test_stays_in_bounds_and_no_budget_changes_nothing(name, bounds):
     assert torch.equal(attack(name, network, ball(x, y, 0, bounds)), x)
 
 
+@pytest.mark.slow
 def test_pgd_agrees_with_foolbox_and_strong_is_no_weaker():
     foolbox = pytest.importorskip("foolbox")
     network = random_network(2, 20, 64, 5)
@@ -115,6 +116,7 @@ def exact_lead(network, low, high, label, rival):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow
 def test_certified_is_at_most_exact_is_at_most_attacked(classes):
     network = random_network(5, 4, 8, classes)
     x, _ = rows_for(network, 3, 40)

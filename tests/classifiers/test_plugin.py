@@ -22,6 +22,7 @@ def plugin(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")
+@pytest.mark.slow
 def test_through_evaluate(robusta):
     features = [10, 21, 26, 36, 42, 61]
     line = f"evaluate dataset=digits model=centroids reference=false features={features}"
@@ -33,6 +34,7 @@ def test_through_evaluate(robusta):
     assert 0 < found["certified"]["mean"] == found["white_box"]["mean"] < found["clean"]["mean"]
 
 
+@pytest.mark.slow
 def test_through_select_and_its_export(robusta):
     x, y = planted(0, rows=400, noise=1)
     table = pd.DataFrame(x).add_prefix("x").assign(label=y)

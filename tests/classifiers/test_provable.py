@@ -35,6 +35,7 @@ def test_a_threshold_falls_in_the_gap_that_the_attacker_cannot_cross():
 @pytest.mark.parametrize(
     ("name", "values"), [("certified", {}), ("certified", {"thresholds": 0}), ("additive", {})]
 )
+@pytest.mark.slow
 def test_the_proof_comes_near_the_best_possible_and_the_attack(name, values):
     """The best rule adds the three sturdy columns: it stands Φ(0.75 √3 / 0.9), or 92.6%."""
     problem, fresh = problem_of(*planted(0)), problem_of(*planted(1))
@@ -49,6 +50,7 @@ def test_the_proof_comes_near_the_best_possible_and_the_attack(name, values):
 
 
 @pytest.mark.parametrize("name", ["standard", "additive", "svm"])
+@pytest.mark.slow
 def test_weights_and_offsets_move_the_boundary(name):
     """With a column that says nothing, the answer is whichever class weighs more."""
     y = np.arange(400) % 4 == 0
@@ -63,6 +65,7 @@ def test_weights_and_offsets_move_the_boundary(name):
 
 
 @pytest.mark.parametrize("name", ["certified", "additive"])
+@pytest.mark.slow
 def test_selecting_for_the_proof(name):
     problem = problem_of(*planted(2))
     plus = {"steps": 300, "wrapper_size": 0}

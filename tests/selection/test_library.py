@@ -75,6 +75,7 @@ def mixed(table):
 
 
 @each_selector
+@pytest.mark.slow
 def test_categories_and_missing_values(selector, table):
     X, y = mixed(table)
     selector = clone(selector).set_output(transform="pandas")
@@ -103,6 +104,7 @@ def test_keep_takes_names_and_positions(selector, table):
 
 
 @each_selector
+@pytest.mark.slow
 def test_rows_count_by_their_weights(selector):
     """`many` tells the class of three rows in four, and `few` that of the others."""
     rng, y, few = np.random.default_rng(0), np.arange(200) % 2, np.arange(200) < 50
@@ -128,6 +130,7 @@ def test_a_group_stays_on_one_side(table, monkeypatch):
     assert sum(map(len, seen)) == 25
 
 
+@pytest.mark.slow
 def test_stability_draws_whole_groups():
     """Sixty subjects, each measured twenty times, are no more evidence than sixty rows."""
     rng, groups = np.random.default_rng(0), np.arange(1200) // 20
@@ -152,6 +155,7 @@ def test_budgets_go_by_name(kind, table):
     assert chosen(plus(eps=kind({"b": 0, "a": 9})), twins, y) == ["b"]
 
 
+@pytest.mark.slow
 def test_bounds_in_every_form_hold_the_attacker(table):
     """A budget of 4 breaks c2, unless the upper class cannot fall and the lower cannot rise."""
     X, y = table
@@ -189,6 +193,7 @@ def test_an_estimator_gets_a_frame_of_its_own_columns(selector, table):
     assert chosen(selector, X, y, sample_weight=1 + np.arange(100) % 3) == ["c2"]
 
 
+@pytest.mark.slow
 def test_the_estimator_judges_the_subsets():
     """The class is an interval of `band`, which a line cannot use and a tree can."""
     rng = np.random.default_rng(0)
@@ -212,6 +217,7 @@ def test_encoded_columns_come_back_as_they_were(table):
     assert found["count"].equals(expected["count"])
 
 
+@pytest.mark.slow
 def test_the_callers_torch_settings_are_borrowed_and_returned(table):
     torch.set_default_dtype(torch.float64)
     before = torch.get_rng_state()

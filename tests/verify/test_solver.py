@@ -18,10 +18,9 @@ from robusta_cli.threats.region import Region
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import resolve_threat
-from robusta_cli.verify import solver
 from robusta_cli.verify.bounds import LINEAR, TUNED
 from robusta_cli.verify.chain import MILP, verify
-from robusta_cli.verify.program import Program
+from robusta_cli.verify.program import Program, solve
 from robusta_cli.verify.splitting import SPLITTING
 
 
@@ -30,27 +29,27 @@ def test_a_program_has_the_same_answer_in_any_units(unit):
     program = Program()
     x = program.variables(np.zeros(2), np.full(2, unit))
     program.require(unit - x.total())
-    assert solver.solve(program, x.total() - 0.9 * unit, 9).solution is not None
-    assert solver.solve(program, x.total() - 1.1 * unit, 9).infeasible
+    assert solve(program, x.total() - 0.9 * unit, 9).solution is not None
+    assert solve(program, x.total() - 1.1 * unit, 9).infeasible
 
 
 def test_coefficients_too_small_for_the_solver_still_count():
     program = Program()
     large, small = program.fractions(1), program.variables(np.zeros(9), np.full(9, 1e5), whole=True)
     program.require(large + small.total() * 1e-9 - 1.0005)
-    assert not solver.solve(program, large, 9).infeasible
+    assert not solve(program, large, 9).infeasible
 
 
 def test_neither_a_model_error_nor_a_late_answer_is_a_proof(monkeypatch):
     program = Program()
     impossible = program.fractions(1) - 2.0
-    assert solver.solve(program, impossible, 9).infeasible
-    assert not solver.solve(program, impossible, 0).infeasible
-    assert not solver.solve(program, impossible * math.inf, 9).infeasible
+    assert solve(program, impossible, 9).infeasible
+    assert not solve(program, impossible, 0).infeasible
+    assert not solve(program, impossible * math.inf, 9).infeasible
     error = milp([1], constraints=([[1e20]], 0, 1), integrality=[1])
     assert error.status == 2  # as for an infeasible one
-    monkeypatch.setattr(solver, "milp", lambda *_, **__: error)
-    assert not solver.solve(program, impossible, 9).infeasible
+    monkeypatch.setattr("robusta_cli.verify.program.milp", lambda *_, **__: error)
+    assert not solve(program, impossible, 9).infeasible
 
 
 def boxed(network, x, eps):
