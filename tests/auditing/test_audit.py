@@ -89,7 +89,7 @@ def test_a_relation_binds_through_a_column_that_the_model_does_not_read():
 
 
 def test_a_row_that_times_out_is_undecided_and_shuts_the_gate(monkeypatch):
-    monkeypatch.setattr("robusta_cli.auditing.result.LEAST_SECONDS", 0)
+    monkeypatch.setattr("robusta_cli.auditing.audit.LEAST_SECONDS", 0)
     threat = {"flips": 0, "relations": ["a == b", "b == c"]}
     found = audit(
         fitted(),

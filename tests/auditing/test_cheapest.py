@@ -81,5 +81,5 @@ def test_a_slow_model_keeps_to_the_time_limit(rows, monkeypatch):
     labels = (rows.a - 2 * rows.b > 0).astype(int)
     found = audit(slow, rows, labels, {"others": 0.1 if rows is X else 3}, time_limit=15)
     assert len(found.costs) > 0
-    assert found.found.timed_out
+    assert found.verdicts.timed_out
     assert 10 < now[0] < 20

@@ -9,7 +9,7 @@ from zoo import lgbm
 
 from robusta_cli import audit
 from robusta_cli.auditing.decide import decide
-from robusta_cli.readers import foreign
+from robusta_cli.readers import real
 
 TRAIN = pd.DataFrame({"amount": np.arange(200) % 21 + 0.5, "shop": list("abcde") * 40})
 TRAIN = TRAIN.astype({"shop": "category"}).mask(np.arange(200)[:, None] % [23, 999] == [1, -1])
@@ -30,10 +30,10 @@ FAULTS = {
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_difference_on_attacked_rows_withdraws_the_proof(name, monkeypatch):
-    (fault, threat), read = FAULTS[name], foreign.forest_of
+    (fault, threat), read = FAULTS[name], real.forest_of
     right = audit(MODEL, X, LABELS[X.index], threat)
     assert right.certified == right.white_box < 100
-    monkeypatch.setattr(foreign, "forest_of", lambda *given: (fault(read(*given)[0]), set()))
+    monkeypatch.setattr(real, "forest_of", lambda *given: (fault(read(*given)[0]), set()))
     found = audit(MODEL, X, LABELS[X.index], threat)
     assert found.certified is None and "on " in found.model.doubt
     assert "attacked rows" in " ".join(found.notes)

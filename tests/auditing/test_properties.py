@@ -17,7 +17,7 @@ from zoo import MODELS, OF_TWO_CLASSES, OPAQUE, TREES, Flavour, table
 from robusta_cli import audit
 from robusta_cli.auditing import checks
 from robusta_cli.auditing.decide import STRONG, decide
-from robusta_cli.readers import files
+from robusta_cli.readers import any_model
 
 SEEDS, ROWS = range(int(os.environ.get("ROBUSTA_TEST_SEEDS", 1))), 10
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]
@@ -33,7 +33,7 @@ def quick(monkeypatch):
 
     monkeypatch.setattr("robusta_cli.auditing.audit.decide", with_short_attack)
     monkeypatch.setattr(checks, "FEWEST_POINTS", 100)
-    monkeypatch.setattr(files, "_try", lambda kind, path: None)
+    monkeypatch.setattr(any_model, "_try", lambda kind, path: None)
 
 
 @cache
