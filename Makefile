@@ -31,8 +31,9 @@ figures: $(INSTALLED)
 	$(BIN)/robusta figures $(PLAN)
 
 # On an idle machine. DATA is a folder of the tables that results/benchmarks/README.md lists.
-BENCH ?= audit $(if $(DATA),published) training commands
+BENCH ?= audit $(if $(DATA),verdicts published) training commands
 audit_WORDS = $(DATA)
+verdicts_WORDS = $(DATA)
 published_WORDS = $(DATA) --against
 
 bench: $(INSTALLED)-test $(INSTALLED)-peers  ## BENCH=training ROWS="search fdrop" runs only those
