@@ -3,7 +3,7 @@ datasets: [spambase, isolet, mnist, cifar10]
 baselines: [stability, mutual_info, lasso, lasso_classes, concrete]
 seeds: [0, 1, 2]
 
-# What is run after the paper's comparison of the methods. robusta_cli/paper/plan has each.
+# What is run after the paper's comparison of the methods. robusta_cli/paper/plan.py has each.
 studies:
   [seeds, agents, readings, backbones, pictures, sizes, training, proofs, defences, deletion, ablation]
 

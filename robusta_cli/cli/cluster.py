@@ -12,7 +12,7 @@ from typing import Any
 from robusta_cli.cli.workers import worker_count
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.jobs import Failure
-from robusta_cli.settings.launch import Launch
+from robusta_cli.settings.experiment import Launch
 from robusta_cli.threads import tune_process
 
 try:

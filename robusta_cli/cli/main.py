@@ -84,7 +84,8 @@ def _run(words: list[str]) -> int:
 
     if verb not in VERBS:
         raise RobustaError(f"There is no verb {verb!r}. {did_you_mean(verb, VERBS)}")
-    module = import_module(f"robusta_cli.cli.verbs.{verb}")
+    module_name = "tables" if verb == "figures" else verb
+    module = import_module(f"robusta_cli.cli.verbs.{module_name}")
     if {"-h", "--help"} & set(rest):
         write((module.__doc__ or "").strip() + "\n")
         return 0

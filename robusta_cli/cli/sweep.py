@@ -1,10 +1,11 @@
-"""`-m`: run a verb once for every combination of the values given."""
+"""Running many jobs: where they run, and `-m`, which runs a verb for every combination."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice, product
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -12,12 +13,11 @@ from hydra.errors import HydraException
 from robusta_cli.cli.arguments import Arguments, Common, is_file
 from robusta_cli.cli.config import known_keys
 from robusta_cli.cli.console import Bars, aligned, show
-from robusta_cli.cli.launch import map_of
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.jobs import Failure, attempt
+from robusta_cli.paper.jobs import Failure, Map, attempt
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
-from robusta_cli.settings.launch import Launch
+from robusta_cli.settings.experiment import Launch
 from robusta_cli.store.store import Store
 
 Job = Callable[[Workspace, dict[str, str]], State]
@@ -86,3 +86,23 @@ def sweep(
         bars.note(failure)
     show({"runs": results}, aligned(rows), common.format)
     return 1 if failures else 0
+
+
+def map_of(launch: Launch) -> Map:
+    """Return the `map` that runs jobs: in this process, on our cores, or through Slurm."""
+    store = Store(progress=Bars())
+
+    def run(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        if not items:
+            return iter(())
+        store.check_locks()  # the workers have nobody to tell
+        if launch.launcher == "joblib":
+            from robusta_cli.cli.workers import on_cores
+
+            return on_cores(function, items, launch.jobs)
+
+        from robusta_cli.cli.cluster import submitted
+
+        return submitted(function, items, launch, store.root)
+
+    return run

@@ -12,7 +12,7 @@ from robusta_cli.attacks.box import Box
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.tensors import generator, seeded, to_arrays
-from robusta_cli.paper import keys
+from robusta_cli.paper import stages
 from robusta_cli.paper.backbones.files import (
     load_backbone,
     load_weights,
@@ -25,7 +25,7 @@ from robusta_cli.paper.data.catalog import dataset_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Rows
 from robusta_cli.progress import Checkpoint, State
-from robusta_cli.selection.robusta.loss import NOISE_SCALES
+from robusta_cli.selection.robusta.environment import NOISE_SCALES
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.tables.splits import sample_rows
@@ -62,7 +62,7 @@ def backbone(
 
 def trained_backbone(workspace: Workspace, experiment: Experiment, role: str) -> Backbone:
     assert experiment.backbone
-    saved = workspace.get(keys.backbone(workspace, experiment, role)).value
+    saved = workspace.get(stages.backbone(workspace, experiment, role)).value
     return restore_backbone(saved, experiment.backbone, role).to(workspace.device).frozen()
 
 
@@ -140,14 +140,14 @@ def image_columns(
     workspace: Workspace, experiment: Experiment
 ) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """Return the features' names, and their values on the training and the test images."""
-    both = [keys.activations(workspace, experiment, role) for role in keys.BACKBONES]
+    both = [stages.activations(workspace, experiment, role) for role in stages.BACKBONES]
     key = tuple(stage.key for stage in both)
     if key not in _COLUMNS:
         values = [workspace.get(stage).value for stage in both]
         train, test = (np.hstack([value[split] for value in values]) for split in ("train", "test"))
         _COLUMNS.clear()
         _COLUMNS[key] = train, test
-    names = tuple(f"{role}_{i}" for role in keys.BACKBONES for i in range(FEATURES))
+    names = tuple(f"{role}_{i}" for role in stages.BACKBONES for i in range(FEATURES))
     return names, *_COLUMNS[key]
 
 
@@ -165,13 +165,15 @@ class ImageExtractor:
 
     def front(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
         used, network_of_column = (columns // FEATURES).unique(return_inverse=True)
-        networks = [self._network(keys.BACKBONES[i]) for i in used.tolist()]
+        networks = [self._network(stages.BACKBONES[i]) for i in used.tolist()]
         places = network_of_column * FEATURES + columns % FEATURES
         return lambda x: torch.cat([network.features(x) for network in networks], 1)[:, places]
 
     @cached_property
     def _recordings(self) -> list[State]:
-        both = (keys.recording(self.workspace, self.experiment, role) for role in keys.BACKBONES)
+        both = (
+            stages.recording(self.workspace, self.experiment, role) for role in stages.BACKBONES
+        )
         return [self.workspace.get(stage).value for stage in both]
 
     def _joined(self, pick: Callable[[State], np.ndarray]) -> Tensor:

@@ -1,14 +1,17 @@
-"""Jobs: pieces of work as plain data, which any process can run."""
+"""Jobs: pieces of work as plain data, which any process can run; and running a data set's jobs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import stages
+from robusta_cli.paper.records import packed, plain
 from robusta_cli.paper.workspace import Workspace
+from robusta_cli.progress import State
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Entry, Stage, Store
 from robusta_cli.threads import one_thread
@@ -50,3 +53,100 @@ def run_job(root: Path, device: str, planned: tuple[Job, Experiment]) -> Entry |
     # Any `jobs=` then gives the same subsets. Only the backbones are too slow for one thread.
     with nullcontext() if job.stage.endswith("_prepared") else one_thread():
         return attempt(lambda: workspace.get(job.build(workspace, experiment)))
+
+
+TOO_LONG = ("steps", "names", "stability", "counts")  # for a record
+MACHINE = ("versions", "hardware", "device", "threads")
+Overrides = dict[str, str]  # as on the command line
+
+
+def job_record(job: Job, entry: Entry) -> State:
+    manifest = entry.manifest
+    value = plain({key: item for key, item in entry.value.items() if key not in TOO_LONG})
+    if job.paired:
+        value["counts"] = {kind: packed(counts) for kind, counts in entry.value["counts"].items()}
+    return {
+        "key": manifest["key"],
+        "stage": job.stage,
+        "overrides": job.overrides,
+        "features": list(job.features),
+        "seconds": manifest["seconds"],
+        "machine": {name: manifest[name] for name in MACHINE},
+        "value": value,
+    }
+
+
+@dataclass
+class Runner:
+    workspace: Workspace
+    compose: Compose
+    map: Map
+    overrides: Overrides  # for every job: the data set, and whatever the user set
+    reusable: Sequence[State] = ()  # recorded jobs
+    jobs: dict[str, State] = field(default_factory=dict)
+
+    def run(self, task: str, jobs: Mapping[str, Job]) -> dict[str, State]:
+        """Return the values of the jobs that succeed. Only what is not stored is computed."""
+        missing: dict[str, tuple[Job, Experiment]] = {}
+        planned = {}
+        for name, job in jobs.items():
+            job = replace(job, overrides=self.overrides | job.overrides)
+            experiment = self.compose(job.overrides)
+            stage = job.build(self.workspace, experiment)
+            planned[name] = job, stage
+            if not self._recorded(job, stage.key) and not self.workspace.store.has(stage):
+                missing[stage.key] = job, experiment
+        task = f"{Path(self.overrides['dataset']).name}: {task}"
+        work = partial(run_job, self.workspace.store.root, self.workspace.device_name)
+        outcomes = {}
+        if missing:
+            self.workspace.progress.step(task, 0, len(missing))
+        for key, outcome in zip(missing, self.map(work, list(missing.values())), strict=True):
+            outcomes[key] = outcome
+            self.workspace.progress.step(task, len(outcomes), len(missing))
+        for name, (job, stage) in planned.items():
+            if recorded := self._recorded(job, stage.key):
+                self.jobs[name] = recorded | {"overrides": job.overrides}
+                continue
+            entry = outcomes.get(stage.key) or attempt(partial(self.workspace.get, stage))
+            if isinstance(entry, Failure):
+                self.jobs[name] = {"failed": entry.reason}
+            else:
+                self.jobs[name] = job_record(job, entry)
+        return {name: self.jobs[name]["value"] for name in jobs if "value" in self.jobs[name]}
+
+    def _recorded(self, job: Job, key: str) -> State | None:
+        found = (old for old in self.reusable if old["key"] == key)
+        return next((old for old in found if ("counts" in old["value"]) == job.paired), None)
+
+    def choose(self, name: str, among: Mapping[str, State]) -> str | None:
+        """Return, and record under `name`, the validated job of the best mean accuracy."""
+        if not among:
+            return None
+        best = max(among, key=lambda job: among[job]["clean"] + among[job]["attacked"])
+        self.jobs[name] = {"chosen": best}
+        return best
+
+    def selected(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, list[int]]:
+        jobs = {f"select/{name}": Job("selection", values) for name, values in selections.items()}
+        found = self.run(f"selecting, {task}", jobs)
+        return {name.removeprefix("select/"): value["features"] for name, value in found.items()}
+
+    def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
+        """Make each selection, and return its features with their validation accuracies."""
+        subsets, jobs = self.selected(task, selections), {}
+        for name, subset in subsets.items():
+            budget = {key: value for key, value in selections[name].items() if key == "eps"}
+            jobs[f"validate/{name}"] = Job("validation", budget, subset)
+        scores = self.run(f"validating, {task}", jobs)
+        return {
+            name: {"features": subsets[name], **scores[f"validate/{name}"]}
+            for name in subsets
+            if f"validate/{name}" in scores
+        }
+
+    def is_fresh(self, recorded: State) -> bool:
+        """Whether today's code and configs give a recorded job the key that it has."""
+        job = Job(recorded["stage"], recorded["overrides"], recorded["features"])
+        key = attempt(lambda: job.build(self.workspace, self.compose(job.overrides)).key)
+        return key == recorded["key"]

@@ -9,8 +9,7 @@ import numpy as np
 from robusta_cli.attacks import build
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.data.catalog import dataset_of
-from robusta_cli.paper.data.dataset import Dataset
+from robusta_cli.paper.data.catalog import Dataset, dataset_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Progress

@@ -1,25 +1,22 @@
-"""Records: the small results behind `results/`, one JSON file for each data set."""
+"""The figures behind `results/`: ours, in a JSON record for each data set, and the published."""
 
 import base64
 import json
 import math
 import re
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from robusta_cli.errors import StoreError
-from robusta_cli.paper.jobs import Job
 from robusta_cli.progress import State
 from robusta_cli.store.atomic import write_atomically
 from robusta_cli.store.bundle import FORMAT, check_format
-from robusta_cli.store.store import Entry
 
-TOO_LONG = ("steps", "names", "stability", "counts")
 MOST_ROWS = 10**7
-MACHINE = ("versions", "hardware", "device", "threads")
 
 
 def plain(value: Any) -> Any:
@@ -40,22 +37,6 @@ def packed(counts: np.ndarray) -> str:
 def unpacked(text: str) -> np.ndarray:
     inflated = zlib.decompressobj().decompress(base64.b64decode(text), 2 * MOST_ROWS)
     return np.frombuffer(inflated, "<u2")
-
-
-def job_record(job: Job, entry: Entry) -> State:
-    manifest = entry.manifest
-    value = plain({key: item for key, item in entry.value.items() if key not in TOO_LONG})
-    if job.paired:
-        value["counts"] = {kind: packed(counts) for kind, counts in entry.value["counts"].items()}
-    return {
-        "key": manifest["key"],
-        "stage": job.stage,
-        "overrides": job.overrides,
-        "features": list(job.features),
-        "seconds": manifest["seconds"],
-        "machine": {name: manifest[name] for name in MACHINE},
-        "value": value,
-    }
 
 
 def finished(record: State) -> dict[str, State]:
@@ -89,3 +70,16 @@ def read_record(path: Path) -> State:
 
 def read_records(folder: Path) -> dict[str, State]:
     return {path.stem: read_record(path) for path in sorted(folder.glob("records/*.json"))}
+
+
+PAPER_BASELINES = ("stability", "mutual_info", "lasso", "concrete")
+UNEXPLAINED = ("mnist", "mutual_info")  # published as 55% accurate, where we find about 90%
+
+
+@cache
+def all_published() -> State:
+    return json.loads(Path(__file__).with_name("published.json").read_bytes())
+
+
+def published(table: str, row: str, column: str) -> float | None:
+    return all_published().get(table, {}).get(row, {}).get(column)

@@ -1,11 +1,14 @@
-"""A table, and its Markdown, CSV and LaTeX. Text stays text in each."""
+"""Numbers as text, and a table as Markdown, CSV and LaTeX. Text stays text in each."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import NamedTuple
+
+from robusta_cli.progress import State
 
 LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -114,3 +117,23 @@ class Table:
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
+
+
+def spread(values: Sequence[float]) -> State | None:
+    """Return the mean and the sample standard deviation, or None if nothing was measured."""
+    if not values:
+        return None
+    return {"mean": round(fmean(values), 4), "std": round(stdev(values), 4) if values[1:] else 0.0}
+
+
+def plus_minus(figure: State | None) -> str:
+    return f"{figure['mean']:.1f} ± {figure['std']:.1f}" if figure else "-"
+
+
+def budget(eps: float | None) -> str:
+    """Write 8/255 as people do."""
+    if eps is None:
+        return "as in the file"
+    in_255ths = eps * 255
+    is_fraction = abs(in_255ths - round(in_255ths)) < 1e-9 and round(eps, 4) != eps
+    return f"{round(in_255ths)}/255" if is_fraction else f"{eps:g}"

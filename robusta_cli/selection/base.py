@@ -1,10 +1,10 @@
 """What every method returns, and how one is found by name."""
 
-import importlib
 import json
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +15,17 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.settings.selection import SelectionSettings
 
-_SEARCHES = {"robusta": "robusta.search", "robusta_plus": "plus.search"}
+# By the `module` of a method's config. Each is imported when it is run.
+BUILT_IN = {
+    "all": "baselines:select_all",
+    "random": "baselines:select_random",
+    "mutual_info": "baselines:select_mutual_info",
+    "lasso": "baselines:select_lasso",
+    "stability": "stability:select",
+    "concrete": "concrete:select",
+    "robusta": "robusta.search:select",
+    "robusta_plus": "plus.search:select",
+}
 
 
 @dataclass(frozen=True)
@@ -31,9 +41,8 @@ def run_method(problem: Problem, settings: SelectionSettings, context: Context) 
     if not settings.method.built_in:
         answer = plugins.load("methods", name, "select").select(problem, settings, context)
         return _checked(answer, problem, settings)
-    home = _SEARCHES.get(name, f"baselines.{name}")
-    module = importlib.import_module(f"robusta_cli.selection.{home}")
-    return module.select(problem, settings, context)
+    select = resolve_name(f"robusta_cli.selection.{BUILT_IN[name]}")
+    return select(problem, settings, context)
 
 
 def _checked(answer: Any, problem: Problem, settings: SelectionSettings) -> Selection:

@@ -1,11 +1,10 @@
-"""The settings of an experiment: its data, its protocol and its threat."""
+"""The settings of an experiment: its data and backbones, its protocol, and its threat."""
 
-from collections.abc import Iterable
-from typing import Annotated, Literal
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from robusta_cli.settings.backbone import BackboneSettings
 from robusta_cli.settings.base import (
     Amount,
     Count,
@@ -17,6 +16,54 @@ from robusta_cli.settings.base import (
 )
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import MethodSettings, SelectionSettings
+
+Mean = Annotated[tuple[float, float, float], Listed]
+Deviation = Annotated[tuple[Positive, Positive, Positive], Listed]
+Percent = Annotated[float, Field(gt=1, le=100)]
+Size = Annotated[int, Field(ge=1, le=512)]
+
+
+class BackboneRecipe(Settings):
+    stem: Literal["imagenet", "cifar"]
+    size: Size
+    weights: str | None
+    epochs: Count
+    batch: Count
+    rate: Positive
+    weight_decay: Amount
+    shift: Natural
+    attack_steps: Natural
+    eps: Amount
+
+
+class BackboneSettings(Settings):
+    name: str
+    standard: BackboneRecipe | str | None
+    robust: BackboneRecipe | str | None
+    mean: Mean
+    std: Deviation
+    size: Size | None = None
+    standard_mean: Mean | None = None
+    standard_std: Deviation | None = None
+    standard_accuracy: Percent | None = None
+    robust_mean: Mean | None = None
+    robust_std: Deviation | None = None
+    robust_accuracy: Percent | None = None
+
+    def scaling(
+        self, role: str, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    ) -> tuple[Sequence[float], Sequence[float]]:
+        """A network's mean and deviation: as set for it, else as its file says, else the shared."""
+        return (
+            getattr(self, f"{role}_mean") or mean or self.mean,
+            getattr(self, f"{role}_std") or std or self.std,
+        )
+
+    def key_of(self, role: str) -> dict[str, Any]:
+        """All that decides one network, besides its recipe or its file."""
+        own = {name for name, value in self if name.startswith(f"{role}_") and value}
+        return self.model_dump(mode="json", include={"mean", "std", "size", *own})
+
 
 _DATASET = defaults("config")["dataset"]
 _PROTOCOL = defaults("config")["protocol"]
@@ -111,3 +158,16 @@ class Experiment(SelectionSettings):
                 value = kept[section].model_copy(update={field: getattr(value, field)})
             kept[section] = value
         return Experiment.model_construct(**kept)
+
+
+class Launch(Settings):
+    """Where the jobs of a sweep or of `tables` run."""
+
+    launcher: Literal["joblib", "slurm", "submitit_local"] = "joblib"
+    jobs: Count | None = None
+    partition: str | None = None
+    minutes: Count = 120
+    cpus: Count = 2
+    gpus: Natural = 0
+    memory_gb: Count = 6
+    requeues: Natural = 3

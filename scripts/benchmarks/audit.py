@@ -25,7 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from robusta_cli import audit
-from robusta_cli.paper.data.sets.spambase import FILES
+from robusta_cli.paper.data.catalog import SPAMBASE_FILES
 
 ROWS = 3000
 REPEATS = 3  # of each side in turn; the least time counts
@@ -57,7 +57,7 @@ def box(eps: float) -> dict:
 
 
 def spambase() -> tuple[pd.DataFrame, pd.DataFrame]:
-    table = pd.read_csv(FILES[0].packaged, header=None).add_prefix("x")
+    table = pd.read_csv(SPAMBASE_FILES[0].packaged, header=None).add_prefix("x")
     table = (table / table.max()).astype({"x57": int}).sample(frac=1, random_state=0)
     return table[921:], table[:921]
 

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from robusta_cli.attacks import build
 from robusta_cli.cli.config import composed, experiment_of
-from robusta_cli.paper.data.sets import mnist
+from robusta_cli.paper.data.catalog import MNIST_CHECKSUMS, parse_mnist
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays
@@ -83,8 +83,8 @@ def libraries() -> None:
 
 def fashion(folder: Path) -> Problem:
     """It has MNIST's file layout, and is judged by MNIST's protocol."""
-    files = (gzip.decompress((folder / f"{name}.gz").read_bytes()) for name in mnist.CHECKSUMS)
-    data, like = mnist.parse(*files), experiment_of({"dataset": "mnist"})
+    files = (gzip.decompress((folder / f"{name}.gz").read_bytes()) for name in MNIST_CHECKSUMS)
+    data, like = parse_mnist(*files), experiment_of({"dataset": "mnist"})
     cpu = torch.device("cpu")
     return Problem.build(
         Rows.of(data.train_x, data.train_y, cpu),

@@ -13,7 +13,7 @@ from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.export.forms import scorer
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method
-from robusta_cli.selection.plus.bound_pruning import bound_order
+from robusta_cli.selection.plus.pruning import bound_order
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 
 

@@ -9,8 +9,8 @@ import pytest
 from processes import counted_to_three
 
 from robusta_cli.cli import cluster
-from robusta_cli.cli.launch import map_of
-from robusta_cli.settings.launch import Launch
+from robusta_cli.cli.sweep import map_of
+from robusta_cli.settings.experiment import Launch
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from robusta_cli.paper.plan.further import sizes_around
+from robusta_cli.paper.plan import sizes_around
 from robusta_cli.paper.records import packed, plain
-from robusta_cli.paper.report.agents import Search
 from robusta_cli.paper.report.claims import claims_tables
 from robusta_cli.paper.report.paper_tables import paper_tables
 from robusta_cli.paper.report.reproduction import summary_tables
-from robusta_cli.paper.report.results import Results
+from robusta_cli.paper.report.results import Results, Search
 from robusta_cli.paper.scores import Judgement, Score
 from robusta_cli.presentation.table import Table
 

@@ -21,10 +21,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from robusta_cli.errors import DataError
-from robusta_cli.paper.data import download
+from robusta_cli.paper.data import catalog, files
 from robusta_cli.paper.data.catalog import load_dataset
 from robusta_cli.paper.data.files import DataFile, Download, fetch
-from robusta_cli.paper.data.sets import cifar10, isolet, mnist, spambase
 from robusta_cli.tables.splits import duplicate_groups, stratified_split
 
 CONTENT = b"1,2,3\n" * 50000
@@ -53,12 +52,12 @@ def test_digits_are_scikit_learns():
 
 def test_the_publishers_layouts():
     row = b", ".join([b"-0.5"] * 617) + b", 26.\n"
-    data = isolet.parse(2 * row, 3 * row)
+    data = catalog.parse_isolet(2 * row, 3 * row)
     assert data.test_x.shape == (3, 617) and data.train_x.min() == -0.5 and data.train_y[0] == 25
     images, labels = bytes(16) + bytes([255] + [0] * 783), bytes(8) + bytes([7])
-    data = mnist.parse(images, labels, images, labels)
+    data = catalog.parse_mnist(images, labels, images, labels)
     assert data.train_x.sum() == data.train_x[0, 0] == 1 and data.test_y.tolist() == [7]
-    data = cifar10.parse(*[bytes([4] + [10] * 1024 + [20] * 1024 + [30] * 1024)] * 6)
+    data = catalog.parse_cifar10(*[bytes([4] + [10] * 1024 + [20] * 1024 + [30] * 1024)] * 6)
     assert data.train_y.tolist() == [4] * 5 and data.test_x[0, :, 5, 9].tolist() == [10, 20, 30]
 
 
@@ -88,10 +87,11 @@ def test_any_packing_is_read_and_any_damage_named(end, pack):
 
 
 def test_a_changed_data_file_gets_no_cached_answer(robusta, monkeypatch, tmp_path):
-    (file,) = spambase.FILES
+    (file,) = catalog.SPAMBASE_FILES
     copy = tmp_path / file.packaged.name
     copy.write_bytes(file.packaged.read_bytes())
-    monkeypatch.setattr(spambase, "FILES", (replace(file, packaged=copy),))
+    source = catalog.Source((replace(file, packaged=copy),), catalog.parse_spambase)
+    monkeypatch.setitem(catalog.SOURCES, "spambase", source)
     robusta("train method=all")
     copy.write_bytes(gzip.compress(gzip.decompress(copy.read_bytes()).replace(b"0.64", b"0.65")))
     assert "is damaged" in robusta.error("train method=all")
@@ -165,7 +165,7 @@ def test_a_fault_is_tried_again(server, monkeypatch):
     (path,) = fetch((file,))
     assert file.content(path) == CONTENT and pages["asked"] == ["flaky"] * 3
     path.unlink()
-    monkeypatch.setattr(download, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(files, "SILENCE_SECONDS", 0.1)
     with pytest.raises(DataError, match="403; no connection"):
         fetch((hosted(f"{url}/forbidden", f"{url}/silent"),))
 
@@ -221,9 +221,10 @@ def test_only_the_wanted_members_leave_an_archive(server, name, by_hand):
 def test_without_a_connection_the_files_and_the_folder_are_named(robusta, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as closed:
         archive = replace(
-            isolet.ARCHIVE, mirrors=(f"http://127.0.0.1:{closed.server_port}/isolet.zip",)
+            catalog.ISOLET_ARCHIVE, mirrors=(f"http://127.0.0.1:{closed.server_port}/isolet.zip",)
         )
-    monkeypatch.setattr(isolet, "FILES", tuple(replace(f, download=archive) for f in isolet.FILES))
+    offline = tuple(replace(file, download=archive) for file in catalog.ISOLET_FILES)
+    monkeypatch.setitem(catalog.SOURCES, "isolet", catalog.Source(offline, catalog.parse_isolet))
     error = robusta.error("train dataset=isolet")
     assert all(
         text in error

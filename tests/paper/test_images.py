@@ -1,8 +1,6 @@
 """The path through two backbones, on drawn images and networks of one layer."""
 
-import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +15,11 @@ from robusta_cli.classifiers.base import Pixels, Task
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.evaluation.measure import measure
-from robusta_cli.paper import images, keys, problems, stages
+from robusta_cli.paper import images, problems, stages
 from robusta_cli.paper.backbones import resnet
 from robusta_cli.paper.backbones.files import load_weights
 from robusta_cli.paper.backbones.training import train_backbone
-from robusta_cli.paper.data.dataset import Dataset
+from robusta_cli.paper.data.catalog import SOURCES, Dataset, Source
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import Progress
@@ -57,17 +55,15 @@ def experiment(monkeypatch):
     monkeypatch.setattr(torchvision.models, "resnet18", tiny_net)
     monkeypatch.setattr(images, "FEATURES", WIDTH)
     monkeypatch.setattr(images, "_COLUMNS", {})  # each test trains its own networks, under one key
-    module = SimpleNamespace(
-        FILES=(), parse=lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=())
-    )
-    monkeypatch.setitem(sys.modules, "robusta_cli.paper.data.sets.tinted", module)
+    source = Source((), lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=()))
+    monkeypatch.setitem(SOURCES, "tinted", source)
     quick = {
         "dqn.steps": "20",
         "protocol.batch": "32",
         "plus.steps": "40",
         "plus.wrapper_size": "2",
     }
-    for role in keys.BACKBONES:
+    for role in stages.BACKBONES:
         quick |= {
             f"backbone.{role}.{key}": v
             for key, v in (("weights", "null"), ("epochs", "3"), ("batch", "20"))

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from robusta_cli.cli.config import experiment_of
-from robusta_cli.paper.jobs import Job
+from robusta_cli.paper.jobs import Job, Runner
 from robusta_cli.paper.records import finished, read_records
-from robusta_cli.paper.runner import Runner
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.store.store import Store
 

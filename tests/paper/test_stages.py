@@ -11,9 +11,8 @@ import torch
 from robusta_cli.classifiers.trainers import restore
 from robusta_cli.cli.config import experiment_of, groups, known_keys
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper import keys, stages
-from robusta_cli.paper.data.catalog import load_dataset, narrow
-from robusta_cli.paper.data.dataset import Dataset
+from robusta_cli.paper import stages
+from robusta_cli.paper.data.catalog import Dataset, load_dataset, narrow
 from robusta_cli.paper.records import plain
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.settings.experiment import DatasetSettings, Experiment
@@ -98,7 +97,7 @@ def test_nothing_changes_the_costly_backbones_keys_unnoticed():
     experiment = experiment_of({"dataset": "cifar10", "backbone": "short"})
     found = [
         build(Workspace(Store()), experiment, "standard").key
-        for build in (keys.backbone, keys.activations, keys.recording)
+        for build in (stages.backbone, stages.activations, stages.recording)
     ]
     assert found == ["a8e485ab14b8a7b0", "c27167643a355ae5", "522833b59798b2a5"]
 

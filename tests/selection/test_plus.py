@@ -8,10 +8,10 @@ import torch
 from helpers import FRAGILE, ROBUST, planted, problem_of, settings_of
 
 from robusta_cli.progress import Context
-from robusta_cli.selection.plus.least_squares import Moments
+from robusta_cli.selection.evaluators import TrainingRows
+from robusta_cli.selection.plus.proposals import Moments
 from robusta_cli.selection.plus.tournament import Candidate, Tournament, folds_of
 from robusta_cli.selection.plus.twin import thinned, twin_examples
-from robusta_cli.selection.quick_training import TrainingRows
 
 
 @pytest.mark.parametrize("start", [[], [7]])

@@ -15,10 +15,15 @@ from robusta_cli.progress import Context
 from robusta_cli.selection import scores
 from robusta_cli.selection.base import run_method
 from robusta_cli.selection.evaluators import WarmStart
-from robusta_cli.selection.robusta.dqn import Agent
-from robusta_cli.selection.robusta.environment import Environment, Episode
-from robusta_cli.selection.robusta.loop import train_agent
-from robusta_cli.selection.robusta.loss import Errors, RobustLoss, literal_noise, scaled_noise
+from robusta_cli.selection.robusta.dqn import Agent, train_agent
+from robusta_cli.selection.robusta.environment import (
+    Environment,
+    Episode,
+    Errors,
+    RobustLoss,
+    literal_noise,
+    scaled_noise,
+)
 from robusta_cli.settings.selection import DQNSettings, SearchSettings
 
 

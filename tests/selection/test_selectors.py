@@ -21,8 +21,7 @@ from robusta_cli import (
     StabilitySelector,
     ThreatSpec,
 )
-from robusta_cli.selection.baselines.sparse_logistic import l1_logistic_path
-from robusta_cli.selection.baselines.stability import allowance
+from robusta_cli.selection.stability import allowance, l1_logistic_path
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.settings.selection import StabilitySettings
 

@@ -1,6 +1,7 @@
 """Regenerate the paper's Tables 1 to 10 and Figures 2 to 6, beside the published figures.
 
-usage: robusta tables [key=value ...]      `robusta figures` draws only the figures
+usage: robusta tables [key=value ...]
+       robusta figures [key=value ...]     runs the same jobs, and draws only the figures
 
   datasets   which rows to run; the other rows are kept (default: all four)
              One may be a FILE of yours, with target= and, if you like, k= and eps=.
@@ -25,6 +26,7 @@ examples:
   robusta tables baselines=lasso,my_package.my_module studies=[] out=mine
   robusta tables datasets=mail.csv target=label k=10 out=mine
   robusta tables from=results
+  robusta figures from=results
 """
 
 from dataclasses import dataclass
@@ -41,18 +43,18 @@ from robusta_cli.cli.config import (
     known_keys,
 )
 from robusta_cli.cli.console import aligned, note, open_workspace, show
-from robusta_cli.cli.launch import map_of
+from robusta_cli.cli.sweep import map_of
 from robusta_cli.errors import DataError, RobustaError
+from robusta_cli.paper.comparison import DatasetPlan, TablesPlan
 from robusta_cli.paper.data.catalog import megabytes_to_fetch
+from robusta_cli.paper.jobs import Overrides, Runner
 from robusta_cli.paper.plan import FOR_THE_TABLES, STUDIES, fill
-from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
 from robusta_cli.paper.records import finished, read_records, write_record
 from robusta_cli.paper.report.folder import write_figures, write_tables
 from robusta_cli.paper.report.results import Record, Results
-from robusta_cli.paper.runner import Overrides, Runner
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
-from robusta_cli.settings.launch import Launch
+from robusta_cli.settings.experiment import Launch
 from robusta_cli.store.bundle import INDEX
 from robusta_cli.tables.read.options import TableOptions
 
@@ -78,7 +80,8 @@ class Row:
     overrides: Overrides
 
 
-def run(arguments: Arguments, tables: bool = True) -> int:
+def run(arguments: Arguments) -> int:
+    tables = arguments.verb != "figures"
     arguments.files()
     options, launch, values = arguments.take(Options), arguments.take(Launch), arguments.values
     if "dataset" in values and "datasets" not in values:

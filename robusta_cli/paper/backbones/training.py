@@ -16,7 +16,7 @@ from robusta_cli.classifiers.tensors import (
     to_tensors,
 )
 from robusta_cli.progress import NO_CHECKPOINT, SILENT, Checkpoint, Progress
-from robusta_cli.settings.backbone import BackboneRecipe
+from robusta_cli.settings.experiment import BackboneRecipe
 from robusta_cli.threads import flushing_denormals, threads_for
 
 WARM_UP = 0.15  # share of the steps over which the rate, and the attack's budget, rise

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import correlation, fmean
 from typing import Literal, NamedTuple
 
-from robusta_cli.paper.published import PAPER_BASELINES
-from robusta_cli.paper.report.agents import Search, searches
-from robusta_cli.paper.report.results import QUEUES, Pair, Results
+from robusta_cli.paper.records import PAPER_BASELINES
+from robusta_cli.paper.report.results import QUEUES, Pair, Results, Search, searches
 from robusta_cli.paper.scores import Score
 from robusta_cli.presentation.intervals import Interval, paired
 from robusta_cli.presentation.table import Table

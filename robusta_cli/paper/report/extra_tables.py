@@ -1,14 +1,24 @@
-"""What the paper does not show."""
+"""What the paper does not show: further measures, and CIFAR-10's subsets against its backbones."""
 
 from collections.abc import Callable
 from itertools import combinations
 from statistics import fmean
 
-from robusta_cli.paper.published import published
-from robusta_cli.paper.report.agents import agents_table
+from robusta_cli.paper.records import published
+from robusta_cli.paper.report.claims import lead_of, lead_text
 from robusta_cli.paper.report.paper_tables import BOLD_NOTE, accuracy_rows
-from robusta_cli.paper.report.results import MEASURES, Record, Results, figures, title
-from robusta_cli.paper.scores import Score
+from robusta_cli.paper.report.results import (
+    AGENTS,
+    MEASURES,
+    Record,
+    Results,
+    figure,
+    figures,
+    searches,
+    title,
+)
+from robusta_cli.paper.scores import Judgement, Score
+from robusta_cli.paper.stages import BACKBONES
 from robusta_cli.presentation.table import Cell, Table
 
 KINDS = ("clean", "precomputed", "transfer", "white_box")
@@ -116,6 +126,31 @@ def _ablation(results: Results) -> Table:
     return Table("ablation", "The parts of Robusta+", header, rows, note)
 
 
+def agents_table(results: Results) -> Table:
+    def losses(values: list[float]) -> str:
+        return f"{fmean(values):.3f} ({', '.join(f'{value:.3f}' for value in values)})"
+
+    rows = [
+        [
+            record.title,
+            name,
+            losses([run.first("loss") for run in runs]),
+            losses([run.last("loss") for run in runs]),
+            losses([run.best for run in runs]),
+            ", ".join(str(len(run.value["features"])) for run in runs),
+        ]
+        for record in results.records
+        for agent, name in AGENTS.items()
+        if (runs := list(searches(record, agent).values()))
+    ]
+    header = ["Data set", "Agent", "First fifth", "Last fifth", "Best subset", "Its features"]
+    note = (
+        "The robust loss on validation rows, which the agents minimise, by fifths of the episodes: "
+        "the mean, then each seed's. All other tables use dqn=default, the paper's Appendix F."
+    )
+    return Table("policy", "Does the agent learn?", header, rows, note)
+
+
 def extra_tables(results: Results) -> list[Table]:
     makers = (_overview, _sized, _seeds, agents_table, _overlap, _times, _ablation)
     return [_white_box(results, "pgd"), _white_box(results, "fgsm"), *(m(results) for m in makers)]
@@ -137,3 +172,103 @@ def measurements(results: Results) -> list[list[object]]:
                     place = [record.dataset, eps, attack, method, found.size, kind]
                     rows.append([*place, f"{score.mean:.2f}", *ends, theirs or ""])
     return rows
+
+
+FEATURES_PER_NETWORK = 512
+IMAGE_KINDS = ("clean", "precomputed", "white_box")
+OTHERS = {
+    "f_score": "F score on robust features only",
+    "defended": "Robusta+ (ours), model=adversarial",
+}
+
+
+def _backbones(record: Record, note: str) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            role,
+            *(figure(found, kind) for kind in IMAGE_KINDS),
+            f"{record.value(f'head/{role}')['long_pgd']:.1f}",
+        ]
+        for role in BACKBONES
+        if (found := record.judgement(f"head/{role}"))
+    ]
+    header = ["Backbone", "Clean", "Precomputed", "PGD-20", "and PGD-50, 3 restarts"]
+    return Table("backbones", "CIFAR-10's backbones, with their own heads", header, rows, note)
+
+
+def _standard(record: Record, selection: str) -> str:
+    features = record.value(f"select/{selection}").get("features", ())
+    return str(sum(feature < FEATURES_PER_NETWORK for feature in features))
+
+
+def _against_the_head(record: Record, methods: list[str], note: str) -> Table:
+    head = record.judgement("head/robust")
+
+    def leads(found: Judgement) -> list[str]:
+        return [
+            lead_text(lead_of(found.scores[kind], head.scores[kind]))
+            if head and kind in found.scores
+            else "-"
+            for kind in ("clean", "white_box")
+        ]
+
+    rows: list[list[Cell]] = []
+    for method in (*methods, *OTHERS):
+        if found := record.test(method):
+            standard = _standard(record, record.job(f"best/{method}").get("chosen", method))
+            name = OTHERS.get(method, title(method))
+            rows.append([name, standard, *figures(found, *IMAGE_KINDS), *leads(found)])
+    if head:
+        rows.append(["The robust backbone's own head", "0", *figures(head, *IMAGE_KINDS), "", ""])
+    header = ["Selection", "Standard features", "Features", "Clean", "Precomputed", "White-box"]
+    header += ["Clean, lead over the head", "White-box, lead"]
+    note = (
+        "The precomputed attack spends itself on the standard backbone and hardly moves robust "
+        f"features, so it flatters every subset that is made of them. Go by white-box. {note}"
+    )
+    return Table("networks", "CIFAR-10's subsets against the robust head", header, rows, note)
+
+
+def _either_loss(record: Record, note: str) -> Table:
+    head, ours = (record.judgement(f"either loss/{name}") for name in ("head", "defended"))
+    rows: list[list[Cell]] = []
+    if head and ours:
+        kinds = ("clean", "white_box")
+        leads = (lead_text(lead_of(ours.scores[kind], head.scores[kind])) for kind in kinds)
+        rows = [
+            ["The robust backbone's own head", *figures(head, *kinds)],
+            [OTHERS["defended"], *figures(ours, *kinds)],
+            ["Its lead", "", *leads],
+        ]
+    header = ["Model", "Features", "Clean", "White-box, either loss"]
+    note = f"A row must stand PGD-20 on its usual loss, and PGD-20 on the margin. {note}"
+    return Table("either_loss", "The defended subset, under an equal attack", header, rows, note)
+
+
+def _weights(record: Record) -> Table:
+    runs = {f"seeds/{{}}/{run}": run for run in record.under("seeds/precomputed/")}
+    runs = {pattern: run for pattern, run in runs.items() if run.startswith("robusta/")}
+    runs |= {f"weights/{{}}/{run}": run for run in record.under("weights/precomputed/")}
+    rows: list[list[Cell]] = [
+        [
+            *run.replace("robusta/", "as configured/").split("/seed="),
+            _standard(record, run),
+            *figures(record.both(pattern), "clean", "precomputed"),
+        ]
+        for pattern, run in runs.items()
+    ]
+    header = ["Search", "Seed", "Standard features", "Features", "Clean", "Precomputed"]
+    return Table("weights", "Robusta on CIFAR-10 with the paper's own weights", header, rows)
+
+
+def image_tables(results: Results) -> list[Table]:
+    if not ((record := results.get("cifar10")) and record.under("head/")):
+        return []
+    alone = Results([record], results.baselines)
+    note = (alone.sampling_note("precomputed", "test") + alone.caveats).strip()
+    return [
+        _backbones(record, note),
+        _against_the_head(record, results.methods, note),
+        _either_loss(record, alone.sampling_note("test").strip()),
+        _weights(record),
+    ]

@@ -8,12 +8,16 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
-from robusta_cli.paper.published import PAPER_BASELINES, published
-from robusta_cli.paper.report import proof_tables
-from robusta_cli.paper.report.agents import AGENTS, searches
+from robusta_cli.paper.records import PAPER_BASELINES, published
 from robusta_cli.paper.report.claims import FIGURE_2
-from robusta_cli.paper.report.deletion_tables import MODELS, curve, tasks
-from robusta_cli.paper.report.results import Results, title
+from robusta_cli.paper.report.defence_tables import (
+    MODELS,
+    deletion_curve,
+    deletion_tasks,
+    proof_curve,
+    proofs,
+)
+from robusta_cli.paper.report.results import AGENTS, Results, searches, title
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.progress import State
 
@@ -121,8 +125,8 @@ def proofs_by_size(results: Results) -> Figure | None:
             name: ([each.size for each in found], [each.scores[kind].mean for each in found])
             for kind, name in names.items()
         }
-        for record, task, _ in proof_tables.proofs(results)
-        if (found := proof_tables.curve(record, task))
+        for record, task, _ in proofs(results)
+        if (found := proof_curve(record, task))
     }
     return _grid("What can be proved, by number of features", "Features", "Accuracy (%)", plots)
 
@@ -201,9 +205,9 @@ def deletion_curves(results: Results) -> Figure | None:
             f"{name}, {attack}": (list(points), list(points.values()))
             for attack in ("worst", "random")
             for model, name in reversed(MODELS.items())
-            if (points := curve(record, task, model, attack))
+            if (points := deletion_curve(record, task, model, attack))
         }
-        for record, task in tasks(results)
+        for record, task in deletion_tasks(results)
     }
     return _grid("Accuracy under deletion", "Features deleted", "Accuracy (%)", plots)
 
@@ -211,7 +215,7 @@ def deletion_curves(results: Results) -> Figure | None:
 def deletion_weights(results: Results) -> Figure | None:
     maps = {
         f"{name}, {task}": weights["weights"]
-        for record, task in tasks(results)
+        for record, task in deletion_tasks(results)
         for model, name in MODELS.items()
         if record.dataset == "mnist" and (weights := record.value(f"fdrop/{task}/{model}/weights"))
     }

@@ -4,11 +4,9 @@ from itertools import chain
 from pathlib import Path
 
 from robusta_cli.paper.report.claims import claims_tables
-from robusta_cli.paper.report.deletion_tables import deletion_tables
-from robusta_cli.paper.report.extra_tables import extra_tables, measurements
-from robusta_cli.paper.report.image_tables import image_tables
+from robusta_cli.paper.report.defence_tables import deletion_tables, proof_tables
+from robusta_cli.paper.report.extra_tables import extra_tables, image_tables, measurements
 from robusta_cli.paper.report.paper_tables import paper_tables
-from robusta_cli.paper.report.proof_tables import proof_tables
 from robusta_cli.paper.report.reproduction import summary_tables
 from robusta_cli.paper.report.results import Results
 from robusta_cli.presentation.table import Table, csv_text

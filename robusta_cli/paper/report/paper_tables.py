@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 
-from robusta_cli.paper.published import published
+from robusta_cli.paper.records import published
 from robusta_cli.paper.report.results import QUEUES, Pair, Record, Results, title
 from robusta_cli.paper.scores import Score
-from robusta_cli.presentation.numbers import plus_minus, spread
-from robusta_cli.presentation.table import Cell, Figure, Table
+from robusta_cli.presentation.table import Cell, Figure, Table, plus_minus, spread
 from robusta_cli.progress import State
 
 BOLD_LEAD = 3  # the paper bolds a method that leads all others by this many points

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
+from robusta_cli.paper.records import PAPER_BASELINES, UNEXPLAINED, published
 from robusta_cli.paper.report.paper_tables import average
 from robusta_cli.paper.report.results import Record, Results, figure, title
 from robusta_cli.paper.scores import Judgement

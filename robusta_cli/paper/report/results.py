@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from robusta_cli.paper.records import finished, unpacked
 from robusta_cli.paper.scores import Judgement, Score
 from robusta_cli.presentation.table import Figure
@@ -201,3 +203,32 @@ class Results:
             if backbone := record.data.get("overrides", {}).get("backbone"):
                 note += f" {record.title} was run with backbone={backbone}, not the default."
         return note
+
+
+AGENTS = {"robusta": "dqn=default", "steady": "dqn=steady", "control": "random policy"}
+
+
+@dataclass(frozen=True)
+class Search:
+    value: State
+
+    @property
+    def best(self) -> float:
+        return self.value["best"]["loss"]
+
+    def means(self, kind: str, parts: int) -> list[float]:
+        """Average over equal parts of the episodes."""
+        values = np.array(self.value["episodes"][kind], float)
+        return np.repeat(values, parts).reshape(parts, -1).mean(1).tolist()
+
+    def first(self, kind: str) -> float:
+        return self.means(kind, 5)[0]
+
+    def last(self, kind: str) -> float:
+        return self.means(kind, 5)[-1]
+
+
+def searches(record: Record, agent: str) -> dict[str, Search]:
+    """By seed."""
+    cells = record.under(f"select/{agent}/seed=")
+    return {seed: Search(cell["value"]) for seed, cell in cells.items()}

@@ -7,15 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.problem import Rows
+from robusta_cli.problem import Problem, Rows
 from robusta_cli.selection.base import first
-from robusta_cli.selection.baselines import lasso
-from robusta_cli.selection.plus.bound_pruning import bound_order
-from robusta_cli.selection.plus.least_squares import Moments
-from robusta_cli.selection.plus.pruning import pruning_order, spread_over_budget
+from robusta_cli.selection.baselines import RANKED_AT_LEAST, lasso_ranking
+from robusta_cli.selection.evaluators import TrainingRows
+from robusta_cli.selection.plus.pruning import bound_order, pruning_order, spread_over_budget
 from robusta_cli.selection.plus.tournament import ATTACKED_ROWS, Tournament
 from robusta_cli.selection.plus.twin import thinned
-from robusta_cli.selection.quick_training import TrainingRows
 from robusta_cli.selection.rankings import best_first
 
 LASSO = "multi-task LASSO"
@@ -24,7 +22,57 @@ MOST_SWAMPED = 0.5  # of the sturdiest feature's spread, by pruning's budget
 MOST_COLUMNS = 2048  # in a regression
 BOUND_POOL = 3  # pruning for the proof starts from this many times the size it aims at
 THINNING_POOL = 2  # and thinning from this many
+ATTACKED_SHARE = 0.5  # of the regression's squared error
+LEAST_PENALTY = 1e-3  # of the mean
 Orders = dict[str, list[int]]
+
+
+class Moments:
+    """Forward selection for a classifier that never sees an attack.
+
+    Ridge regression is fitted on clean rows, and scored on attacked ones too. The products of
+    columns and one-hot classes score every candidate at once, and nothing is random.
+    """
+
+    def __init__(
+        self, problem: Problem, rows: Rows, attacked: Tensor | None, budgets: Tensor
+    ) -> None:
+        """The ridge weighs on each column by the square of its budget."""
+        squares = budgets.double().cpu().square()
+        self.penalties = (squares / squares.mean()).nan_to_num(1).clamp(min=LEAST_PENALTY)
+        weights = problem.row_weights(rows.labels, rows.weights)
+        classes = torch.eye(problem.n_classes, device=problem.device)[rows.labels]
+        center, y = weights @ rows.columns, classes - weights @ classes
+
+        def products(columns: Tensor) -> list[Tensor]:
+            x = columns - center
+            return [((x.T * weights) @ other).double().cpu() for other in (x, y)]
+
+        self.fitted = self.scored = products(rows.columns)
+        if attacked is not None:
+            both = zip(self.fitted, products(attacked), strict=True)
+            self.scored = [torch.lerp(*pair, ATTACKED_SHARE) for pair in both]
+
+    def order(self, ridge: float, count: int, start: list[int]) -> list[int]:
+        """Return `count` columns: `start`, then always the one that lowers the error most."""
+        (gram, pulls), (scored_gram, scored_pulls) = self.fitted, self.scored
+        unit = float(gram.diagonal().mean()) or 1.0
+        gram, chosen = gram + ridge * unit * self.penalties.diag(), list(start)
+        while len(chosen) < min(count, len(gram)):
+            # A column joins through its residual: the part that the chosen ones cannot explain.
+            explained = torch.linalg.solve(gram[chosen][:, chosen], gram[chosen])
+            slopes = pulls - explained.T @ pulls[chosen]
+            slopes /= (gram.diagonal() - (explained * gram[chosen]).sum(0))[:, None]
+            cross = scored_gram[chosen]
+            coefficients = torch.linalg.solve(gram[chosen][:, chosen], pulls[chosen])
+            errors = scored_pulls - cross.T @ coefficients
+            errors = errors - explained.T @ errors[chosen]
+            sizes = (explained * (cross[:, chosen] @ explained - 2 * cross)).sum(0)
+            sizes += scored_gram.diagonal()
+            gains = (slopes * (2 * errors - slopes * sizes[:, None])).sum(1)
+            gains[chosen] = -torch.inf
+            chosen.append(int(gains.argmax()))
+        return chosen
 
 
 class Proposals:
@@ -104,8 +152,8 @@ class Proposals:
         return self._completed(owners[self._moments.order(ridge, count, start)])
 
     def _lasso(self) -> list[int]:
-        count, among = max(self.top, lasso.RANKED_AT_LEAST), self._columns
-        make = partial(lasso.ranking, self.problem, "classes", count, among)
+        count, among = max(self.top, RANKED_AT_LEAST), self._columns
+        make = partial(lasso_ranking, self.problem, "classes", count, among)
         config = {"count": count, "features": len(self.tournament.screened)}
         return self._completed(self.tournament.context.remember("lasso", config, make)["ranking"])
 

@@ -11,7 +11,7 @@ from robusta_cli.classifiers.tensors import generator
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.problem import Problem, Rows
-from robusta_cli.selection.quick_training import SubsetTraining, TrainingRows
+from robusta_cli.selection.evaluators import SubsetTraining, TrainingRows
 from robusta_cli.selection.rankings import best_first
 from robusta_cli.settings.classifier import AttackSettings, ModelSettings
 from robusta_cli.threads import flushing_denormals

@@ -1,4 +1,7 @@
-"""The paper's decision process: take the head of one of six queues, until nothing is gained."""
+"""The paper's decision process: take the head of one of six queues, until nothing is gained.
+
+What it lowers is the 0-1 robust loss of Equation 5: natural error plus Gaussian error.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,10 +9,140 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from robusta_cli.attacks.victim import Model, Victim
+from robusta_cli.classifiers.network import Network
+from robusta_cli.classifiers.tensors import generator
+from robusta_cli.errors import RobustaError
+from robusta_cli.problem import Extractor, Problem, Rows, Subset
 from robusta_cli.selection.evaluators import OrderedSubset
-from robusta_cli.selection.robusta.loss import Errors
 from robusta_cli.settings.selection import SearchSettings
+
+NOISE_SCALES = (0.25, 0.5, 1.0, 2.0)
+MOST_DRAWS = 8
+MOST_NOISE_CELLS = 2**25
+BISECTIONS = 8
+LITERAL_DRAWS = 16
+
+
+class Errors(NamedTuple):
+    natural: float
+    gaussian: float
+
+
+class Noise(NamedTuple):
+    """Corrupted validation rows. The same draws serve every subset."""
+
+    rows: Rows
+    origin: Tensor  # the row that each corrupted row comes from
+    corrupt: Callable[[Tensor], Tensor]  # columns -> corrupted rows
+
+
+def _unit_noise(problem: Problem, rows: Rows, rng: torch.Generator) -> Tensor:
+    """Standard normal noise in units of each column's budget, and in its allowed directions."""
+    down, up = problem.column_threat.box.budgets(rows.columns)
+    z = torch.randn(rows.columns.shape, generator=rng).to(problem.device)
+    return z * torch.where(z > 0, up, down) * problem.column_threat.attacks(rows.labels)[:, None]
+
+
+def scaled_noise(problem: Problem, settings: SearchSettings, c: float, seed: int) -> Noise:
+    """σ = c·ε·√m: the noise is as long as the corner of the ε-ball on the m chosen columns."""
+    if problem.extractor:
+        return _recorded_noise(problem, problem.extractor, c)
+    rows = problem.part("validation", settings.rows)
+    most = min(settings.rows, MOST_NOISE_CELLS // rows.columns.shape[1])
+    draws = max(1, min(MOST_DRAWS, most // len(rows)))
+    origin = torch.arange(len(rows), device=problem.device).repeat(draws)
+    x = rows.columns[origin].T.contiguous()
+    unit = _unit_noise(problem, rows[origin], generator(seed, 1)).T.contiguous()
+    threat = problem.threat
+    low, high = threat.box.bounds()
+    low, high = torch.minimum(low, x.amin(1))[:, None], torch.maximum(high, x.amax(1))[:, None]
+
+    def corrupt(columns: Tensor) -> Tensor:
+        sigma = c * float(threat.movable[columns].sum()) ** 0.5
+        noisy = x.index_select(0, columns).add_(unit.index_select(0, columns), alpha=sigma)
+        return noisy.clamp_min_(low[columns]).clamp_max_(high[columns]).T
+
+    return Noise(rows, origin, corrupt)
+
+
+def _recorded_noise(problem: Problem, extractor: Extractor, c: float) -> Noise:
+    if c not in NOISE_SCALES:
+        raise RobustaError(f"search.c={c:g}: on images, choose from {NOISE_SCALES}.")
+    rows, recorded = problem.part("validation"), extractor.noisy(c).T.contiguous()
+    origin = torch.arange(len(rows), device=problem.device)
+    return Noise(rows, origin, lambda columns: recorded.index_select(0, columns).T)
+
+
+def literal_noise(problem: Problem, settings: SearchSettings, full: Model, seed: int) -> Noise:
+    """The paper's words: each row gets the σ at which the model on all features errs at
+    `error_rate`, and only the draws that fool that model are kept."""
+    if problem.extractor:
+        raise RobustaError(
+            "search.noise=literal is not offered on images. Use search.noise=scaled."
+        )
+    rows, rng = problem.part("validation", settings.rows), generator(seed, 1)
+    order = problem.columns_of(range(len(problem.names)))
+    bounds = problem.threat.box.bounds()
+
+    def draw(log_sigma: Tensor) -> tuple[Tensor, Tensor]:
+        x = (rows.columns + log_sigma.exp2()[:, None] * _unit_noise(problem, rows, rng)).clamp(
+            *bounds
+        )
+        return x, full(x[:, order]).argmax(1) != rows.labels
+
+    log_sigma = torch.full((len(rows),), 2.0, device=problem.device)
+    for halving in range(BISECTIONS):
+        rate = torch.stack([draw(log_sigma)[1] for _ in range(LITERAL_DRAWS)]).float().mean(0)
+        log_sigma += torch.where(rate < settings.error_rate, 4.0, -4.0) / 2**halving
+    draws = (draw(log_sigma) for _ in range(LITERAL_DRAWS))
+    harmful = [(x[fooled], fooled.nonzero()[:, 0]) for x, fooled in draws]
+    noisy = torch.cat([x for x, _ in harmful]).T.contiguous()
+    origin = torch.cat([origin for _, origin in harmful])
+    return Noise(rows, origin, lambda columns: noisy.index_select(0, columns).T)
+
+
+class RobustLoss:
+    def __init__(self, problem: Problem, noise: Noise) -> None:
+        self.problem, self.noise = problem, noise
+        self.x, self.labels = noise.rows.columns.T.contiguous(), noise.rows.labels
+        self.noisy_labels = self.labels[noise.origin]
+        self.weights = problem.row_weights(self.labels, noise.rows.weights)
+        weights = None if noise.rows.weights is None else noise.rows.weights[noise.origin]
+        self.noisy_weights = problem.row_weights(self.noisy_labels, weights)
+
+    def __call__(self, subset: Subset, model: Model) -> Errors:
+        columns = self.problem.columns_of(subset)
+        right = model(self.x.index_select(0, columns).T).argmax(1) == self.labels
+        noisy = self.noise.corrupt(columns)
+        if self.problem.column_threat.swaps:
+            noisy = self._swapped(noisy, columns, model)
+        broken = right[self.noise.origin] & (model(noisy).argmax(1) != self.noisy_labels)
+        return Errors(
+            float(self.weights @ (~right).float()), float(self.noisy_weights @ broken.float())
+        )
+
+    def _swapped(self, x: Tensor, columns: Tensor, model: Model) -> Tensor:
+        """Random deletions average out as fixed noise does, so aim them where a gradient can."""
+        threat = self.problem.column_threat.restrict(columns)
+        active = threat.attacks(self.noisy_labels)
+        x = x.contiguous()
+        gradient = (
+            Victim(model).loss_gradient(x, self.noisy_labels).gradient
+            if isinstance(model, Network)
+            else None
+        )
+        for kind in threat.swaps:
+            x = (
+                kind.random(x, active, generator(0))
+                if gradient is None
+                else kind.best(x, gradient, active)
+            )
+        return x
+
 
 NO_FEATURES = Errors(natural=1.0, gaussian=0.0)
 REWARD_SCALE = 100

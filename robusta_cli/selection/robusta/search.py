@@ -11,10 +11,11 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.evaluators import Evaluator, OrderedSubset, WarmStart, refit, retrain
-from robusta_cli.selection.robusta.environment import Environment, Episode
-from robusta_cli.selection.robusta.loop import train_agent
-from robusta_cli.selection.robusta.loss import (
+from robusta_cli.selection.robusta.dqn import train_agent
+from robusta_cli.selection.robusta.environment import (
     NOISE_SCALES,
+    Environment,
+    Episode,
     Noise,
     RobustLoss,
     literal_noise,

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import planted
 
-from robusta_cli.cli.choosing import judging
 from robusta_cli.cli.config import experiment_of
+from robusta_cli.cli.verbs.evaluate import judging
 from robusta_cli.paper.runs import Run
 from robusta_cli.settings.experiment import Experiment
 

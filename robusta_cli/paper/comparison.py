@@ -1,13 +1,69 @@
-"""The paper's comparison: each method's best subset, under each attack and budget."""
+"""The paper's comparison: each method's best subset, under each attack and budget.
+
+The plans are the types of `configs/tables.yaml`, which explains each entry.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
-from robusta_cli.paper.jobs import Job
-from robusta_cli.paper.keys import BACKBONES
-from robusta_cli.paper.plan.settings import DatasetPlan, TablesPlan
-from robusta_cli.paper.runner import Overrides, Runner
+from pydantic import Field
+
+from robusta_cli.paper.jobs import Job, Overrides, Runner
+from robusta_cli.paper.stages import BACKBONES
 from robusta_cli.progress import State
+from robusta_cli.settings.base import Count, Listed, Natural, Settings
+
+
+class DeletionTask(Settings):
+    data: Overrides
+    eps: Count
+    curve: tuple[Natural, ...]
+
+
+class DeletionPlan(Settings):
+    data: Overrides
+    eps: Count
+    k: Count
+    methods: tuple[str, ...]
+    tasks: dict[str, DeletionTask]
+
+
+class ProofTask(Settings):
+    settings: Overrides
+    k: Count | None
+    curve: bool = False
+
+
+class Minutes(Settings):
+    tables: Count
+    studies: Count
+
+
+class DatasetPlan(Settings):
+    eps: Annotated[tuple[str, ...], Listed]
+    k: Count
+    minutes: Minutes
+    sizes: dict[str, Count] = Field(default_factory=dict)
+    precomputed_rows: Count | None = None
+    white_box_rows: Count | None = None
+    white_box_trainings: Count | None = None
+    strong_rows: Count = 1000
+    without: tuple[str, ...] = ()
+    defended_k: Count | None = None
+    proofs: dict[str, ProofTask] = Field(default_factory=dict)
+    deletion: DeletionPlan | None = None
+
+
+class TablesPlan(Settings):
+    datasets: Annotated[tuple[str, ...], Listed]
+    baselines: Annotated[tuple[str, ...], Listed]
+    seeds: Annotated[tuple[Natural, ...], Listed]
+    studies: Annotated[tuple[str, ...], Listed]
+    readings: dict[str, Overrides]
+    plans: dict[str, DatasetPlan]
+    own: DatasetPlan
+
 
 ATTACKS = ("pgd", "fgsm")
 ALL: Sequence[int] = ()

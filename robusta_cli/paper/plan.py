@@ -1,9 +1,21 @@
-"""The studies around the paper's comparison."""
+"""The studies that build on the paper's comparison. Every choice is made on validation rows."""
 
-from robusta_cli.paper.jobs import Job
-from robusta_cli.paper.keys import BACKBONES
-from robusta_cli.paper.plan.comparison import ALL, ATTACKS, Comparison, paired, under
-from robusta_cli.paper.published import PAPER_BASELINES, UNEXPLAINED, published
+from collections.abc import Callable
+
+from robusta_cli.paper.comparison import (
+    ALL,
+    ATTACKS,
+    Comparison,
+    DatasetPlan,
+    DeletionPlan,
+    DeletionTask,
+    TablesPlan,
+    paired,
+    under,
+)
+from robusta_cli.paper.jobs import Job, Overrides, Runner
+from robusta_cli.paper.records import PAPER_BASELINES, UNEXPLAINED, published
+from robusta_cli.paper.stages import BACKBONES
 
 AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
 RATES = [rate / 100 for rate in range(1, 11)]
@@ -148,3 +160,138 @@ def ablation(comparison: Comparison) -> None:
     comparison.runner.validated(
         "ablations", {f"ablation/{n}": plus | v for n, v in ABLATIONS.items()}
     )
+
+
+CURVE = (2, 4, 8)  # a half, a quarter and an eighth of the subset
+CHEAPEST = {"attack": "random"}
+STRONG = {"attack": "strong"}
+ONCE = {"protocol.trainings": "1"}
+
+
+def adversarial(comparison: Comparison) -> None:
+    """The strong attack and the certificate, after standard and after adversarial training."""
+    if not (k := comparison.plan.defended_k):
+        return
+    runner = comparison.runner
+    plus = comparison.at_size("robusta_plus", k) | comparison.first_seed | {"model": "adversarial"}
+    own = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
+    subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
+    subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
+    strong = STRONG | ONCE | comparison.sample(comparison.plan.strong_rows)
+    jobs = {
+        name: Job("evaluation", strong | {"model": name.partition("/")[0]}, subset)
+        for name, subset in subsets.items()
+    }
+    runner.run("strong attacks", jobs)
+
+
+def proofs(comparison: Comparison) -> None:
+    """Prove all test rows, and attack a sample: the strong attack costs far more than a proof."""
+    tasks, runner = comparison.plan.proofs, comparison.runner
+    plus = {"method": "robusta_plus", **comparison.first_seed}
+    selections = {
+        f"select/proof/{name}": Job("selection", task.settings | plus | {"k": str(task.k)})
+        for name, task in tasks.items()
+        if task.k
+    }
+    found, jobs = runner.run("selecting for proofs", selections), {}
+    for name, task in tasks.items():
+        selection = found.get(f"select/proof/{name}")
+        if task.k and not selection:
+            continue
+        subset = selection["features"] if selection else ALL
+        strong = task.settings | STRONG | comparison.sample(comparison.plan.strong_rows)
+        jobs[f"proof/{name}"] = Job("evaluation", task.settings | CHEAPEST, subset)
+        jobs[f"proof attacked/{name}"] = Job("evaluation", strong, subset)
+        for size in {len(subset) // part for part in CURVE if task.curve} - {0}:
+            jobs[f"proof curve/{name}/{size}"] = Job("evaluation", strong | ONCE, subset[:size])
+    runner.run("proving", jobs)
+
+
+HINGE_WEIGHTS = ("0.01", "0.1", "1")
+ATTACK_ONLY = {"protocol.certify": "false"}  # on a linear model the worst case is exact
+
+
+def deletion(comparison: Comparison) -> None:
+    if plan := comparison.plan.deletion:
+        for name, task in plan.tasks.items():
+            _deletion_curves(comparison.runner, f"fdrop/{name}", task)
+        _deletion_selections(comparison.runner, plan, comparison.first_seed)
+
+
+def _deletion_curves(runner: Runner, prefix: str, task: DeletionTask) -> None:
+    """The SVM and FDROP on all features, against the number deleted."""
+    base = task.data | {"threat": "deletion", "eps": str(task.eps)}
+    budgets = {"svm": [0], "fdrop": [(task.eps + 1) // 2, task.eps, task.eps * 3 // 2]}
+    for model, counts in budgets.items():
+        options = {
+            f"{prefix}/{model}/K={k} C={c}": base
+            | {"model": model, "model.eps": str(k), "model.C": c}
+            for k in counts
+            for c in HINGE_WEIGHTS
+        }
+        jobs = {name: Job("validation", values) for name, values in options.items()}
+        if best := runner.choose(f"{prefix}/{model}", runner.run("choosing K and C", jobs)):
+            jobs = {
+                f"{prefix}/{model}/{attack}/{eps}": Job(
+                    "evaluation", options[best] | ATTACK_ONLY | {"eps": str(eps), "attack": attack}
+                )
+                for attack in ("worst", "random")
+                for eps in task.curve
+            }
+            jobs[f"{prefix}/{model}/weights"] = Job("weight_map", options[best])
+            runner.run("deleting", jobs)
+
+
+def _deletion_selections(runner: Runner, plan: DeletionPlan, seed: Overrides) -> None:
+    """Subsets chosen for deletion against others of the same size, all judged with FDROP."""
+    judging = plan.data | {"threat": "deletion", "eps": str(plan.eps), "model": "fdrop"}
+    selections = {
+        f"deletion/{method}/seed={seed['seed']}": judging
+        | seed
+        | {"method": method, "k": str(plan.k)}
+        for method in plan.methods
+    }
+    subsets = runner.selected("for deletion", selections)
+    # Robusta+ takes k as a ceiling, so `plus.exact` holds it to the size that it is compared at.
+    rivals = {
+        "lasso": {"method": "lasso"},
+        "lasso_classes": {"method": "lasso_classes"},
+        "linf": {"method": "robusta_plus", "plus.exact": "true"},
+    }
+    selections = {
+        f"deletion/{name}/k={k}": plan.data | seed | values | {"k": str(k)}
+        for name, values in rivals.items()
+        for k in sorted(set(map(len, subsets.values())))
+    }
+    subsets |= runner.selected("rivals under deletion", selections)
+    jobs = {name: Job("evaluation", judging | ATTACK_ONLY, s) for name, s in subsets.items()}
+    runner.run("testing under deletion", jobs)
+
+
+STUDIES: dict[str, Callable[[Comparison], None]] = {
+    "seeds": seeds,
+    "agents": agents,
+    "readings": readings,
+    "backbones": backbones,
+    "pictures": pictures,
+    "sizes": sizes,
+    "training": training,
+    "ablation": ablation,
+    "defences": adversarial,
+    "proofs": proofs,
+    "deletion": deletion,
+}
+FOR_THE_TABLES = ("seeds", "training")  # the seeds' ranges, and Table 7
+
+
+def fill(runner: Runner, tables: TablesPlan, plan: DatasetPlan) -> None:
+    """Run one data set's comparison of the methods, and then the studies that build on it."""
+    comparison = Comparison(runner, tables, plan)
+    if comparison.run():
+        for name in tables.studies:
+            if name not in plan.without:
+                before = set(runner.jobs)
+                STUDIES[name](comparison)
+                for job in runner.jobs.keys() - before:
+                    runner.jobs[job] = runner.jobs[job] | {"study": name}

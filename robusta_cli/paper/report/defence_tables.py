@@ -1,8 +1,8 @@
-"""Classifiers that are trained for the attacker, and what can be proved of them."""
+"""Classifiers that are trained for the attacker: adversarially, for proof, or for deletion."""
 
 from collections.abc import Iterator
 
-from robusta_cli.paper.published import published
+from robusta_cli.paper.records import published
 from robusta_cli.paper.report.results import Record, Results, figure, figures, title
 from robusta_cli.paper.scores import Judgement
 from robusta_cli.presentation.table import Cell, Table
@@ -36,7 +36,7 @@ def proofs(results: Results) -> Iterator[tuple[Record, str, Judgement]]:
                 yield record, task, found
 
 
-def curve(record: Record, task: str) -> list[Judgement]:
+def proof_curve(record: Record, task: str) -> list[Judgement]:
     """A task's subset and its openings, by size, if it has those."""
     prefix = f"proof curve/{task}/"
     names = [prefix + size for size in record.under(prefix)]
@@ -79,7 +79,7 @@ def _by_size(results: Results) -> Table:
     rows: list[list[Cell]] = [
         [record.title, task, *figures(found, *KINDS), f"{found.attacked_rows:,}"]
         for record, task, _ in proofs(results)
-        for found in curve(record, task)
+        for found in proof_curve(record, task)
     ]
     header = ["Data set", "Model", *COLUMNS, "Rows attacked and proved"]
     note = "The first features of Robusta+'s subset, with one training; the whole with all of them."
@@ -104,3 +104,56 @@ def _benchmarks(results: Results) -> Table:
 
 def proof_tables(results: Results) -> list[Table]:
     return [make(results) for make in (_short, _proofs, _by_size, _benchmarks, _defences)]
+
+
+MODELS = {"svm": "SVM", "fdrop": "FDROP"}
+
+
+def deletion_tasks(results: Results) -> Iterator[tuple[Record, str]]:
+    for record in results.records:
+        for task in sorted({name.split("/")[0] for name in record.under("fdrop/")}):
+            yield record, task
+
+
+def deletion_curve(record: Record, task: str, model: str, attack: str) -> dict[int, float]:
+    cells = record.under(f"fdrop/{task}/{model}/{attack}/")
+    return dict(sorted((int(n), cell["value"]["white_box"][0]) for n, cell in cells.items()))
+
+
+def _deletion_curves(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for record, task in deletion_tasks(results):
+        for count in deletion_curve(record, task, "svm", "worst"):
+            names = (f"fdrop/{task}/{m}/{a}/{count}" for a in ("worst", "random") for m in MODELS)
+            found = (figure(record.judgement(name), "white_box") for name in names)
+            rows.append([f"{record.title}, {task}", str(count), *found])
+    chosen = (
+        f"{task}: "
+        + ", ".join(
+            f"{name} {record.job(f'fdrop/{task}/{model}').get('chosen', '').rpartition('/')[2]}"
+            for model, name in MODELS.items()
+        )
+        for record, task in deletion_tasks(results)
+    )
+    header = ["Task", "Deleted", "SVM, worst", "FDROP, worst", "SVM, random", "FDROP, random"]
+    note = f"The worst case is exact. Chosen on validation rows: {'; '.join(chosen)}."
+    return Table("deletion", "Accuracy against the number of features deleted", header, rows, note)
+
+
+def _deletion_selections(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for record in results.records:
+        cells = record.under("deletion/")
+        for name in sorted(cells, key=lambda name: len(cells[name]["features"])):
+            method, _, run = name.partition("/")
+            label = "Robusta+ (ours), for ℓ∞" if method == "linf" else title(method)
+            label += ", for deletion" if run.startswith("seed") else ""
+            found = figures(record.judgement(f"deletion/{name}"), "clean", "white_box")
+            rows.append([record.title, cells[name]["overrides"]["eps"], label, *found])
+    header = ["Data set", "Deleted", "Selection", "Features", "Clean", "Worst case"]
+    note = "One seed; all judged with FDROP. SpamBase's words are present or absent."
+    return Table("deletion_selection", "Selecting for deletion", header, rows, note)
+
+
+def deletion_tables(results: Results) -> list[Table]:
+    return [_deletion_curves(results), _deletion_selections(results)]
