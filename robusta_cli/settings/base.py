@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -28,13 +28,11 @@ def read_number(value: Any) -> Any:
     """Read `0.5`, `1e-3`, `8/255` and YAML's `.inf`. Refuse NaN and booleans; leave the rest."""
     try:
         if isinstance(value, str):
-            top, slash, bottom = value.lower().replace(".inf", "inf").partition("/")
-            # The shortest decimals of floats divide exactly, and their exponents are bounded.
-            value = (
-                float(Fraction(repr(float(top))) / Fraction(repr(float(bottom))))
-                if slash
-                else float(top)
-            )
+            numerator, slash, denominator = value.lower().replace(".inf", "inf").partition("/")
+            value = float(numerator)
+            if slash:
+                # The shortest decimals of floats divide exactly, and their exponents are bounded.
+                value = float(Fraction(repr(value)) / Fraction(repr(float(denominator))))
     except (ValueError, ArithmeticError):
         raise ValueError("should be a number such as 0.5 or 1e-3, or a fraction: 8/255") from None
     if isinstance(value, bool) or (isinstance(value, float) and math.isnan(value)):
@@ -88,6 +86,21 @@ class Settings(BaseModel):
         return self.read({**dict(self), **changes})
 
 
+class Configured(Settings):
+    """Settings whose defaults are a section of `configs/`, which a subclass names as `section`.
+
+    A subclass also says `init=False`, so that type checkers don't take its fields as required.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **values: Any) -> None: ...
+
+    def __init_subclass__(cls, section: dict[str, Any], init: bool) -> None:
+        for name, default in section.items():
+            setattr(cls, name, default)
+
+
 # By pydantic's type of error, or the first word of that type.
 _REQUIREMENTS = {
     "bool": "should be true or false",
@@ -112,6 +125,7 @@ _REQUIREMENTS = {
     "extra_forbidden": "is not a known key",
     "value_error": "{error}",
 }
+_BRANCHES = ("int", "float", "str", "bool")
 _LONGEST_SHOWN = 60
 
 
@@ -122,21 +136,29 @@ def requirement(fault: Mapping[str, Any]) -> str:
     return text.format(**fault.get("ctx", {}))
 
 
+def _key_of(fault: Mapping[str, Any]) -> str:
+    """Return the dotted key of a fault, without list positions and a union's branches."""
+    return ".".join(
+        part
+        for part in map(str, fault["loc"])
+        if part.isidentifier() and not part[0].isupper() and part not in _BRANCHES
+    )
+
+
 def explain(error: ValidationError) -> str:
     """Say in one line which value is bad, and what it should be."""
     faults = error.errors()
-
-    def key(fault: Any) -> str:
-        # The path also holds list positions and the names of a union's branches.
-        names = [p for p in fault["loc"] if isinstance(p, str) and p.isidentifier()]
-        branches = ("int", "float", "str", "bool")
-        return ".".join(name for name in names if name not in branches and not name[0].isupper())
-
-    name, value = key(faults[0]), faults[0]["input"]
-    remedies = dict.fromkeys(requirement(fault) for fault in faults if key(fault) == name)
+    key = _key_of(faults[0])
+    value = faults[0]["input"]
+    remedies = dict.fromkeys(requirement(fault) for fault in faults if _key_of(fault) == key)
     remedy = ", or ".join(remedies).replace(", or should be ", ", or ").rstrip(".")
     if isinstance(value, Mapping):  # the fault is in a whole group of settings
-        return f"{name}: {remedy}." if name else f"{remedy}."
-    shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    shown = shown.removesuffix(".0") if isinstance(value, float) else shown
-    return f"{name}={shown[:_LONGEST_SHOWN]}{'...' * (len(shown) > _LONGEST_SHOWN)}: {remedy}."
+        return f"{key}: {remedy}.".removeprefix(": ")
+    shown = str(value)
+    if isinstance(value, list | tuple):
+        shown = ",".join(map(str, value))
+    elif isinstance(value, float):
+        shown = shown.removesuffix(".0")
+    if len(shown) > _LONGEST_SHOWN:
+        shown = shown[:_LONGEST_SHOWN] + "..."
+    return f"{key}={shown}: {remedy}."

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from robusta_cli.settings.base import (
     Amount,
+    Configured,
     Count,
     Listed,
     Natural,
@@ -61,41 +62,38 @@ class BackboneSettings(Settings):
 
     def key_of(self, role: str) -> dict[str, Any]:
         """All that decides one network, besides its recipe or its file."""
-        own = {name for name, value in self if name.startswith(f"{role}_") and value}
-        return self.model_dump(mode="json", include={"mean", "std", "size", *own})
+        overridden = {name for name, value in self if name.startswith(f"{role}_") and value}
+        return self.model_dump(mode="json", include={"mean", "std", "size", *overridden})
 
 
-_DATASET = defaults("config")["dataset"]
-_PROTOCOL = defaults("config")["protocol"]
-_THREAT = defaults("config")["threat"]
 MOST_EPS = 1_000_000  # far beyond any feature's range, and far within float32's
 
 
-class DatasetSettings(Settings):
+class DatasetSettings(Configured, section=defaults("config")["dataset"], init=False):
     name: str
-    classes: Annotated[tuple[Natural, ...], Listed] = _DATASET["classes"]
-    rows: Count | None = _DATASET["rows"]
-    binary: bool = _DATASET["binary"]
-    scale: Literal["unit", "native"] = _DATASET["scale"]
+    classes: Annotated[tuple[Natural, ...], Listed]
+    rows: Count | None
+    binary: bool
+    scale: Literal["unit", "native"]
     file: str | None = None  # a table of the user's,
     reading: tuple[tuple[str, str], ...] = ()  # and how to read it, as `select` is told
 
 
-class ProtocolSettings(Settings):
+class ProtocolSettings(Configured, section=defaults("config")["protocol"], init=False):
     """How the classifier that judges a subset is trained and measured."""
 
-    rate: Positive = _PROTOCOL["rate"]
-    epochs: Count = _PROTOCOL["epochs"]
-    batch: Count = _PROTOCOL["batch"]
-    hidden: Count = _PROTOCOL["hidden"]
-    trainings: Count = _PROTOCOL["trainings"]
-    attacked_rows: Count | None = _PROTOCOL["attacked_rows"]
-    certify: bool = _PROTOCOL["certify"]
-    exact_seconds: Amount = _PROTOCOL["exact_seconds"]
-    cycle: bool = _PROTOCOL["cycle"]
-    twin_rate: Positive | None = _PROTOCOL["twin_rate"]
-    twin_batch: Count | None = _PROTOCOL["twin_batch"]
-    judged_on: Literal["test", "validation"] = _PROTOCOL["judged_on"]
+    rate: Positive
+    epochs: Count
+    batch: Count
+    hidden: Count
+    trainings: Count
+    attacked_rows: Count | None
+    certify: bool
+    exact_seconds: Amount
+    cycle: bool
+    twin_rate: Positive | None
+    twin_batch: Count | None
+    judged_on: Literal["test", "validation"]
 
     @staticmethod
     def for_rows(rows: int) -> "ProtocolSettings":
@@ -111,11 +109,11 @@ class ProtocolSettings(Settings):
         return self.updated(rate=self.twin_rate or self.rate, batch=self.twin_batch or self.batch)
 
 
-class ThreatSettings(Settings):
+class ThreatSettings(Configured, section=defaults("config")["threat"], init=False):
     name: Literal["linf", "deletion", "file"] = "linf"
-    protect: Annotated[tuple[Natural, ...], Listed] = _THREAT["protect"]
-    deleted_value: float = _THREAT["deleted_value"]
-    file: str | None = _THREAT["file"]
+    protect: Annotated[tuple[Natural, ...], Listed]
+    deleted_value: float
+    file: str | None
 
 
 class Experiment(SelectionSettings):

@@ -7,6 +7,7 @@ from pydantic import Field
 from robusta_cli.settings.base import (
     CONFIGS,
     Amount,
+    Configured,
     Count,
     Natural,
     Positive,
@@ -16,12 +17,6 @@ from robusta_cli.settings.base import (
     defaults,
 )
 from robusta_cli.settings.classifier import ModelSettings, PlusSettings
-
-_SEARCH = defaults("search/default")
-_DQN = defaults("dqn/default")
-_LASSO = defaults("lasso/default")
-_STABILITY = defaults("stability/default")
-_CONCRETE = defaults("concrete/default")
 
 # Past these a run would exhaust the memory, overflow float32, or never end.
 Width = Annotated[Count, Field(le=4096)]
@@ -48,60 +43,60 @@ class MethodSettings(Settings):
         return self.module in {file.stem for file in (CONFIGS / "method").glob("*.yaml")}
 
 
-class SearchSettings(Settings):
-    evaluator: Literal["fast", "retrain"] = _SEARCH["evaluator"]
-    noise: Literal["scaled", "literal"] = _SEARCH["noise"]
-    c: Annotated[Positive, Field(le=1000)] | Literal["auto"] = _SEARCH["c"]
-    error_rate: Annotated[float, Field(gt=0, lt=1)] = _SEARCH["error_rate"]
-    patience: Count = _SEARCH["patience"]
-    elimination: Positive = _SEARCH["elimination"]
-    natural_weight: Factor = _SEARCH["natural_weight"]
-    gaussian_weight: Factor = _SEARCH["gaussian_weight"]
-    clip: Positive | None = _SEARCH["clip"]
-    log_size: bool = _SEARCH["log_size"]
-    hidden: Width = _SEARCH["hidden"]
-    steps: Steps = _SEARCH["steps"]
-    batch: Batch = _SEARCH["batch"]
-    rate: Rate = _SEARCH["rate"]
-    rows: Count = _SEARCH["rows"]
-    ig_quantile: Share = _SEARCH["ig_quantile"]
-    score_rows: Count = _SEARCH["score_rows"]
+class SearchSettings(Configured, section=defaults("search/default"), init=False):
+    evaluator: Literal["fast", "retrain"]
+    noise: Literal["scaled", "literal"]
+    c: Annotated[Positive, Field(le=1000)] | Literal["auto"]
+    error_rate: Annotated[float, Field(gt=0, lt=1)]
+    patience: Count
+    elimination: Positive
+    natural_weight: Factor
+    gaussian_weight: Factor
+    clip: Positive | None
+    log_size: bool
+    hidden: Width
+    steps: Steps
+    batch: Batch
+    rate: Rate
+    rows: Count
+    ig_quantile: Share
+    score_rows: Count
 
 
-class DQNSettings(Settings):
-    policy: Literal["dqn", "random"] = _DQN["policy"]
-    steps: Steps = _DQN["steps"]
-    hidden: Width = _DQN["hidden"]
-    rate: Rate = _DQN["rate"]
-    batch: Batch = _DQN["batch"]
-    gamma: Share = _DQN["gamma"]
-    epsilon_start: Share = _DQN["epsilon_start"]
-    epsilon_end: Share = _DQN["epsilon_end"]
-    epsilon_steps: Steps = _DQN["epsilon_steps"]
-    learning_starts: Natural = _DQN["learning_starts"]
-    target_every: Count = _DQN["target_every"]
-    dueling: bool = _DQN["dueling"]
-    revisit: bool = _DQN["revisit"]
-    reward: Literal["shaped", "progress"] = _DQN["reward"]
-    clip: Literal["reward", "error"] | None = _DQN["clip"]
+class DQNSettings(Configured, section=defaults("dqn/default"), init=False):
+    policy: Literal["dqn", "random"]
+    steps: Steps
+    hidden: Width
+    rate: Rate
+    batch: Batch
+    gamma: Share
+    epsilon_start: Share
+    epsilon_end: Share
+    epsilon_steps: Steps
+    learning_starts: Natural
+    target_every: Count
+    dueling: bool
+    revisit: bool
+    reward: Literal["shaped", "progress"]
+    clip: Literal["reward", "error"] | None
 
 
-class LassoSettings(Settings):
-    target: Literal["number", "classes"] = _LASSO["target"]
+class LassoSettings(Configured, section=defaults("lasso/default"), init=False):
+    target: Literal["number", "classes"]
 
 
-class StabilitySettings(Settings):
-    samples: Annotated[int, Field(ge=2, le=2000)] = _STABILITY["samples"]
-    penalties: Annotated[int, Field(ge=2, le=200)] = _STABILITY["penalties"]
-    threshold: Share = _STABILITY["threshold"]
-    false_selections: Annotated[Positive, Field(le=1e6)] = _STABILITY["false_selections"]
-    rows: Count = _STABILITY["rows"]
+class StabilitySettings(Configured, section=defaults("stability/default"), init=False):
+    samples: Annotated[int, Field(ge=2, le=2000)]
+    penalties: Annotated[int, Field(ge=2, le=200)]
+    threshold: Share
+    false_selections: Annotated[Positive, Field(le=1e6)]
+    rows: Count
 
 
-class ConcreteSettings(Settings):
-    supervised: bool = _CONCRETE["supervised"]
-    steps: Steps = _CONCRETE["steps"]
-    batch: Batch = _CONCRETE["batch"]
+class ConcreteSettings(Configured, section=defaults("concrete/default"), init=False):
+    supervised: bool
+    steps: Steps
+    batch: Batch
 
 
 class SelectionSettings(Settings):
