@@ -37,7 +37,8 @@ class Selection:
 def run_method(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
     """Run `select` from the module that the method names, without the test rows."""
     problem.check_size(settings.k)
-    problem, name = problem.without_test(), settings.method.module
+    problem = problem.without_test()
+    name = settings.method.module
     if not settings.method.built_in:
         answer = plugins.load("methods", name, "select").select(problem, settings, context)
         return _checked(answer, problem, settings)
@@ -46,16 +47,18 @@ def run_method(problem: Problem, settings: SelectionSettings, context: Context) 
 
 
 def _checked(answer: Any, problem: Problem, settings: SelectionSettings) -> Selection:
-    """Take a plug-in's answer: a `Selection`, or a list or array of feature numbers."""
+    """Return a plug-in's answer, a `Selection` or a list or array of numbers, as a `Selection`."""
 
     def refuse(fault: str) -> NoReturn:
         raise RobustaError(f"The plug-in {settings.method.name}: select() returned {fault}.")
 
-    features, details = vars(answer).values() if isinstance(answer, Selection) else (answer, {})
-    features = _plain(features)
+    if not isinstance(answer, Selection):
+        answer = Selection(answer)
+    features = _plain(answer.features)
     if not isinstance(features, list | tuple | range):
         refuse(f"{reprlib.repr(features)}, not a list of feature numbers or a Selection")
-    features, count = [_plain(feature) for feature in features], len(problem.names)
+    features = list(map(_plain, features))
+    count = len(problem.names)
     for feature in features:
         if type(feature) is not int or not 0 <= feature < count:
             refuse(f"{reprlib.repr(feature)} among features that are numbered 0 to {count - 1}")
@@ -65,11 +68,12 @@ def _checked(answer: Any, problem: Problem, settings: SelectionSettings) -> Sele
         refuse("a feature twice")
     if len(features) > (settings.k or count):
         refuse(f"{len(features)} features, and k={settings.k}")
-    if lost := [problem.names[feature] for feature in problem.keep if feature not in features]:
+    lost = [problem.names[feature] for feature in problem.keep if feature not in features]
+    if lost:
         refuse(f"a subset without {reprlib.repr(lost)}, which problem.keep asks for")
     try:
-        details = json.loads(json.dumps(dict(details), default=lambda value: value.tolist()))
-    except (AttributeError, TypeError, ValueError):
+        details = json.loads(json.dumps(dict(answer.details), default=_plain))
+    except (TypeError, ValueError):
         refuse("details that are not a dict of numbers, text, lists and arrays")
     # Under a key of their own, they cannot be mistaken for what a built-in method records.
     return Selection(features, {"details": details} if details else {})

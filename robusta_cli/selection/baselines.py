@@ -42,8 +42,10 @@ def lasso_ranking(
     problem: Problem, target: str, count: int, among: np.ndarray | slice = slice(None)
 ) -> State:
     """Rank the features of the columns `among`, the first `count` of them by the path."""
-    rows, owners = problem.part("fit", LASSO_ROWS), problem.feature_of_column[among]
-    x, labels = rows.columns.cpu().numpy()[:, among], rows.labels.cpu().numpy()
+    rows = problem.part("fit", LASSO_ROWS)
+    owners = problem.feature_of_column[among]
+    x = rows.columns.cpu().numpy()[:, among]
+    labels = rows.labels.cpu().numpy()
     as_number = target == "number" or problem.n_classes == 2
     targets = labels[:, None] if as_number else np.eye(problem.n_classes)[labels]
     weights = problem.row_weights(rows.labels, rows.weights).double().cpu().numpy()
@@ -52,8 +54,9 @@ def lasso_ranking(
 
 
 def select_lasso(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
-    k, target = exact_size(settings), settings.lasso.target
+    k = exact_size(settings)
+    target = settings.lasso.target
     count = max(k, RANKED_AT_LEAST)
     config = {"target": target, "count": count}
-    found = context.remember("lasso", config, lambda: lasso_ranking(problem, target, count))
-    return Selection(first(problem, found["ranking"], k))
+    path = context.remember("lasso", config, lambda: lasso_ranking(problem, target, count))
+    return Selection(first(problem, path["ranking"], k))

@@ -16,6 +16,7 @@ from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.tensors import derived_seed, generator
 from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.classifiers.training import unstandardized
 from robusta_cli.problem import Problem, Subset
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.settings.selection import SearchSettings
@@ -38,7 +39,8 @@ class TrainingRows:
     def __init__(self, problem: Problem, batch: int, seed: int) -> None:
         order = np.random.default_rng(derived_seed(seed)).permutation(problem.parts["fit"])
         rows = problem.train[order[:MOST_ROWS]]
-        self.problem, self.labels = problem, rows.labels
+        self.problem = problem
+        self.labels = rows.labels
         self.batch = min(batch, len(rows))
         self.center, self.scale = standardizer(rows.columns)
         self.standard = rows.columns.sub_(self.center).div_(self.scale).T.contiguous()
@@ -60,8 +62,10 @@ class SubsetTraining:
     """Training steps on one subset: on attacked rows, if there is a `threat`."""
 
     def __init__(self, rows: TrainingRows, subset: Subset, threat: TensorThreat | None) -> None:
-        self.rows, self.columns = rows, rows.problem.columns_of(subset)
-        self.center, self.scale = rows.center[self.columns], rows.scale[self.columns]
+        self.rows = rows
+        self.columns = rows.problem.columns_of(subset)
+        self.center = rows.center[self.columns]
+        self.scale = rows.scale[self.columns]
         self.threat = threat.restrict(self.columns) if threat else None
 
     def step(self, adam: ManualAdam, number: int, rate: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,9 +80,9 @@ class SubsetTraining:
 
     def _forward(self, net: ManualNet, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         hidden, logits = net.forward(x)
-        # Chances too small for a normal float would slow every later product down.
-        chances = logits.softmax(0).clamp_(min=1e-12)
-        return hidden, chances.sub_(batch.targets).mul_(batch.weights)
+        # Probabilities too small for a normal float would slow every later product down.
+        probabilities = logits.softmax(0).clamp_(min=1e-12)
+        return hidden, probabilities.sub_(batch.targets).mul_(batch.weights)
 
     def _attacked(self, net: ManualNet, x: Tensor, batch: Batch, threat: TensorThreat) -> Tensor:
         gradient = net.input_gradient(*self._forward(net, x, batch)) / self.scale
@@ -86,10 +90,23 @@ class SubsetTraining:
         region = threat.around(x.T.contiguous() * self.scale + self.center, batch.labels)
         return ((region.worst_point(gradient) - self.center) / self.scale).T
 
+    def random_net(self, hidden: int, rng: torch.Generator) -> ManualNet:
+        problem = self.rows.problem
+        return ManualNet.random(len(self.columns), hidden, problem.n_classes, rng, problem.device)
+
+    def standardized(self, x: Tensor) -> Tensor:
+        """Return the subset's columns of some rows, as the network takes them."""
+        return (x[:, self.columns] - self.center) / self.scale
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The feature of each column."""
+        return self.rows.problem.feature_of_column[self.columns.cpu().numpy()]
+
     def network(self, net: ManualNet) -> Network:
         """Return `net` as a classifier of unscaled columns."""
-        weight = net.w1.T / self.scale
-        return Network(((weight, net.b1[0] - weight @ self.center), (net.w2, net.b2[:, 0])))
+        layers = [(net.w1.T, net.b1[0]), (net.w2, net.b2[:, 0])]
+        return Network(unstandardized(layers, self.center, self.scale))
 
 
 OrderedSubset = tuple[int, ...]
@@ -105,10 +122,12 @@ class WarmStart:
     def __init__(
         self, problem: Problem, settings: SearchSettings, seed: int, defended: bool
     ) -> None:
-        self.problem, self.settings, self.seed = problem, settings, seed
+        self.problem = problem
+        self.settings = settings
+        self.seed = seed
         self.rows = rows = TrainingRows(problem, settings.batch, seed)
         self.threat = problem.column_threat if defended else None
-        self._arrays = [each.cpu().numpy() for each in (rows.standard, rows.targets, rows.weights)]
+        self._arrays = [part.cpu().numpy() for part in (rows.standard, rows.targets, rows.weights)]
         self._fit = lru_cache(NETWORKS_KEPT)(self._train)
 
     def __call__(self, path: OrderedSubset) -> Network:
@@ -118,17 +137,19 @@ class WarmStart:
         return self._fit(path)[1]
 
     def _train(self, path: OrderedSubset) -> tuple[ManualNet, Network]:
-        training, settings = SubsetTraining(self.rows, path, self.threat), self.settings
-        width, device = len(training.columns), self.problem.device
-        if path[1:]:
-            parent = self._fit(path[:-1])[0]
-            net, count = parent.widened(width - len(parent.w1)), settings.steps
+        """Return the trained network, both as children start from it and as a classifier."""
+        settings = self.settings
+        training = SubsetTraining(self.rows, path, self.threat)
+        n_steps = settings.steps
+        if len(path) > 1:
+            parent, _ = self._fit(path[:-1])
+            net = parent.widened(len(training.columns) - len(parent.w1))
         else:
-            sizes = (width, settings.hidden, self.problem.n_classes)
-            net = ManualNet.random(*sizes, generator(self.seed), device)
-            count = settings.steps * FIRST_FIT_FACTOR
-        steps = range(len(path) * settings.steps, len(path) * settings.steps + count)
-        rates = np.linspace(settings.rate, 0, count, endpoint=False)
+            net = training.random_net(settings.hidden, generator(self.seed))
+            n_steps *= FIRST_FIT_FACTOR
+        first_step = len(path) * settings.steps
+        steps = range(first_step, first_step + n_steps)
+        rates = np.linspace(settings.rate, 0, n_steps, endpoint=False)
         if self.threat:
             adam = ManualAdam(net)
             for step, rate in zip(steps, rates.tolist(), strict=True):
@@ -136,9 +157,12 @@ class WarmStart:
         else:
             from robusta_cli.selection.compiled_fit import descend  # brings Numba
 
-            weights, starts = net.weights.cpu(), np.array([self.rows.start(step) for step in steps])
-            batches = training.columns.cpu().numpy(), self.rows.batch, starts
-            descend(weights.numpy(), net.hidden, *self._arrays, *batches, rates)
+            weights = net.weights.cpu()
+            columns = training.columns.cpu().numpy()
+            starts = np.array([self.rows.start(step) for step in steps])
+            descend(
+                weights.numpy(), net.hidden, *self._arrays, columns, self.rows.batch, starts, rates
+            )
             net.weights.copy_(weights)
         return net, training.network(net)
 
@@ -160,7 +184,7 @@ class Fitted:
 
     estimator: Any
     classes: int
-    graded: bool  # add its chances, so that a search without gradients has a slope to climb
+    graded: bool  # add its probabilities, to give a search without gradients a slope
     differentiable = False
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -181,11 +205,9 @@ def refit(problem: Problem, estimator: Any, seed: int, graded: bool = False) -> 
     @lru_cache(8)
     def fit(path: OrderedSubset) -> Model:
         copy = clone(estimator.for_subset(path) if hasattr(estimator, "for_subset") else estimator)
-        params = copy.get_params()
-        unseeded = [
-            n for n, value in params.items() if n.endswith("random_state") and value is None
-        ]
-        copy.set_params(**dict.fromkeys(unseeded, seed))
+        for name, value in copy.get_params().items():
+            if name.endswith("random_state") and value is None:
+                copy.set_params(**{name: seed})
         weights = {}
         if rows.weights is not None and has_fit_parameter(copy, "sample_weight"):
             weights["sample_weight"] = rows.weights.cpu().numpy()

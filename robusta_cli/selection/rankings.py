@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import digamma
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path, lasso_path
@@ -24,7 +25,9 @@ def mutual_information(x: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
     In one dimension neighbours are found by sorting, which is much faster than its trees.
     """
     counts = np.bincount(labels)
-    x, labels = x[counts[labels] > 1], labels[counts[labels] > 1]
+    has_neighbour = counts[labels] > 1
+    x = x[has_neighbour]
+    labels = labels[has_neighbour]
     information = np.zeros(x.shape[1])
     if not len(labels):
         return information
@@ -40,22 +43,18 @@ def mutual_information(x: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
         centers = np.concatenate(by_class)
         radii = np.concatenate([_neighbour_distance(v) for v in by_class]) * (1 - 1e-9)
         values.sort()
-        inside = values.searchsorted(centers + radii) - values.searchsorted(
-            centers - radii, "right"
-        )
+        inside = values.searchsorted(centers + radii)
+        inside -= values.searchsorted(centers - radii, "right")
         information[j] = max(0, base - psi[inside.clip(0)].mean())
     return information
 
 
 def _neighbour_distance(ordered: np.ndarray) -> np.ndarray:
     """The k-th neighbour closes the narrowest window of k + 1 points around each point."""
-    n, k = len(ordered), min(NEIGHBOURS, len(ordered) - 1)
-    padded = np.concatenate([np.full(k, -np.inf), ordered, np.full(k, np.inf)])
-    spans = (
-        np.maximum(ordered - padded[i : i + n], padded[i + k : i + k + n] - ordered)
-        for i in range(k + 1)
-    )
-    return np.min(list(spans), axis=0)
+    k = min(NEIGHBOURS, len(ordered) - 1)
+    padded = np.pad(ordered, k, constant_values=(-np.inf, np.inf))
+    windows = sliding_window_view(padded, len(ordered))  # row i is shifted by i - k
+    return np.maximum(ordered - windows[: k + 1], windows[k:] - ordered).min(axis=0)
 
 
 def lasso_order(x: np.ndarray, targets: np.ndarray, weights: np.ndarray, count: int) -> list[int]:
@@ -87,10 +86,12 @@ def entry_order(x: np.ndarray, y: np.ndarray, count: int) -> list[int]:
 
 def joint_entry_order(x: np.ndarray, targets: np.ndarray, count: int) -> list[int]:
     """The same for the multi-task LASSO, on a fine grid; within a step, larger weights first."""
-    x, targets = np.asfortranarray(x), np.asfortranarray(targets)
+    x = np.asfortranarray(x)
+    targets = np.asfortranarray(targets)
     greatest = np.linalg.norm(x.T @ targets, axis=1).max() / len(x)
     order: dict[int, None] = {}
-    penalty, weights = greatest, None
+    penalty = greatest
+    weights = None
     while len(order) < count and penalty > LEAST_PENALTY * greatest:
         penalty *= PENALTY_STEP
         weights = lasso_path(x, targets, alphas=[penalty], coef_init=weights)[1][..., 0]
@@ -107,5 +108,6 @@ def _compressed(x: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
     real = values > 1e-12 * values.max()
     if not real.any():
         return x, targets
-    roots, basis = np.sqrt(values[real])[:, None], vectors[:, real].T
+    roots = np.sqrt(values[real])[:, None]
+    basis = vectors[:, real].T
     return roots * basis, basis @ (x.T @ targets) / roots

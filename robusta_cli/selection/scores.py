@@ -20,7 +20,8 @@ from robusta_cli.threads import allowed_threads
 QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
 IG_ROWS = 1000
 IG_STEPS = 20
-BATCHES, LEAST_BATCH = 10, 32  # a batch as large as the sample would give one step an epoch
+BATCHES = 10  # a batch as large as the sample would give one step an epoch
+LEAST_BATCH = 32
 
 
 def tree_importance(x: np.ndarray, labels: np.ndarray, weights: Tensor, seed: int) -> np.ndarray:
@@ -34,8 +35,7 @@ def f_score(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """ANOVA's F. A constant column gets 0, and a perfect separator the highest score."""
     from sklearn.feature_selection import f_classif
 
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         f = f_classif(x - x.mean(0, dtype=np.float64), labels)[0]
     f[np.isnan(f) | (np.ptp(x, axis=0) == 0)] = 0
     # Rounding can leave a perfect separator's zero denominator tiny, or negative.
@@ -58,7 +58,8 @@ def integrated_gradients(model: Model, x: Tensor, attacked: Tensor, labels: Tens
 
 def full_model(problem: Problem, rows: int, seed: int) -> Classifier:
     """Train by the protocol on all features of some rows, in batches that suit that many."""
-    fit, protocol = problem.part("fit", rows), problem.protocol
+    fit = problem.part("fit", rows)
+    protocol = problem.protocol
     batch = min(protocol.batch, max(LEAST_BATCH, len(fit) // BATCHES))
     problem = replace(problem, protocol=protocol.updated(batch=batch))
     return fit_classifier(problem, fit, range(len(problem.names)), ModelSettings(), seed)
@@ -70,7 +71,8 @@ def fragility(problem: Problem, rows: int, seed: int) -> np.ndarray:
     model = full_model(problem, rows, seed)
     validator = Validator(problem, most=IG_ROWS)
     columns = problem.columns_of(everything)
-    x, attacked = validator.rows.columns[:, columns], validator.attacked(everything, model)
+    x = validator.rows.columns[:, columns]
+    attacked = validator.attacked(everything, model)
     attributions = integrated_gradients(model, x, attacked, validator.rows.labels)
     return attributions.abs().mean(0)[columns.argsort()].cpu().numpy()
 
@@ -84,12 +86,12 @@ def feature_scores(
 ) -> dict[str, np.ndarray]:
     """Return the six queues' scores and `ig`, each in [0, 1] per feature; higher is better."""
     fit = problem.part("fit", rows)
-    x, labels = fit.columns.cpu().numpy(), fit.labels.cpu().numpy()
+    x = fit.columns.cpu().numpy()
+    labels = fit.labels.cpu().numpy()
+    weights = problem.row_weights(fit.labels, fit.weights)
     scorers = {
         "mi": lambda: mutual_information(x, labels, seed),
-        "tree": lambda: tree_importance(
-            x, labels, problem.row_weights(fit.labels, fit.weights), seed
-        ),
+        "tree": lambda: tree_importance(x, labels, weights, seed),
         "f": lambda: f_score(x, labels),
         "ig": lambda: fragility(problem, rows, seed),
     }

@@ -64,14 +64,17 @@ def frequencies(
     """Return, for each penalty, the `shares` of half-samples in which each feature is used by any
     class against the rest, and those in which it has `entered` at that penalty or a stronger."""
     fit = problem.numbers("fit", settings.rows)
-    rows, groups = problem.train[fit], None if groups is None else groups[fit]
-    if groups is not None and len(np.unique(groups)) < LEAST_GROUPS:
-        raise DataError(f"Half-samples of whole groups need {LEAST_GROUPS} groups or more.")
+    rows = problem.train[fit]
+    if groups is not None:
+        groups = groups[fit]
+        if len(np.unique(groups)) < LEAST_GROUPS:
+            raise DataError(f"Half-samples of whole groups need {LEAST_GROUPS} groups or more.")
     weights = problem.row_weights(rows.labels, rows.weights)
     x = rows.columns - weights @ rows.columns
     x /= torch.where(x.amax(0) > x.amin(0), (weights @ x.square()).sqrt(), torch.inf)
     targets = torch.eye(problem.n_classes, device=x.device)[rows.labels]
-    targets = targets[:, 1:] if problem.n_classes == 2 else targets
+    if problem.n_classes == 2:
+        targets = targets[:, 1:]
     halves = torch.zeros(len(x), settings.samples, device=x.device)
     labels = rows.labels.cpu().numpy()
     for sample in range(settings.samples):
@@ -116,11 +119,14 @@ def select(
 
     A half-sample takes the training rows of one of `groups` together.
     """
-    options, k, seed, count = settings.stability, settings.k, settings.seed, len(problem.names)
+    options = settings.stability
+    k = settings.k
+    seed = settings.seed
+    count = len(problem.names)
     # With more features than half its rows, a half-sample is separable and slow to fit.
     reach = max(k or 1, min(USUAL_REACH, count // 2, len(problem.parts["fit"]) // 4))
-    config = {"reach": reach, "seed": seed}
-    config |= options.model_dump(exclude={"threshold", "false_selections"})
+    config = options.model_dump(exclude={"threshold", "false_selections"})
+    config.update(reach=reach, seed=seed)
     path = context.remember(
         "stability",
         config,
@@ -159,8 +165,8 @@ def l1_logistic_path(
     x = torch.cat([x, torch.ones_like(x[:, :1])], 1)
     weights = x.new_zeros(x.shape[1], row_weights.shape[1])
     weights[-1] = (y @ row_weights).logit(1e-6)
-    chances = weights[-1].sigmoid().expand_as(row_weights)
-    gradient = x.T @ (row_weights * (chances - y[:, None]))
+    probabilities = weights[-1].sigmoid().expand_as(row_weights)
+    gradient = x.T @ (row_weights * (probabilities - y[:, None]))
     for penalty in penalties:
         thresholds = torch.full_like(weights[:, :1], penalty)
         thresholds[-1] = 0
@@ -176,22 +182,23 @@ def l1_logistic_path(
 
 
 def _violation(weights: Tensor, gradient: Tensor, thresholds: Tensor) -> float:
+    """Return how far the weights are from meeting the optimality conditions."""
     at_zero = (gradient.abs() - thresholds).clamp(min=0)
-    return float(
-        torch.where(weights == 0, at_zero, gradient + thresholds * weights.sign()).abs().max()
-    )
+    elsewhere = gradient + thresholds * weights.sign()
+    return float(torch.where(weights == 0, at_zero, elsewhere).abs().max())
 
 
 def _newton(
     x: Tensor, y: Tensor, row_weights: Tensor, weights: Tensor, thresholds: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """Return the weights after proximal Newton steps, and the rows' weighted residuals."""
     for _ in range(MOST_NEWTON_STEPS):
-        chances = (x @ weights).clamp_(-25, 25).sigmoid_()
-        residuals = row_weights * (chances - y[:, None])
+        probabilities = (x @ weights).clamp_(-25, 25).sigmoid_()
+        residuals = row_weights * (probabilities - y[:, None])
         gradient = x.T @ residuals
         if _violation(weights, gradient, thresholds) < TOLERANCE * float(thresholds.max()):
             break
-        curvature = (row_weights * chances * (1 - chances)).mean(1, keepdim=True)
+        curvature = (row_weights * probabilities * (1 - probabilities)).mean(1, keepdim=True)
         move = _quadratic_step(DAMPING * x.T @ (curvature * x), gradient, weights, thresholds)
         length = (x[::8] @ move).square().mean(0).sqrt()
         weights = weights + move * (LONGEST_MOVE / length).clamp(max=1)
@@ -208,6 +215,7 @@ def _quadratic_step(hessian: Tensor, gradient: Tensor, start: Tensor, thresholds
     weights = ahead = start
     for i in range(INNER_STEPS):
         moved = torch.addmm(offset, transition, ahead)
-        previous, weights = weights, moved - moved.clamp(-shrink, shrink)
+        previous = weights
+        weights = moved - moved.clamp(-shrink, shrink)
         ahead = torch.lerp(previous, weights, 1 + i / (i + 3))
     return weights - start

@@ -101,7 +101,8 @@ class FDropClassifier(ClassifierMixin, BaseEstimator):
         )
         self.coef_ = solution.coef
         self.intercept_ = solution.intercept - solution.coef @ origin
-        self.n_iter_, self.dual_gap_ = solution.n_iter, solution.gap
+        self.n_iter_ = solution.n_iter
+        self.dual_gap_ = solution.gap
         if not solution.gap <= self.tol:
             warnings.warn(
                 f"FDROP stopped after {self.n_iter_} steps with a relative duality gap of "
@@ -124,7 +125,9 @@ class FDropClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score in each row."""
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        if scores.ndim == 1:
+            return self.classes_[(scores > 0).astype(int)]
+        return self.classes_[scores.argmax(1)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -38,11 +38,10 @@ class Rows:
     def shortfalls(self, weights: np.ndarray) -> np.ndarray:
         """How far each row falls short of a margin of 1 after the worst deletions."""
         contributions = self.contributions(weights)
-        if not self.n_deleted:
-            return 1 - contributions.sum(axis=1)
-        first_deleted = self.n_exposed - self.n_deleted
-        contributions[:, : self.n_exposed].partition(first_deleted, axis=1)
-        contributions[:, first_deleted : self.n_exposed] = 0
+        if self.n_deleted:
+            first_deleted = self.n_exposed - self.n_deleted
+            contributions[:, : self.n_exposed].partition(first_deleted, axis=1)
+            contributions[:, first_deleted : self.n_exposed] = 0
         return 1 - contributions.sum(axis=1)
 
 
@@ -58,7 +57,8 @@ def pack_rows(
     groups = np.log2(lengths.max() / lengths) // 2
     for group in np.unique(groups):
         members = X[groups == group]
-        front, back = members[:, exposed], members[:, ~exposed]
+        front = members[:, exposed]
+        back = members[:, ~exposed]
         n_exposed = min(_longest_row(front) + n_deleted, max_exposed)
         values = np.zeros((members.shape[0], n_exposed + _longest_row(back)))
         columns = np.zeros(values.shape, dtype=np.intp)
@@ -117,7 +117,8 @@ class SmoothedHinge:
     """
 
     def __init__(self, duel: Duel, weights: np.ndarray, smoothing: float) -> None:
-        self.duel, self.smoothing = duel, smoothing
+        self.duel = duel
+        self.smoothing = smoothing
         rows = duel.rows
         # Dividing by the budget bounds what ties add to a shortfall, however many there are.
         self.tie_width = TIE_SMOOTHING * smoothing / max(rows.n_deleted, 1)
@@ -142,7 +143,9 @@ class SmoothedHinge:
         return values
 
     def curvature(self) -> Curvature:
-        rows, cost, n_columns = self.duel.rows, self.duel.cost, len(self.pull)
+        rows = self.duel.rows
+        cost = self.duel.cost
+        n_columns = len(self.pull)
         on_margin = (self.slopes > 0) & (self.slopes < 1)
         margin_rows = self._kept(on_margin) * np.sqrt(cost / self.smoothing)
         plus = _unpack(margin_rows, rows.columns[on_margin], n_columns)

@@ -68,7 +68,9 @@ class _Point:
     """The smoothed objective of some duels at `weights`, and what it says of the exact one."""
 
     def __init__(self, duels: list[Duel], weights: np.ndarray, smoothing: float) -> None:
-        self.duels, self.weights, self.smoothing = duels, weights, smoothing
+        self.duels = duels
+        self.weights = weights
+        self.smoothing = smoothing
         self.hinges = [SmoothedHinge(duel, weights, smoothing) for duel in duels]
         self.exact = _penalty(weights) + sum(hinge.exact for hinge in self.hinges)
         self.smooth = _penalty(weights) + sum(hinge.smooth for hinge in self.hinges)
@@ -105,12 +107,15 @@ def _minimise(
     """Follow the minimiser as the smoothing shrinks. Returns weights, steps and relative gap."""
     point = _Point(duels, weights, FIRST_SMOOTHING)
     working = [np.ones(len(duel.rows.values), dtype=bool) for duel in duels]
-    best, upper, lower = weights, point.exact, 0.0
+    best = weights
+    upper = point.exact
+    lower = 0.0
     last_stage = None
     for n_iter in range(1, max_iter + 1):
         step = _newton_step(point)
         decrement = -np.vdot(point.gradient, step)
-        previous, point = point, _line_search(point, step)
+        previous = point
+        point = _line_search(point, step)
         give_up = point is previous or n_iter == max_iter
         lower = max(lower, point.lower_bound())
         solved = point.exact - lower <= tol * point.exact
@@ -118,14 +123,16 @@ def _minimise(
         if not (solved or too_smooth or give_up):
             continue
 
-        weights, smoothing = point.weights, point.smoothing
+        weights = point.weights
+        smoothing = point.smoothing
         shortfalls = [duel.rows.shortfalls(duel.contrast @ weights) for duel in duels]
         objective = _penalty(weights) + sum(
             duel.cost * np.maximum(shortfall, 0).sum()
             for duel, shortfall in zip(duels, shortfalls, strict=True)
         )
         if objective < upper:
-            best, upper = weights, objective
+            best = weights
+            upper = objective
         if upper - lower <= tol * upper or give_up:
             break
 
@@ -134,7 +141,8 @@ def _minimise(
             # Rows that sat out matter after all: repeat the stage with them.
             working = [old | new for old, new in zip(working, near, strict=True)]
         else:
-            working, smoothing = near, smoothing * SHRINK
+            working = near
+            smoothing = smoothing * SHRINK
             # The minimiser is piecewise linear in the smoothing, so extrapolate.
             if last_stage is not None:
                 weights = weights + SHRINK * (weights - last_stage)
@@ -175,7 +183,8 @@ def _by_cholesky(point: _Point, ridge: np.ndarray, curvatures: list[Curvature]) 
 def _by_conjugate_gradients(
     point: _Point, ridge: np.ndarray, curvatures: list[Curvature]
 ) -> np.ndarray:
-    shape, size = ridge.shape, ridge.size
+    shape = ridge.shape
+    size = ridge.size
 
     def multiply(vector: np.ndarray) -> np.ndarray:
         step = vector.reshape(shape)
@@ -193,15 +202,22 @@ def _by_conjugate_gradients(
 def _line_search(start: _Point, step: np.ndarray) -> _Point:
     """Take the whole step if it descends all the way, or else stop near the lowest point."""
     first_slope = np.vdot(start.gradient, step)
-    best, length = start, 1.0
-    low, low_slope, high, high_slope = 0.0, first_slope, 1.0, 0.0
+    best = start
+    length = 1.0
+    low = 0.0
+    low_slope = first_slope
+    high = 1.0
+    high_slope = 0.0
     for _ in range(MAX_LINE_STEPS):
         trial = start.moved(length * step)
         slope = np.vdot(trial.gradient, step)
         if slope <= 0:
-            best, low, low_slope = trial, length, slope
+            best = trial
+            low = length
+            low_slope = slope
         else:
-            high, high_slope = length, slope
+            high = length
+            high_slope = slope
         flat = abs(slope) <= abs(first_slope) / 2 and trial.smooth <= start.smooth
         if flat or low == 1:
             return trial

@@ -27,7 +27,9 @@ def fit(task: Task, settings: ModelSettings) -> Network:
 
 def fit_linear(task: Task, estimator: FDropClassifier, most: int) -> Network:
     """The solver has one cost for a class, so rows that weigh unevenly within it are resampled."""
-    x, labels, weights = task.x, task.labels.cpu().numpy(), task.weights.cpu().double().numpy()
+    x = task.x
+    labels = task.labels.cpu().numpy()
+    weights = task.weights.cpu().double().numpy()
     costs = np.bincount(labels, weights) / np.bincount(labels).clip(1)
     shares = weights / costs[labels].clip(1e-30)
     rows = sample_rows(len(x), most)
@@ -35,13 +37,14 @@ def fit_linear(task: Task, estimator: FDropClassifier, most: int) -> Network:
         rows = np.random.default_rng(0).choice(len(x), len(rows), p=shares / shares.sum())
     estimator.set_params(class_weight={label: costs[label] for label in np.unique(labels[rows])})
     estimator.fit(x[rows].cpu().numpy(), labels[rows])
-    coef, intercept = (
-        torch.tensor(values, dtype=x.dtype, device=x.device)
-        for values in (estimator.coef_, estimator.intercept_)
-    )
-    if len(coef) == 1:
-        coef, intercept = torch.cat([0 * coef, coef]), torch.cat([0 * intercept, intercept])
+    coef = x.new_tensor(estimator.coef_)
+    intercept = x.new_tensor(estimator.intercept_)
+    if len(coef) == 1:  # two classes: the first scores 0
+        coef = torch.cat([0 * coef, coef])
+        intercept = torch.cat([0 * intercept, intercept])
     # A class that the sample lacks must never win.
-    weight, bias = x.new_zeros(task.n_classes, x.shape[1]), x.new_full((task.n_classes,), -1e9)
-    weight[estimator.classes_], bias[estimator.classes_] = coef, intercept
+    weight = x.new_zeros(task.n_classes, x.shape[1])
+    bias = x.new_full((task.n_classes,), -1e9)
+    weight[estimator.classes_] = coef
+    bias[estimator.classes_] = intercept
     return Network(((weight, bias),))

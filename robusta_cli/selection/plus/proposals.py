@@ -42,7 +42,8 @@ class Moments:
         self.penalties = (squares / squares.mean()).nan_to_num(1).clamp(min=LEAST_PENALTY)
         weights = problem.row_weights(rows.labels, rows.weights)
         classes = torch.eye(problem.n_classes, device=problem.device)[rows.labels]
-        center, y = weights @ rows.columns, classes - weights @ classes
+        center = weights @ rows.columns
+        y = classes - weights @ classes
 
         def products(columns: Tensor) -> list[Tensor]:
             x = columns - center
@@ -55,17 +56,20 @@ class Moments:
 
     def order(self, ridge: float, count: int, start: list[int]) -> list[int]:
         """Return `count` columns: `start`, then always the one that lowers the error most."""
-        (gram, pulls), (scored_gram, scored_pulls) = self.fitted, self.scored
+        gram, covariances = self.fitted
+        scored_gram, scored_covariances = self.scored
         unit = float(gram.diagonal().mean()) or 1.0
-        gram, chosen = gram + ridge * unit * self.penalties.diag(), list(start)
+        gram = gram + ridge * unit * self.penalties.diag()
+        chosen = list(start)
         while len(chosen) < min(count, len(gram)):
             # A column joins through its residual: the part that the chosen ones cannot explain.
-            explained = torch.linalg.solve(gram[chosen][:, chosen], gram[chosen])
-            slopes = pulls - explained.T @ pulls[chosen]
+            chosen_gram = gram[chosen][:, chosen]
+            explained = torch.linalg.solve(chosen_gram, gram[chosen])
+            slopes = covariances - explained.T @ covariances[chosen]
             slopes /= (gram.diagonal() - (explained * gram[chosen]).sum(0))[:, None]
             cross = scored_gram[chosen]
-            coefficients = torch.linalg.solve(gram[chosen][:, chosen], pulls[chosen])
-            errors = scored_pulls - cross.T @ coefficients
+            coefficients = torch.linalg.solve(chosen_gram, covariances[chosen])
+            errors = scored_covariances - cross.T @ coefficients
             errors = errors - explained.T @ errors[chosen]
             sizes = (explained * (cross[:, chosen] @ explained - 2 * cross)).sum(0)
             sizes += scored_gram.diagonal()
@@ -77,25 +81,30 @@ class Moments:
 
 class Proposals:
     def __init__(self, tournament: Tournament, top: int) -> None:
-        self.tournament, self.top = tournament, top
-        self.problem, self.settings = tournament.problem, tournament.settings
+        self.tournament = tournament
+        self.top = top
+        self.problem = tournament.problem
+        self.settings = tournament.settings
         self.steps = max(1, self.settings.plus.steps // 2)
 
     def orders(self) -> Orders:
-        """The steadiest sources come first, since a near-tie goes to the earlier."""
-        plus, tournament = self.settings.plus, self.tournament
+        """Return each source's ranking. The steadiest come first, and so win a near-tie."""
+        plus = self.settings.plus
+        tournament = self.tournament
         provable = tournament.trainer.provable and not self.problem.extractor
         goal = min(len(self.problem.names), 2 * self.top) if provable else self.top
+        orders: Orders = {}
         makers: dict[str, Callable[[], list[int]]] = {
             f"least squares, ridge {ridge:g}": partial(self._forward, ridge)
             for ridge in plus.ridges
         }
         makers[LASSO] = self._lasso
-        for factor in self._factors[:1] if provable else self._factors:
-            makers[pruned := f"pruning at {factor:.2g}ε"] = partial(self._pruned, factor, goal)
-        if provable and plus.pruning:
-            makers["pruning on the bound"] = lambda: self._on_the_bound(orders[pruned])
-        orders: Orders = {}
+        for factor in self._factors():
+            pruned = f"pruning at {factor:.2g}ε"
+            makers[pruned] = partial(self._pruned, factor, goal)
+            if provable:
+                makers["pruning on the bound"] = partial(self._on_the_bound, orders, pruned)
+                break
         for source, make in makers.items():
             if not (orders and tournament.context.out_of_time):
                 orders[source] = tournament.proposal(source, make)
@@ -105,18 +114,19 @@ class Proposals:
         pool = first(self.problem, order, THINNING_POOL * size)
         rows, attacked = self._sample
         assert attacked is not None
-        steps, seed = self.steps // 2, self.settings.seed
+        steps = self.steps // 2
+        seed = self.settings.seed
         return thinned(self._training_rows, pool, size, rows, attacked, steps, seed)
 
-    @cached_property
     def _factors(self) -> list[float]:
-        """What a defence can make of a budget that swamps every feature is no guide for a
-        classifier without one."""
+        """Return the multiples of the budget to prune at. What a defence can make of a budget
+        that swamps every feature is no guide for a classifier without one."""
         factors = self.settings.plus.pruning
         if self.tournament.trainer.reads_threat or not factors:
             return list(factors)
         sturdiest = spread_over_budget(self._training_rows, self.problem.column_threat).max()
-        return list(dict.fromkeys(min(each, MOST_SWAMPED * float(sturdiest)) for each in factors))
+        ceiling = MOST_SWAMPED * float(sturdiest)
+        return list(dict.fromkeys(min(factor, ceiling) for factor in factors))
 
     @cached_property
     def _training_rows(self) -> TrainingRows:
@@ -135,11 +145,12 @@ class Proposals:
 
     @cached_property
     def _moments(self) -> Moments:
-        (rows, attacked), columns = self._sample, self._columns
+        rows, attacked = self._sample
+        columns = self._columns
         moved = None if attacked is None else attacked[:, columns]
         budgets = torch.maximum(*self.problem.column_threat.box.budgets(rows.columns)).mean(0)
-        own = rows.only(rows.labels.new_tensor(columns))
-        return Moments(self.problem, own, moved, budgets[columns])
+        rows = rows.only(rows.labels.new_tensor(columns))
+        return Moments(self.problem, rows, moved, budgets[columns])
 
     def _completed(self, ranking: np.ndarray) -> list[int]:
         rest = best_first(self.tournament.relevance)
@@ -152,15 +163,17 @@ class Proposals:
         return self._completed(owners[self._moments.order(ridge, count, start)])
 
     def _lasso(self) -> list[int]:
-        count, among = max(self.top, RANKED_AT_LEAST), self._columns
+        count = max(self.top, RANKED_AT_LEAST)
+        among = self._columns
         make = partial(lasso_ranking, self.problem, "classes", count, among)
         config = {"count": count, "features": len(self.tournament.screened)}
         return self._completed(self.tournament.context.remember("lasso", config, make)["ranking"])
 
     def _pruned(self, factor: float, goal: int) -> list[int]:
-        seed, context = self.settings.seed, self.tournament.context
+        seed = self.settings.seed
+        context = self.tournament.context
         return pruning_order(self._training_rows, factor, goal, self.steps, seed, context)
 
-    def _on_the_bound(self, order: list[int]) -> list[int]:
-        pool = first(self.problem, order, BOUND_POOL * self.top)
+    def _on_the_bound(self, orders: Orders, source: str) -> list[int]:
+        pool = first(self.problem, orders[source], BOUND_POOL * self.top)
         return bound_order(self.problem, pool, self.top, self.settings)

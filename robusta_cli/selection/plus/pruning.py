@@ -48,44 +48,48 @@ def pruning_order(
     threat = problem.column_threat.scaled(factor)
     alive = np.arange(len(problem.names))
     dropped: list[int] = []
+    importance = np.zeros(len(alive))
     if factor > 1:
         # A one-step attack writes the label into a feature that it can swamp, which then looks
         # important. The run at the plain budget keeps those, in case they do matter.
         sturdiness = spread_over_budget(rows, threat)
         count = max(2 * goal, int((sturdiness > 1).sum()))
         alive, dropped = _keep_best(alive, sturdiness, count, dropped)
-    if len(alive) > (most := max(MOST_FEATURES, 2 * goal)):
+    most = max(MOST_FEATURES, 2 * goal)
+    if len(alive) > most:
         alive, dropped = _keep_best(alive, relevance(problem), most, dropped)
     training = SubsetTraining(rows, alive.tolist(), threat)
-    sizes = (len(training.columns), HIDDEN, problem.n_classes)
-    adam = ManualAdam(ManualNet.random(*sizes, generator(seed, 3), problem.device))
-    importance = np.zeros(len(problem.names))
+    adam = ManualAdam(training.random_net(HIDDEN, generator(seed, 3)))
     schedule = _schedule(len(alive), goal, steps // ROUND_STEPS)
-    for number, size in enumerate(schedule):
-        squares = torch.zeros(len(training.columns), device=problem.device)
-        seen = []
-        for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
-            x, hidden, d_logits = training.step(adam, step, RATE)
-            d_x = adam.net.input_gradient(hidden, d_logits).T
-            squares += (x * d_x).square().sum(1)
-            _shrink(adam.net)
-            seen.append(x)
-        context.progress.step("Pruning", number + 1, len(schedule))
-        size = 1 if context.out_of_time else size
-        owners = problem.feature_of_column[training.columns.cpu().numpy()]
-        squares *= _uniqueness(torch.cat(seen, 1), owners)
-        importance = MEMORY * importance + np.bincount(
-            owners, squares.cpu().numpy(), len(importance)
-        )
+    for number, size in enumerate(schedule, 1):
+        saliency = _train_round(training, adam)
+        context.progress.step("Pruning", number, len(schedule))
+        if context.out_of_time:
+            size = 1
+        importance = MEMORY * importance + np.bincount(training.owners, saliency, len(importance))
         importance[list(problem.keep)] = np.inf
         if size < len(alive):
             alive, dropped = _keep_best(alive, importance, size, dropped)
-            adam = adam.narrowed(torch.as_tensor(np.isin(owners, alive), device=problem.device))
+            kept = np.isin(training.owners, alive)
+            adam = adam.narrowed(torch.as_tensor(kept, device=problem.device))
             training = SubsetTraining(rows, alive.tolist(), threat)
         if len(alive) == 1:
             break
     context.progress.step("Pruning", len(schedule), len(schedule))
     return [*alive.tolist(), *dropped]
+
+
+def _train_round(training: SubsetTraining, adam: ManualAdam) -> np.ndarray:
+    """Take a round of steps, and return how much each column mattered in them."""
+    squares = torch.zeros_like(training.scale)
+    inputs = []
+    for _ in range(ROUND_STEPS):
+        x, hidden, d_logits = training.step(adam, adam.steps, RATE)
+        d_x = adam.net.input_gradient(hidden, d_logits).T
+        squares += (x * d_x).square().sum(1)
+        _shrink(adam.net)
+        inputs.append(x)
+    return (squares * _uniqueness(torch.cat(inputs, 1), training.owners)).cpu().numpy()
 
 
 def relevance(problem: Problem) -> np.ndarray:
@@ -104,6 +108,7 @@ def _keep_best(
 
 
 def spread_over_budget(rows: TrainingRows, threat: TensorThreat) -> np.ndarray:
+    """Return each feature's standard deviation, in units of the attacker's budget for it."""
     problem = rows.problem
     down, up = threat.box.budgets(problem.part("fit", 1000).columns)
     varies = rows.standard.amax(1) > rows.standard.amin(1)
@@ -140,7 +145,8 @@ def _schedule(count: int, goal: int, rounds: int) -> np.ndarray:
 
 BOUND_HIDDEN = 64
 BOUND_BATCH = 128
-THRESHOLDS, LEAST_GAIN = 3, 0.1  # coarser than the real classifier's, for speed
+THRESHOLDS = 3  # coarser than the real classifier's, for speed
+LEAST_GAIN = 0.1
 BOUND_RATE = 0.02
 BOUND_GROUP_PENALTY = 0.001
 
@@ -153,16 +159,21 @@ def bound_order(
     A group lasso makes near copies compete, and the bound itself starves a feature that the
     attacker controls, so the size of a feature's weights says what it adds to the proof.
     """
-    trainer, rows = trainer_of(settings.model.name), problem.part("fit", settings.plus.rows)
+    trainer = trainer_of(settings.model.name)
+    rows = problem.part("fit", settings.plus.rows)
     task = task_of(problem, rows, pool, settings.seed)
-    stepped = "thresholds" in trainer.uses and settings.model.thresholds
-    steps = choose_steps(task, THRESHOLDS, LEAST_GAIN) if stepped else None
+    columns = problem.columns_of(pool)
+    steps = None
+    if "thresholds" in trainer.uses and settings.model.thresholds:
+        steps = choose_steps(task, THRESHOLDS, LEAST_GAIN)
+    if steps:
+        columns = columns[steps.column]
     training = BoundTraining(task, steps, [] if trainer.linear else [BOUND_HIDDEN], 0.1)
     weight = training.layers[0][0]
-    columns = problem.columns_of(pool)[steps.column if steps else slice(None)]
     owner = torch.as_tensor(problem.feature_of_column).to(columns.device)[columns]
     spreads = training.spread / training.scale
-    alive, total = np.array(pool), max(ROUND_STEPS, settings.plus.steps // 2)
+    alive = np.array(pool)
+    total = max(ROUND_STEPS, settings.plus.steps // 2)
     dropped: list[int] = []
     kept = torch.ones_like(spreads)
 
@@ -176,11 +187,13 @@ def bound_order(
     def prune(count: int) -> None:
         nonlocal alive, dropped, kept
         if count % ROUND_STEPS == 0 or count == total:
-            shares = np.interp(count / total, [0.2, 0.8, 1], np.log([len(pool), goal, 1]))
+            log_size = np.interp(count / total, [0.2, 0.8, 1], np.log([len(pool), goal, 1]))
             scores = sizes().detach().cpu().numpy()
             scores[list(problem.keep)] = np.inf
-            ranked, size = alive[best_first(scores[alive])], round(np.exp(shares))
-            alive, dropped = ranked[:size], [*ranked[size:].tolist(), *dropped]
+            ranked = alive[best_first(scores[alive])]
+            size = round(np.exp(log_size))
+            alive = ranked[:size]
+            dropped = [*ranked[size:].tolist(), *dropped]
             kept = torch.isin(owner, torch.as_tensor(alive).to(owner))
         weight.detach().mul_(kept)
 

@@ -17,7 +17,8 @@ USUAL_CEILING = 100  # without k
 LADDER = 0.7  # each size tried is this much of the one above
 HOPELESS = 3  # points of worth behind the leader
 SINGLES = 3
-THINNED, THINNED_ORDERS = ", thinned", 2
+THINNED = ", thinned"
+THINNED_ORDERS = 2
 FINALISTS = 4
 
 
@@ -25,12 +26,13 @@ def select(
     problem: Problem, settings: SelectionSettings, context: Context, estimator: Any = None
 ) -> Selection:
     """`estimator`, a scikit-learn classifier, judges the subsets in place of `model=`."""
-    plus, least = settings.plus, max(1, len(problem.keep))
+    plus = settings.plus
+    least = max(1, len(problem.keep))
     top = settings.k or max(least, min(USUAL_CEILING, len(problem.names)))
     tournament = Tournament(problem, settings, context, estimator)
     proposals = Proposals(tournament, top)
     orders = proposals.orders()
-    reached = _climb_down(tournament, orders, [top] if plus.exact else _sizes(top, least))
+    reached = _enter_shrinking(tournament, orders, [top] if plus.exact else _sizes(top, least))
     if not plus.exact and reached <= plus.wrapper_size / LADDER:
         _enter_small(tournament, orders, range(least, min(top, plus.wrapper_size) + 1))
     if tournament.has_twin:
@@ -41,9 +43,13 @@ def select(
     if tournament.trainer.provable and plus.clean_weight <= 0.5 and LASSO in orders:
         tournament.set_bar(first(problem, orders[LASSO], top), LASSO)
     finalists = tournament.play_off(FINALISTS)
-    rivals = finalists if settings.k else [*finalists, *tournament.standings(eligible=True)]
-    tolerance = 0 if settings.k and tournament.trainer.provable else plus.tolerance
-    tied = [each for each in rivals if each.worth >= finalists[0].worth - tolerance]
+    rivals = finalists
+    tolerance = plus.tolerance
+    if not settings.k:
+        rivals = finalists + tournament.standings(eligible=True)
+    elif tournament.trainer.provable:
+        tolerance = 0
+    tied = [rival for rival in rivals if rival.worth >= finalists[0].worth - tolerance]
     chosen = min(tied, key=partial(_preference, list(orders), bool(settings.k)))
     return Selection(chosen.features, {"trade_off": _trade_off([chosen, *tournament.standings()])})
 
@@ -61,7 +67,7 @@ def _sizes(top: int, least: int) -> list[int]:
     return sorted((size for size in sizes if size >= least), reverse=True)
 
 
-def _climb_down(tournament: Tournament, orders: Orders, sizes: list[int]) -> int:
+def _enter_shrinking(tournament: Tournament, orders: Orders, sizes: list[int]) -> int:
     """Judge ever fewer features of the best order, until that is hopeless. Return the last size.
 
     Where the largest size is every feature, the orders first differ at the next.
@@ -87,7 +93,8 @@ def _enter_small(tournament: Tournament, orders: Orders, sizes: range) -> None:
     for source, order in orders.items():
         for size in sizes:
             tournament.enter(first(problem, order, size), source)
-    if (size := len(problem.keep) + 1) in sizes:
+    size = len(problem.keep) + 1
+    if size in sizes:
         for feature in best_first(tournament.relevance)[size - 1 :][:SINGLES]:
             tournament.enter(first(problem, [feature], size), "a single feature")
 
@@ -97,7 +104,8 @@ def _enter_thinned(proposals: Proposals, orders: Orders, sizes: list[int]) -> No
     leading = dict.fromkeys(c.source for c in tournament.standings() if c.source in orders)
     for size, source in product(sizes, list(leading)[:THINNED_ORDERS]):
         if not tournament.context.out_of_time:
-            name, thin = source + THINNED, partial(proposals.thinned, orders[source], size)
+            name = source + THINNED
+            thin = partial(proposals.thinned, orders[source], size)
             tournament.enter(tournament.proposal(f"{name} to {size}", thin), name)
 
 

@@ -42,17 +42,25 @@ class Candidate:
     against_twin: float | None = None
 
 
+def _by_worth(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.worth)
+
+
 def folds_of(problem: Problem) -> list[Problem]:
     """The problem itself and, where rows are few, others that validate on its fitting rows."""
-    fit, validation = problem.parts["fit"], problem.parts["validation"]
+    fit = problem.parts["fit"]
     if problem.groups is None or problem.extractor or len(fit) > ATTACKED_ROWS:
         return [problem]
-    labels, both = problem.train.labels[fit].cpu().numpy(), np.concatenate([fit, validation])
+    labels = problem.train.labels[fit].cpu().numpy()
+    both = np.concatenate([fit, problem.parts["validation"]])
     pieces = stratified_split(labels, [1] * MORE_FOLDS, SPLIT_SEED, problem.groups[fit])
     if any(len(np.unique(labels[piece])) < problem.n_classes for piece in pieces):
         return [problem]
-    others = ({"fit": np.setdiff1d(both, fit[each]), "validation": fit[each]} for each in pieces)
-    return [problem, *(replace(problem, parts=problem.parts | parts) for parts in others)]
+    folds = [problem]
+    for piece in pieces:
+        parts = {"fit": np.setdiff1d(both, fit[piece]), "validation": fit[piece]}
+        folds.append(replace(problem, parts=problem.parts | parts))
+    return folds
 
 
 class Tournament:
@@ -61,10 +69,14 @@ class Tournament:
     def __init__(
         self, problem: Problem, settings: SelectionSettings, context: Context, estimator: Any = None
     ) -> None:
-        self.problem, self.settings, self.context = problem, settings, context
-        self.trainer, self.estimator = trainer_of(settings.model.name), estimator
-        saved = context.checkpoint.load() or {"proposals": {}, "scores": {}}
-        self.proposals, self.scores = saved["proposals"], saved["scores"]
+        self.problem = problem
+        self.settings = settings
+        self.context = context
+        self.trainer = trainer_of(settings.model.name)
+        self.estimator = estimator
+        self.state = context.checkpoint.load() or {"proposals": {}, "scores": {}}
+        self.proposals = self.state["proposals"]
+        self.scores = self.state["scores"]
         self.entered: dict[tuple[int, ...], Candidate] = {}
         self.bar: tuple[int, ...] | None = None
         model = settings.model
@@ -79,10 +91,8 @@ class Tournament:
     def _for_trials(self, fold: Problem) -> Problem:
         """Sample the fitting rows, and cut an epoch into as many equal steps as the protocol's.
         A last step on a few rows would make the trial a lottery."""
-        rows, batch = (
-            fold.numbers("fit", math.ceil(self.settings.plus.rows / 2)),
-            fold.protocol.batch,
-        )
+        rows = fold.numbers("fit", math.ceil(self.settings.plus.rows / 2))
+        batch = fold.protocol.batch
         steps = max(math.ceil(len(rows) / batch), 1)
         if batch > LARGE_BATCH:
             steps = max(steps, min(math.ceil(len(fold.train) / batch), len(rows) // LARGE_BATCH))
@@ -102,10 +112,12 @@ class Tournament:
     @cached_property
     def _twin(self) -> State:
         def attack() -> State:
-            parts = {"fit": ATTACKED_ROWS, "validation": VALIDATION_ROWS}
-            rows = np.sort(np.concatenate([self.problem.numbers(*part) for part in parts.items()]))
-            found = twin_examples(self.problem, sorted(self.screened), self.problem.train[rows])
-            return {"rows": rows, "columns": found.cpu().numpy()}
+            rows = np.union1d(
+                self.problem.numbers("fit", ATTACKED_ROWS),
+                self.problem.numbers("validation", VALIDATION_ROWS),
+            )
+            examples = twin_examples(self.problem, sorted(self.screened), self.problem.train[rows])
+            return {"rows": rows, "columns": examples.cpu().numpy()}
 
         config = {"features": len(self.screened), "seeds": SEEDS, **RECIPE}
         return self.context.remember("own_twin", config, attack)
@@ -113,8 +125,8 @@ class Tournament:
     def twin_examples(self, rows: np.ndarray) -> Tensor | None:
         if not self.has_twin:
             return None
-        found = self._twin["columns"][np.searchsorted(self._twin["rows"], rows)]
-        return torch.from_numpy(found).to(self.problem.device)
+        examples = self._twin["columns"][np.searchsorted(self._twin["rows"], rows)]
+        return torch.from_numpy(examples).to(self.problem.device)
 
     @cached_property
     def _validators(self) -> list[tuple[Validator, Tensor | None]]:
@@ -127,7 +139,7 @@ class Tournament:
         ]
 
     def _save(self) -> None:
-        self.context.checkpoint.offer(lambda: {"proposals": self.proposals, "scores": self.scores})
+        self.context.checkpoint.offer(lambda: self.state)
 
     def proposal(self, name: str, make: Callable[[], Proposal]) -> Proposal:
         if name not in self.proposals:
@@ -137,37 +149,45 @@ class Tournament:
 
     def _trial(self, subset: Subset, number: int) -> dict[str, float]:
         """Each trial of a subset has a seed of its own, and a fold if there are several."""
-        fold, seed = self.folds[number % len(self.folds)], self.settings.seed + number
+        fold = self.folds[number % len(self.folds)]
+        seed = self.settings.seed + number
         validator, examples = self._validators[number % len(self.folds)]
         classifier: Any
         if self.estimator is None:
             classifier = fit_classifier(fold, fold.part("fit"), subset, self.model, seed)
         else:
             classifier = refit(fold, self.estimator, seed, graded=True)(tuple(subset))
-        found = validator.measure(subset, classifier)
-        hits = {"clean": found.clean, "attacked": found.white_box, "certified": found.certified}
+        measured = validator.measure(subset, classifier)
+        hits = {
+            "clean": measured.clean,
+            "attacked": measured.white_box,
+            "certified": measured.certified,
+        }
         if examples is not None:
             answers = classifier(examples[:, fold.columns_of(subset)]).argmax(1)
-            hits["against_twin"] = found.clean & (answers == found.labels)
+            hits["against_twin"] = measured.clean & (answers == measured.labels)
         return {
-            kind: fold.score(each, found.labels, found.weights)
-            for kind, each in hits.items()
-            if each is not None
+            kind: fold.score(marks, measured.labels, measured.weights)
+            for kind, marks in hits.items()
+            if marks is not None
         }
 
     def enter(self, features: list[int], source: str, trials: int = 1) -> float:
         """Judge a subset, unless time is up and there is an answer already. Return its worth."""
-        subset, plus = tuple(sorted(features)), self.settings.plus
+        subset = tuple(sorted(features))
+        plus = self.settings.plus
         scores = self.scores.setdefault(str(subset), [])
         while len(scores) < trials and not (self.entered and self.context.out_of_time):
             scores.append(self._trial(subset, len(scores)))
             self._save()
         if not scores:
             return -math.inf
-        if earlier := self.entered.get(subset):
-            features, source = earlier.features, earlier.source
+        if earlier := self.entered.get(subset):  # a subset keeps its first order and source
+            features = earlier.features
+            source = earlier.source
         # A resumed run may hold more trials than it has asked for so far.
-        means = {kind: float(np.mean([s[kind] for s in scores[:trials]])) for kind in scores[0]}
+        counted = scores[:trials]
+        means = {kind: float(np.mean([trial[kind] for trial in counted])) for kind in counted[0]}
         robust = means.get("certified", means["attacked"])
         robust += plus.twin_weight * (means.get("against_twin", robust) - robust)
         worth = plus.clean_weight * means["clean"] + (1 - plus.clean_weight) * robust
@@ -180,21 +200,23 @@ class Tournament:
             self.bar = tuple(sorted(features))
 
     def standings(self, eligible: bool = False) -> list[Candidate]:
-        bar = (self.entered[self.bar].certified if eligible and self.bar else 0) or 0
-        passing = [each for each in self.entered.values() if (each.certified or 0) >= bar]
-        return sorted(passing, key=lambda candidate: -candidate.worth)
+        """Return the candidates, the best first; if `eligible`, only those that reach the bar."""
+        candidates = list(self.entered.values())
+        if eligible and self.bar:
+            bar = self.entered[self.bar].certified or 0
+            candidates = [rival for rival in candidates if (rival.certified or 0) >= bar]
+        return _by_worth(candidates)
 
     def play_off(self, most: int) -> list[Candidate]:
         """Give further trials to the leaders that are close, and return them, the best first."""
-        leader, *others = self.standings(eligible=True)[:most]
-        error = 50 / math.sqrt(len(self._validators[0][0].rows))  # of an accuracy, at the most
-        finalists = [
-            leader,
-            *(each for each in others if each.worth > leader.worth - CLOSE * error),
-        ]
-        repeats = self.trainer.deterministic or self.estimator is not None
-        trials = len(self.folds) if self.folds[1:] or repeats else TRAININGS
-        for each in finalists if finalists[1:] else ():
-            self.enter(each.features, each.source, trials)
-        again = (self.entered[tuple(sorted(each.features))] for each in finalists)
-        return sorted(again, key=lambda candidate: -candidate.worth)
+        leaders = self.standings(eligible=True)[:most]
+        validator, _ = self._validators[0]
+        error = 50 / math.sqrt(len(validator.rows))  # of an accuracy, at the most
+        finalists = [rival for rival in leaders if rival.worth > leaders[0].worth - CLOSE * error]
+        if len(finalists) > 1:
+            trials = len(self.folds)
+            if trials == 1 and not self.trainer.deterministic and self.estimator is None:
+                trials = TRAININGS
+            for finalist in finalists:
+                self.enter(finalist.features, finalist.source, trials)
+        return _by_worth([self.entered[tuple(sorted(rival.features))] for rival in finalists])

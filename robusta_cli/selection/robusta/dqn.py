@@ -24,14 +24,16 @@ class Agent:
     """The Q-network is tiny, so it stays on the CPU whatever device the classifiers use."""
 
     def __init__(self, actions: int, settings: DQNSettings, seed: int) -> None:
-        self.actions, self.settings = actions, settings
+        self.actions = actions
+        self.settings = settings
         self.rng = np.random.default_rng(derived_seed(seed, 2))
         self.scale = torch.tensor([1.0] * 3 + [COUNT_SCALE] * actions + [1.0] * actions)[:, None]
         size = len(self.scale)
         self.head = torch.eye(actions)  # from the network's outputs to the actions' values
         if settings.dueling:
             self.head = torch.cat([self.head - 1 / actions, torch.ones(actions, 1)], 1)
-        outputs, rng = self.head.shape[1], generator(seed, 2)
+        outputs = self.head.shape[1]
+        rng = generator(seed, 2)
         self.q = ManualNet.random(size, settings.hidden, outputs, rng, self.scale.device)
         self.target = self.q.widened(0)
         self.adam = ManualAdam(self.q)
@@ -39,9 +41,11 @@ class Agent:
         self.replay = torch.empty(0, 2 * size + 3)
 
     def _explores(self, step: int) -> bool:
-        s = self.settings
-        epsilon = np.interp(step, [0, s.epsilon_steps], [s.epsilon_start, s.epsilon_end])
-        return s.policy == "random" or self.rng.random() < float(epsilon)
+        settings = self.settings
+        epsilon = np.interp(
+            step, [0, settings.epsilon_steps], [settings.epsilon_start, settings.epsilon_end]
+        )
+        return settings.policy == "random" or self.rng.random() < float(epsilon)
 
     def opening(self, best_actions: list[int], step: int) -> list[int]:
         """Return the actions that an episode starts with: none, or part of the best episode's.
@@ -72,30 +76,30 @@ class Agent:
             self.replay = torch.cat([self.replay, torch.from_numpy(np.array(rows, np.float32))])
 
     def learn(self, step: int) -> None:
-        s = self.settings
-        if s.policy == "random" or step < s.learning_starts or not len(self.replay):
+        settings = self.settings
+        if settings.policy == "random" or step < settings.learning_starts or not len(self.replay):
             return
-        batch = self.replay[self.rng.integers(len(self.replay), size=s.batch)].T
+        batch = self.replay[self.rng.integers(len(self.replay), size=settings.batch)].T
         size = len(self.scale)
-        states, next_states, actions, rewards, goes_on = batch.split([size, size, 1, 1, 1])
-        future = (self.head @ self.target.forward(next_states / self.scale)[1]).amax(0)
-        goal = rewards + s.gamma * goes_on * future
-        states, taken = states / self.scale, self.head.T.index_select(1, actions[0].long())
+        states, next_states, actions, rewards, continues = batch.split([size, size, 1, 1, 1])
+        next_value = (self.head @ self.target.forward(next_states / self.scale)[1]).amax(0)
+        td_target = rewards + settings.gamma * continues * next_value
+        states = states / self.scale
+        taken = self.head.T.index_select(1, actions[0].long())
         hidden, outputs = self.q.forward(states)
-        error = (taken * outputs).sum(0) - goal
-        if s.clip == "error":
+        error = (taken * outputs).sum(0) - td_target
+        if settings.clip == "error":
             error.clamp_(-1, 1)
-        self.adam.step(states, hidden, taken * error, s.rate)
-        if step % s.target_every == 0:
+        self.adam.step(states, hidden, taken * error, settings.rate)
+        if step % settings.target_every == 0:
             self.target.weights.copy_(self.q.weights)
 
     def _tensors(self) -> dict[str, Tensor]:
-        adam = self.adam
         return {
             "q": self.q.weights,
             "target": self.target.weights,
-            "mean": adam.mean,
-            "square": adam.square,
+            "mean": self.adam.mean,
+            "square": self.adam.square,
         }
 
     def state(self) -> State:
@@ -109,7 +113,8 @@ class Agent:
         saved = to_tensors(state["tensors"])
         for name, tensor in self._tensors().items():
             tensor.copy_(saved[name])
-        self.replay, self.adam.steps = saved["replay"], state["adam_steps"]
+        self.replay = saved["replay"]
+        self.adam.steps = state["adam_steps"]
         self.rng.bit_generator.state = state["rng"]
 
 
@@ -125,25 +130,32 @@ class History:
         return len(self.steps["action"])
 
     def add(self, episode: Episode, holdout: tuple[float, float]) -> None:
+        """Record an episode, with its best subset's clean and attacked accuracy on the holdout."""
         number = len(self.episodes["loss"])
-        for i, step in enumerate(episode.steps):
-            fields = {"action": step.action, "feature": step.feature, "loss": step.loss}
-            outcome = {
-                "eliminated": step.eliminated,
-                "kept": i < episode.kept and not step.eliminated,
-            }
-            _append(self.steps, episode=number, **fields, **step.errors._asdict(), **outcome)
-        size, (clean, attacked) = len(episode.best), holdout
+        for index, step in enumerate(episode.steps):
+            _append(
+                self.steps,
+                episode=number,
+                action=step.action,
+                feature=step.feature,
+                loss=step.loss,
+                **step.errors._asdict(),
+                eliminated=step.eliminated,
+                kept=index < episode.kept and not step.eliminated,
+            )
+        size = len(episode.best)
+        loss = episode.best_loss
         # The loss of an episode that the last step cut short says nothing about the agent.
         if episode.over or not number:
-            loss = episode.best_loss
+            clean, attacked = holdout
             _append(self.episodes, size=size, loss=loss, clean=clean, attacked=attacked)
-        if (episode.best_loss, size) < (self.best["loss"], len(self.best["features"])):
-            taken = [step.action for step in episode.steps[: episode.kept] if not step.eliminated]
+        if (loss, size) < (self.best["loss"], len(self.best["features"])):
+            kept = episode.steps[: episode.kept]
+            taken = [step.action for step in kept if not step.eliminated]
             self.best = {
-                "loss": episode.best_loss,
+                "loss": loss,
                 "features": list(episode.best),
-                "actions": [step.action for step in episode.steps[: episode.kept]],
+                "actions": [step.action for step in kept],
                 "episode": number,
                 "action_counts": np.bincount(taken, minlength=len(episode.counts)).tolist(),
             }
@@ -174,7 +186,8 @@ def train_agent(
     context: Context,
 ) -> History:
     """Play episodes for `settings.steps` steps. `holdout` is recorded, and decides nothing."""
-    agent, history = Agent(len(environment.scores), settings, seed), History()
+    agent = Agent(len(environment.scores), settings, seed)
+    history = History()
     if saved := context.checkpoint.load():
         agent.restore(saved["agent"])
         history.restore(saved["history"])

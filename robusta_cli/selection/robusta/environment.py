@@ -59,7 +59,8 @@ def scaled_noise(problem: Problem, settings: SearchSettings, c: float, seed: int
     unit = _unit_noise(problem, rows[origin], generator(seed, 1)).T.contiguous()
     threat = problem.threat
     low, high = threat.box.bounds()
-    low, high = torch.minimum(low, x.amin(1))[:, None], torch.maximum(high, x.amax(1))[:, None]
+    low = torch.minimum(low, x.amin(1))[:, None]
+    high = torch.maximum(high, x.amax(1))[:, None]
 
     def corrupt(columns: Tensor) -> Tensor:
         sigma = c * float(threat.movable[columns].sum()) ** 0.5
@@ -72,7 +73,8 @@ def scaled_noise(problem: Problem, settings: SearchSettings, c: float, seed: int
 def _recorded_noise(problem: Problem, extractor: Extractor, c: float) -> Noise:
     if c not in NOISE_SCALES:
         raise RobustaError(f"search.c={c:g}: on images, choose from {NOISE_SCALES}.")
-    rows, recorded = problem.part("validation"), extractor.noisy(c).T.contiguous()
+    rows = problem.part("validation")
+    recorded = extractor.noisy(c).T.contiguous()
     origin = torch.arange(len(rows), device=problem.device)
     return Noise(rows, origin, lambda columns: recorded.index_select(0, columns).T)
 
@@ -84,35 +86,37 @@ def literal_noise(problem: Problem, settings: SearchSettings, full: Model, seed:
         raise RobustaError(
             "search.noise=literal is not offered on images. Use search.noise=scaled."
         )
-    rows, rng = problem.part("validation", settings.rows), generator(seed, 1)
+    rows = problem.part("validation", settings.rows)
+    rng = generator(seed, 1)
     order = problem.columns_of(range(len(problem.names)))
     bounds = problem.threat.box.bounds()
 
     def draw(log_sigma: Tensor) -> tuple[Tensor, Tensor]:
-        x = (rows.columns + log_sigma.exp2()[:, None] * _unit_noise(problem, rows, rng)).clamp(
-            *bounds
-        )
+        """Return noisy rows, and which of them fool the model."""
+        noise = log_sigma.exp2()[:, None] * _unit_noise(problem, rows, rng)
+        x = (rows.columns + noise).clamp(*bounds)
         return x, full(x[:, order]).argmax(1) != rows.labels
 
     log_sigma = torch.full((len(rows),), 2.0, device=problem.device)
     for halving in range(BISECTIONS):
         rate = torch.stack([draw(log_sigma)[1] for _ in range(LITERAL_DRAWS)]).float().mean(0)
         log_sigma += torch.where(rate < settings.error_rate, 4.0, -4.0) / 2**halving
-    draws = (draw(log_sigma) for _ in range(LITERAL_DRAWS))
-    harmful = [(x[fooled], fooled.nonzero()[:, 0]) for x, fooled in draws]
-    noisy = torch.cat([x for x, _ in harmful]).T.contiguous()
-    origin = torch.cat([origin for _, origin in harmful])
+    draws = [draw(log_sigma) for _ in range(LITERAL_DRAWS)]
+    noisy = torch.cat([x[fooled] for x, fooled in draws]).T.contiguous()
+    origin = torch.cat([fooled.nonzero()[:, 0] for _, fooled in draws])
     return Noise(rows, origin, lambda columns: noisy.index_select(0, columns).T)
 
 
 class RobustLoss:
     def __init__(self, problem: Problem, noise: Noise) -> None:
-        self.problem, self.noise = problem, noise
-        self.x, self.labels = noise.rows.columns.T.contiguous(), noise.rows.labels
-        self.noisy_labels = self.labels[noise.origin]
+        self.problem = problem
+        self.noise = noise
+        self.x = noise.rows.columns.T.contiguous()
+        self.labels = noise.rows.labels
+        origins = noise.rows[noise.origin]
+        self.noisy_labels = origins.labels
         self.weights = problem.row_weights(self.labels, noise.rows.weights)
-        weights = None if noise.rows.weights is None else noise.rows.weights[noise.origin]
-        self.noisy_weights = problem.row_weights(self.noisy_labels, weights)
+        self.noisy_weights = problem.row_weights(origins.labels, origins.weights)
 
     def __call__(self, subset: Subset, model: Model) -> Errors:
         columns = self.problem.columns_of(subset)
@@ -122,7 +126,8 @@ class RobustLoss:
             noisy = self._swapped(noisy, columns, model)
         broken = right[self.noise.origin] & (model(noisy).argmax(1) != self.noisy_labels)
         return Errors(
-            float(self.weights @ (~right).float()), float(self.noisy_weights @ broken.float())
+            natural=float(self.weights @ (~right).float()),
+            gaussian=float(self.noisy_weights @ broken.float()),
         )
 
     def _swapped(self, x: Tensor, columns: Tensor, model: Model) -> Tensor:
@@ -130,17 +135,15 @@ class RobustLoss:
         threat = self.problem.column_threat.restrict(columns)
         active = threat.attacks(self.noisy_labels)
         x = x.contiguous()
-        gradient = (
-            Victim(model).loss_gradient(x, self.noisy_labels).gradient
-            if isinstance(model, Network)
-            else None
-        )
+        if isinstance(model, Network):
+            gradient = Victim(model).loss_gradient(x, self.noisy_labels).gradient
+        else:
+            gradient = None
         for kind in threat.swaps:
-            x = (
-                kind.random(x, active, generator(0))
-                if gradient is None
-                else kind.best(x, gradient, active)
-            )
+            if gradient is None:
+                x = kind.random(x, active, generator(0))
+            else:
+                x = kind.best(x, gradient, active)
         return x
 
 
@@ -179,8 +182,11 @@ class Episode:
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
         self.path = self.best = environment.start
-        self.errors = environment.errors_of(self.path) if self.path else NO_FEATURES
-        self.best_loss = environment.loss(self.errors) if self.path else math.inf
+        self.errors = NO_FEATURES
+        self.best_loss = math.inf
+        if self.path:
+            self.errors = environment.errors_of(self.path)
+            self.best_loss = environment.loss(self.errors)
         self.open_scores = environment.scores.copy()
         self.open_scores[:, list(self.path)] = -1
         self.counts = np.zeros(len(environment.scores))
@@ -203,6 +209,7 @@ class Episode:
         )
 
     def take(self, action: int) -> None:
+        """Try the feature at the head of a queue, and keep it unless the loss rises too far."""
         environment = self.environment
         feature = int(self.open_scores[action].argmax())
         self.open_scores[:, feature] = -1
@@ -215,16 +222,21 @@ class Episode:
         shaping = 0.0
         if not eliminated:
             shaping = self._shaping(errors, len(tried))
-            self.path, self.errors = tried, errors
+            self.path = tried
+            self.errors = errors
             self.counts[action] += 1
-        before, self.state = self.state, self._observe()
+        before = self.state
+        self.state = self._observe()
         self.steps.append(
             Step(before, action, feature, errors, loss, eliminated, shaping, self.state)
         )
         if loss < self.best_loss and not eliminated:
-            self.best, self.best_loss, self.kept, self.stalled = tried, loss, len(self.steps), 0
-        else:
-            self.stalled += judged
+            self.best = tried
+            self.best_loss = loss
+            self.kept = len(self.steps)
+            self.stalled = 0
+        elif judged:
+            self.stalled += 1
 
     def _shaping(self, errors: Errors, size: int) -> float:
         """Equation 10 with γ = 1, and the second and third tricks of Appendix F."""
@@ -232,7 +244,10 @@ class Episode:
         falls = np.subtract(self.errors, errors)
         if settings.clip:
             falls = falls.clip(-settings.clip, settings.clip)
-        return self.environment.loss(Errors(*falls)) * (math.log(size) if settings.log_size else 1)
+        reward = self.environment.loss(Errors(*falls))
+        if settings.log_size:
+            reward *= math.log(size)
+        return reward
 
     def progress(self) -> list[float]:
         """Return how far each step lowered the episode's best loss. Discarded steps get 0."""

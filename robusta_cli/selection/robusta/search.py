@@ -16,7 +16,6 @@ from robusta_cli.selection.robusta.environment import (
     NOISE_SCALES,
     Environment,
     Episode,
-    Noise,
     RobustLoss,
     literal_noise,
     scaled_noise,
@@ -50,7 +49,9 @@ class Search:
     def __init__(
         self, problem: Problem, settings: SelectionSettings, context: Context, estimator: Any = None
     ) -> None:
-        self.problem, self.settings, self.context = problem, settings, context
+        self.problem = problem
+        self.settings = settings
+        self.context = context
         self.has_gradients = estimator is None
         scores = remembered_scores(problem, settings, context)
         self.scores = np.stack([scores[name] for name in QUEUES])
@@ -65,22 +66,23 @@ class Search:
 
     def environment(self, c: float | None) -> Environment:
         """With `c`, under the scaled reading of the noise; without, under the literal one."""
-        problem, settings = self.problem, self.settings
-        loss = RobustLoss(problem, self._noise(c))
+        problem = self.problem
+        settings = self.settings
+        search = settings.search
+        if c is None:
+            model = full_model(problem, search.score_rows, settings.seed)
+            noise = literal_noise(problem, search, model, settings.seed)
+        else:
+            noise = scaled_noise(problem, search, c, settings.seed)
+        loss = RobustLoss(problem, noise)
         return Environment(
             self.scores,
             cache(lambda path: loss(path, self.classifier_of(path))),
-            settings.search,
+            search,
             most=settings.k or len(problem.names),
             start=problem.keep,
             grace=1 + FEATURES_PER_SWAP * self.swaps,
         )
-
-    def _noise(self, c: float | None) -> Noise:
-        problem, search, seed = self.problem, self.settings.search, self.settings.seed
-        if c is not None:
-            return scaled_noise(problem, search, c, seed)
-        return literal_noise(problem, search, full_model(problem, search.score_rows, seed), seed)
 
     def noise_scale(self) -> tuple[float | None, list[State]]:
         """Settle `search.c`. For `auto`, also return what each scale's trial episodes found."""
@@ -97,12 +99,8 @@ class Search:
             if not (trials and self.context.out_of_time):
                 trials.append({"c": c, **self._trial(self.environment(c))})
         self.context.progress.step("Choosing the noise", len(NOISE_SCALES), len(NOISE_SCALES))
-        trial_scores = [trial["clean"] + trial["attacked"] for trial in trials]
-        best = [
-            t["c"]
-            for t, score in zip(trials, trial_scores, strict=True)
-            if score == max(trial_scores)
-        ]
+        scores = {trial["c"]: trial["clean"] + trial["attacked"] for trial in trials}
+        best = [c for c in scores if scores[c] == max(scores.values())]
         # Next to a scale that is too low, a long search finds fragile features that trials miss.
         return best[len(best) // 2], trials
 
@@ -129,9 +127,10 @@ class Search:
                 return validator(path, model)
             return validator.clean(path, model), math.nan
 
-        dqn, seed = self.settings.dqn, self.settings.seed
         with threads_for(0), flushing_denormals(self.has_gradients):
-            history = train_agent(self.environment(c), dqn, seed, holdout, self.context)
+            history = train_agent(
+                self.environment(c), self.settings.dqn, self.settings.seed, holdout, self.context
+            )
         return Selection(history.best["features"], {"c": c, "trials": trials, **history.state()})
 
 
