@@ -19,7 +19,8 @@ def _entry_point(group: Group, name: str) -> EntryPoint | None:
 
 
 def _module_name(group: Group, name: str) -> str:
-    return point.module if (point := _entry_point(group, name)) else name
+    point = _entry_point(group, name)
+    return point.module if point else name
 
 
 def source_of(group: Group, name: str) -> Path | None:
@@ -27,7 +28,8 @@ def source_of(group: Group, name: str) -> Path | None:
     module = _module_name(group, name)
     if not all(part.isidentifier() for part in module.split(".")):
         return None
-    if (here := str(Path.cwd())) not in sys.path:
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
     try:
         spec = find_spec(module)
@@ -38,7 +40,8 @@ def source_of(group: Group, name: str) -> Path | None:
 
 def fingerprint(group: Group, name: str) -> str:
     """What stands for a plug-in in a key: its source, and its distribution's version."""
-    source, point = source_of(group, name), _entry_point(group, name)
+    source = source_of(group, name)
+    point = _entry_point(group, name)
     if not source:
         raise RobustaError(f"The plug-in {name} cannot be found. Install it.")
     version = point.dist.version if point and point.dist else ""

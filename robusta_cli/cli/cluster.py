@@ -20,7 +20,8 @@ try:
 except ImportError:
     raise RobustaError('This launcher needs submitit: pip install ".[slurm]" in a clone.') from None
 
-POLL_SECONDS, SQUEUE_SECONDS = 0.5, 30
+POLL_SECONDS = 0.5
+SQUEUE_SECONDS = 30
 LARGEST_ARRAY = 1000  # Slurm's default limit
 # Looked for in a job's state, in Slurm's last words in its log, and in submitit's error.
 KILLS = {
@@ -46,7 +47,8 @@ def submitted(function: Callable, items: Sequence, launch: Launch, root: Path) -
     # Jobs travel through a folder that the nodes share, which the store has to be anyway.
     root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root, prefix="jobs-", ignore_cleanup_errors=True) as name:
-        executor, jobs = _executor(launch, name), []
+        executor = _executor(launch, name)
+        jobs = []
         try:
             for start in range(0, len(items), size):
                 some = items[start : start + size]
@@ -86,15 +88,20 @@ def _executor(launch: Launch, folder: str) -> Any:
 def _wait(job: Any, launch: Launch) -> None:
     """submitit takes a suspended job for ended, and without Slurm's accounting never sees a killed
     one end. So the queue decides: twice, to let a result cross a network file system."""
-    asked, unlisted = time.monotonic(), 0
+    asked = time.monotonic()
+    unlisted = 0
     while not job.paths.result_pickle.exists() and unlisted < 2:
         time.sleep(POLL_SECONDS)
         if launch.launcher != "slurm":
-            unlisted = 2 * job.done()
+            if job.done():
+                return
         elif time.monotonic() >= asked + SQUEUE_SECONDS:
             command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
-            queue, asked = subprocess.run(command, capture_output=True, text=True), time.monotonic()
-            unlisted = 0 if queue.returncode or job.job_id in queue.stdout.split() else unlisted + 1
+            queue = subprocess.run(command, capture_output=True, text=True)
+            asked = time.monotonic()
+            unlisted += 1
+            if queue.returncode or job.job_id in queue.stdout.split():
+                unlisted = 0
 
 
 def _outcome(job: Any, launch: Launch) -> Any:

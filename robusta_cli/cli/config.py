@@ -66,12 +66,13 @@ def _own_table(values: dict[str, str]) -> dict[str, Any]:
 
 def _choose(values: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the config of the groups that `values` picks, and the values left to set."""
-    values, choices = dict(values), []
-    own: dict[str, dict[str, Any]] = {}  # the sections that the user's files stand for
+    values = dict(values)
+    choices = []
+    replaced: dict[str, dict[str, Any]] = {}  # the sections that the user's files stand for
     if is_file("threat", values.get("threat", "linf")):
         values |= {"threat": "file", "threat.file": _absolute(values["threat"])}
     if "dataset" in values and is_file("dataset", values["dataset"]):
-        own["dataset"] = _own_table(values)
+        replaced["dataset"] = _own_table(values)
         choices.append("dataset=own/table")
     for group, options in groups().items():
         if (choice := values.pop(group, None)) is None:
@@ -79,12 +80,12 @@ def _choose(values: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
         if choice in options:
             choices.append(f"{group}={choice}")
         elif group == "method" and plugins.source_of("methods", choice):
-            own["method"] = MethodSettings.plug_in(choice).model_dump()
+            replaced["method"] = MethodSettings.plug_in(choice).model_dump()
         elif group == "model" and plugins.source_of("models", choice):
-            own["model"] = composed("config")["model"] | {"name": choice}
+            replaced["model"] = composed("config")["model"] | {"name": choice}
         else:
             raise RobustaError(f"{group}={choice} is unknown. {did_you_mean(choice, options)}")
-    return copy.deepcopy(composed("config", *choices)) | own, values
+    return copy.deepcopy(composed("config", *choices)) | replaced, values
 
 
 def known_keys(values: Mapping[str, str]) -> list[str]:
@@ -122,7 +123,8 @@ def has_photographs(dataset: str) -> bool:
 
 def _check(experiment: Experiment) -> None:
     """Refuse choices that are each fine, but make no sense together."""
-    threat, dataset = experiment.threat, experiment.dataset.name
+    threat = experiment.threat
+    dataset = experiment.dataset.name
     if threat.name == "file" and not threat.file:
         raise RobustaError("threat=file: give the file's path instead, as in threat=attacker.yaml.")
     if experiment.backbone and not has_photographs(dataset):
@@ -131,7 +133,8 @@ def _check(experiment: Experiment) -> None:
 
 
 def check_attack(experiment: Experiment) -> None:
-    attack, threat = experiment.attack, experiment.threat.name
+    attack = experiment.attack
+    threat = experiment.threat.name
     if threat not in attack.threats:
         suited = [
             name

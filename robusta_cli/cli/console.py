@@ -55,7 +55,8 @@ class Bars(Progress):
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
-        self.bar, self.task = None, ""
+        self.bar = None
+        self.task = ""
 
 
 def escape_what_cannot_be_encoded() -> None:

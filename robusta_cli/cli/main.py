@@ -36,7 +36,8 @@ examples:
   robusta select mail.csv target=label out=run/
 
 `robusta VERB --help` lists a verb's keys."""
-USER_ERROR, INTERRUPTED = 2, 130
+USER_ERROR = 2
+INTERRUPTED = 130
 RESUMABLE = ("train", "evaluate", "tables", "figures")  # the verbs whose work goes to the store
 
 
@@ -60,8 +61,10 @@ def main(argv: list[str] | None = None) -> int:
             raise
         note("robusta: there is not enough memory for this. Use less data, or smaller settings.")
     except KeyboardInterrupt:
-        resumes = bool(words) and words[0] in RESUMABLE
-        note("\nInterrupted." + " The same command resumes from what is stored." * resumes)
+        if words and words[0] in RESUMABLE:
+            note("\nInterrupted. The same command resumes from what is stored.")
+        else:
+            note("\nInterrupted.")
         return INTERRUPTED
     return USER_ERROR
 
@@ -69,7 +72,8 @@ def main(argv: list[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     verb, *rest = words or ["--help"]
     if verb == "help" and rest:
-        verb, rest = rest[0], ["--help"]
+        verb = rest[0]
+        rest = ["--help"]
     if verb in ("-h", "--help", "help"):
         verbs = "\n".join(f"  {name:<10}{job}" for name, job in VERBS.items())
         write(HELP.format(verbs=verbs) + "\n")

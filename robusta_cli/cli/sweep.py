@@ -66,7 +66,9 @@ def sweep(
         raise RobustaError("The sweep is empty: one of its ranges has no values.")
     arguments.only([*own_keys, *(key for values in runs for key in known_keys(values))])
     swept = [key for key in options if len(options[key]) > 1]
-    bars, rows, results = Bars(), [[*swept, *columns]], []
+    bars = Bars()
+    rows = [[*swept, *columns]]
+    results = []
     bars.step("Sweeping", 0, len(runs))
     outcomes = map_of(launch)(partial(_run_one, job, common.device), runs)
     failures = []

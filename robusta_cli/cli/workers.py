@@ -27,7 +27,8 @@ class _Pool:
         self.surroundings: object = None
 
     def submit(self, number: int, threads: int, function: Callable, item: Any) -> Future:
-        if self.surroundings != (now := (threads, Path.cwd(), dict(os.environ))):
+        now = (threads, Path.cwd(), dict(os.environ))
+        if self.surroundings != now:
             self.stop(*self.executors)
             self.surroundings = now
         if number in self.executors:
@@ -75,14 +76,16 @@ def on_cores(function: Callable, items: Sequence, jobs: int | None) -> Iterator:
     # An equal share of the cores, however few items this call has, so that a result does not
     # depend on what else was missing from the store.
     threads = max(1, usable_cores() // workers)
-    waiting, idle = deque(enumerate(items)), list(range(workers))
+    waiting = deque(enumerate(items))
+    idle = list(range(workers))
     running: dict[Future, tuple[int, int]] = {}
     results: dict[int, Any] = {}
     try:
         for wanted in range(len(items)):
             while True:
                 while waiting and idle:
-                    (index, item), number = waiting.popleft(), min(idle)
+                    index, item = waiting.popleft()
+                    number = min(idle)
                     idle.remove(number)
                     running[_POOL.submit(number, threads, function, item)] = index, number
                 if wanted in results:

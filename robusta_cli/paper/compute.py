@@ -1,7 +1,8 @@
 """What the stages of `train` and `evaluate` do when the store lacks their result."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +55,9 @@ def judged(workspace: Workspace, experiment: Experiment) -> tuple[Problem, Rows]
     return problem, problem.test
 
 
-def subset_of(problem: Problem, features: list[int]) -> list[int]:
-    subset = features or list(range(len(problem.names)))
+def subset_of(problem: Problem, features: Sequence[int] = ()) -> list[int]:
+    """Return the features, checked; or all of them, if none are given."""
+    subset = list(features or range(len(problem.names)))
     problem.check_subset(subset)
     return subset
 
@@ -72,25 +74,24 @@ def attacked_rows(rows: Rows, experiment: Experiment) -> np.ndarray:
     return sample_by_class(rows.labels.cpu().numpy(), experiment.protocol.attacked_rows)
 
 
-def score(trainings: list[Tensor]) -> Score:
-    return Score.of(torch.stack(trainings).cpu().numpy())
+def scores_of(hits: dict[str, list[Tensor]]) -> dict[str, Score]:
+    """Return each kind of accuracy, from the rows that each training has right."""
+    return {kind: Score.of(torch.stack(marks).cpu().numpy()) for kind, marks in hits.items()}
 
 
 def train(
     workspace: Workspace, experiment: Experiment, features: list[int], checkpoint: Checkpoint
 ) -> State:
-    problem = judged(workspace, experiment)[0]
+    problem, _ = judged(workspace, experiment)
     subset = subset_of(problem, features)
     networks = fit_classifiers(problem, subset, experiment.model, workspace.progress)
     return {"networks": [network.state() for network in networks]}
 
 
 def train_twin(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoint) -> State:
-    problem = judged(workspace, experiment)[0]
+    problem, _ = judged(workspace, experiment)
     workspace.progress.step("Training the twin", 0, 1)
-    twin = fit_classifier(
-        problem, problem.train, subset_of(problem, []), ModelSettings(), TWIN_SEED
-    )
+    twin = fit_classifier(problem, problem.train, subset_of(problem), ModelSettings(), TWIN_SEED)
     workspace.progress.step("Training the twin", 1, 1)
     return {"networks": [twin.state()]}
 
@@ -98,13 +99,14 @@ def train_twin(workspace: Workspace, experiment: Experiment, checkpoint: Checkpo
 def examples(
     workspace: Workspace, experiment: Experiment, twin: Stage, checkpoint: Checkpoint
 ) -> State:
+    """Return a sample of the rows, as attacked on the twin."""
     problem, rows = judged(workspace, experiment)
-    (network,), sample = restored(workspace, twin), attacked_rows(rows, experiment)
+    (network,) = restored(workspace, twin)
+    sample = attacked_rows(rows, experiment)
     workspace.progress.step("Attacking the twin", 0, 1)
-    everything = subset_of(problem, [])
-    found = measure_subset(problem, everything, network, rows[sample], experiment.attack)
+    attack = measure_subset(problem, subset_of(problem), network, rows[sample], experiment.attack)
     workspace.progress.step("Attacking the twin", 1, 1)
-    return {"rows": sample, "columns": found.examples.cpu().numpy()}
+    return {"rows": sample, "columns": attack.examples.cpu().numpy()}
 
 
 @torch.no_grad()
@@ -112,15 +114,15 @@ def on_examples(
     problem: Problem, rows: Rows, subset: list[int], classifiers: list[Classifier], examples: State
 ) -> Judgement:
     """A row withstands an attack only if it is also right when left alone."""
-    columns, sample = problem.columns_of(subset), examples["rows"]
+    columns = problem.columns_of(subset)
+    sample = examples["rows"]
     attacked = torch.tensor(examples["columns"], device=problem.device)[:, columns]
-    clean = [right(each, rows.columns[:, columns], rows.labels) for each in classifiers]
-    standing = [
-        hits[sample] & right(each, attacked, rows.labels[sample])
-        for each, hits in zip(classifiers, clean, strict=True)
-    ]
-    scores = {"clean": score(clean), "precomputed": score(standing)}
-    return Judgement(scores, len(subset), len(rows), len(sample))
+    hits = defaultdict(list)
+    for classifier in classifiers:
+        clean = right(classifier, rows.columns[:, columns], rows.labels)
+        hits["clean"].append(clean)
+        hits["precomputed"].append(clean[sample] & right(classifier, attacked, rows.labels[sample]))
+    return Judgement(scores_of(hits), len(subset), len(rows), len(sample))
 
 
 def precomputed(
@@ -132,7 +134,8 @@ def precomputed(
     checkpoint: Checkpoint,
 ) -> State:
     problem, rows = judged(workspace, experiment)
-    subset, classifiers = subset_of(problem, features), restored(workspace, networks)
+    subset = subset_of(problem, features)
+    classifiers = restored(workspace, networks)
     return on_examples(problem, rows, subset, classifiers, workspace.get(examples).value).state()
 
 
@@ -146,36 +149,43 @@ def evaluate(
 ) -> State:
     """Attack each training. Its examples are then transferred to the next."""
     problem, rows = judged(workspace, experiment)
-    subset, classifiers = subset_of(problem, features), restored(workspace, networks)
-    columns, sample = problem.columns_of(subset), rows[attacked_rows(rows, experiment)]
+    subset = subset_of(problem, features)
+    classifiers = restored(workspace, networks)
+    trainings = len(classifiers)
+    columns = problem.columns_of(subset)
+    sample = rows[attacked_rows(rows, experiment)]
     # A model that comes out the same each time is its own twin.
-    has_twin = len(classifiers) > 1 or trainer_of(networks.config["model"]["name"]).deterministic
-    hits: dict[str, list] = {"clean": [], "transfer": [], "white_box": [], "certified": []}
+    has_twin = trainings > 1 or trainer_of(networks.config["model"]["name"]).deterministic
+    seconds = experiment.protocol.exact_seconds
+    effort: Effort = "none"
+    if experiment.protocol.certify:
+        effort = "exact" if seconds else "bounds"
+    hits = defaultdict(list)
     warnings: set[str] = set()
-    protocol = experiment.protocol
-    effort: Effort = "exact" if protocol.exact_seconds else "bounds"
-    for i, classifier in enumerate(classifiers):
-        workspace.progress.step("Attacking", i, len(classifiers))
-        twin = classifiers[(i + 1) % len(classifiers)]
-        found = measure_subset(
-            *(problem, subset, classifier, sample, experiment.attack),
-            effort=effort if protocol.certify else "none",
-            seconds=protocol.exact_seconds or math.inf,
-            seed=i,
+    for number, classifier in enumerate(classifiers):
+        workspace.progress.step("Attacking", number, trainings)
+        twin = classifiers[(number + 1) % trainings]
+        measured = measure_subset(
+            problem,
+            subset,
+            classifier,
+            sample,
+            experiment.attack,
+            effort=effort,
+            seconds=seconds or math.inf,
+            seed=number,
             twin=twin,
         )
         hits["clean"].append(right(classifier, rows.columns[:, columns], rows.labels))
-        hits["white_box"].append(found.white_box)
         if has_twin:
-            hits["transfer"].append(found.transferred(twin, sample.columns[:, columns]))
-        if found.certified is not None:
-            hits["certified"].append(found.certified)
-        warnings |= found.warnings
-    workspace.progress.step("Attacking", len(classifiers), len(classifiers))
-    scores = {kind: score(trainings) for kind, trainings in hits.items() if trainings}
+            hits["transfer"].append(measured.transferred(twin, sample.columns[:, columns]))
+        hits["white_box"].append(measured.white_box)
+        if measured.certified is not None:
+            hits["certified"].append(measured.certified)
+        warnings |= measured.warnings
+    workspace.progress.step("Attacking", trainings, trainings)
     commonest = problem.train.labels.bincount().argmax()
+    majority = problem.score(rows.labels == commonest, rows.labels)
     return Judgement(
-        *(scores, len(subset), len(rows), len(sample)),
-        majority=problem.score(rows.labels == commonest, rows.labels),
-        warnings=sorted(warnings),
+        scores_of(hits), len(subset), len(rows), len(sample), majority, sorted(warnings)
     ).state()

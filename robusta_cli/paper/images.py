@@ -35,15 +35,18 @@ BATCH = 50
 NOISE_FACTOR = 4  # pixel noise has σ = 4·c·ε, so c = 0.5 gives 16/255
 RECORDED_ROWS = {"validation": 1000, "holdout": 500}
 RECORDED_ATTACK = AttackSettings(steps=10)
-_COLUMNS: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}  # the last ones read
+_COLUMNS: dict[tuple[str, ...], list[np.ndarray]] = {}  # the last ones read
 
 
 def backbone(
     workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
 ) -> State:
-    settings, progress, device = experiment.backbone, workspace.progress, workspace.device
+    settings = experiment.backbone
+    progress = workspace.progress
+    device = workspace.device
     assert settings
-    recipe, data = getattr(settings, role), dataset_of(experiment.dataset, progress)
+    recipe = getattr(settings, role)
+    data = dataset_of(experiment.dataset, progress)
     if isinstance(recipe, str):
         return load_backbone(settings, role, data.train_x, data.train_y, device, progress)
     with seeded(0):
@@ -51,10 +54,8 @@ def backbone(
     if recipe.weights:
         head = {f"fc.{name}": values for name, values in model.net.fc.state_dict().items()}
         load_weights(model, pretrained_weights(recipe.weights) | head, recipe.weights)
-    images, labels = (
-        torch.from_numpy(values[data.parts.fit]).to(device)
-        for values in (data.train_x, data.train_y)
-    )
+    images = torch.from_numpy(data.train_x[data.parts.fit]).to(device)
+    labels = torch.from_numpy(data.train_y[data.parts.fit]).to(device)
     task = f"Training the {role} backbone"
     train_backbone(model.to(device), images, labels, recipe, task, progress, checkpoint)
     return {"stem": recipe.stem, "size": recipe.size, "weights": to_arrays(model.net.state_dict())}
@@ -62,7 +63,7 @@ def backbone(
 
 def trained_backbone(workspace: Workspace, experiment: Experiment, role: str) -> Backbone:
     assert experiment.backbone
-    saved = workspace.get(stages.backbone(workspace, experiment, role)).value
+    saved = workspace.get(stages.image_stage("backbone", workspace, experiment, role)).value
     return restore_backbone(saved, experiment.backbone, role).to(workspace.device).frozen()
 
 
@@ -74,14 +75,14 @@ def _extract(
     change: Callable[[Tensor, slice], Tensor] = lambda x, _: x,
 ) -> np.ndarray:
     """Return the activations of byte images, each batch of which `change` may alter first."""
-    found = np.empty((len(images), FEATURES), np.float32)
+    features = np.empty((len(images), FEATURES), np.float32)
     with threads_for(BATCH * MULTIPLY_ADDS):
         for start in range(0, len(images), BATCH):
             rows = slice(start, start + BATCH)
             x = change(torch.from_numpy(images[rows]).to(workspace.device).flatten(1) / 255, rows)
-            found[rows] = model.features(x).cpu().numpy()
+            features[rows] = model.features(x).cpu().numpy()
             workspace.progress.step(task, min(rows.stop, len(images)), len(images))
-    return found
+    return features
 
 
 def activations(
@@ -89,11 +90,10 @@ def activations(
 ) -> State:
     model = trained_backbone(workspace, experiment, role)
     data = dataset_of(experiment.dataset, workspace.progress)
+    task = f"Extracting {role} features of the"
     return {
-        split: _extract(
-            workspace, model, images, f"Extracting {role} features of the {split} images"
-        )
-        for split, images in (("train", data.train_x), ("test", data.test_x))
+        "train": _extract(workspace, model, data.train_x, f"{task} train images"),
+        "test": _extract(workspace, model, data.test_x, f"{task} test images"),
     }
 
 
@@ -101,7 +101,8 @@ def recording(
     workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
 ) -> State:
     """Record held-out activations under pixel noise, and under PGD against the network's head."""
-    model, eps = trained_backbone(workspace, experiment, role), experiment.eps or 0.0
+    model = trained_backbone(workspace, experiment, role)
+    eps = experiment.eps or 0.0
     data = dataset_of(experiment.dataset, workspace.progress)
     threat = build.linf(eps, data.train_x[0].size, data.bounds, workspace.device)
 
@@ -140,22 +141,26 @@ def image_columns(
     workspace: Workspace, experiment: Experiment
 ) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """Return the features' names, and their values on the training and the test images."""
-    both = [stages.activations(workspace, experiment, role) for role in stages.BACKBONES]
+    both = [
+        stages.image_stage("activations", workspace, experiment, role) for role in stages.BACKBONES
+    ]
     key = tuple(stage.key for stage in both)
     if key not in _COLUMNS:
         values = [workspace.get(stage).value for stage in both]
-        train, test = (np.hstack([value[split] for value in values]) for split in ("train", "test"))
         _COLUMNS.clear()
-        _COLUMNS[key] = train, test
+        _COLUMNS[key] = [np.hstack([value[part] for value in values]) for part in ("train", "test")]
     names = tuple(f"{role}_{i}" for role in stages.BACKBONES for i in range(FEATURES))
-    return names, *_COLUMNS[key]
+    train, test = _COLUMNS[key]
+    return names, train, test
 
 
 class ImageExtractor:
     """The map from pixels to columns. Networks and recordings are loaded when first used."""
 
     def __init__(self, workspace: Workspace, experiment: Experiment, train: Rows) -> None:
-        self.workspace, self.experiment, self.train = workspace, experiment, train
+        self.workspace = workspace
+        self.experiment = experiment
+        self.train = train
         self._networks: dict[str, Backbone] = {}
 
     def _network(self, role: str) -> Backbone:
@@ -172,14 +177,14 @@ class ImageExtractor:
     @cached_property
     def _recordings(self) -> list[State]:
         both = (
-            stages.recording(self.workspace, self.experiment, role) for role in stages.BACKBONES
+            stages.image_stage("recording", self.workspace, self.experiment, role)
+            for role in stages.BACKBONES
         )
         return [self.workspace.get(stage).value for stage in both]
 
     def _joined(self, pick: Callable[[State], np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.hstack([pick(r) for r in self._recordings])).to(
-            self.workspace.device
-        )
+        joined = np.hstack(list(map(pick, self._recordings)))
+        return torch.from_numpy(joined).to(self.workspace.device)
 
     def noisy(self, c: float) -> Tensor:
         return self._joined(lambda recording: recording["noisy"][str(c)])

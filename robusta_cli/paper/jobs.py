@@ -44,7 +44,7 @@ class Job:
     paired: bool = False  # its record keeps each row's outcome, to be compared with others
 
     def build(self, workspace: Workspace, experiment: Experiment) -> Stage:
-        return stages.BY_NAME[self.stage](workspace, experiment, self.features)
+        return stages.build(self.stage, workspace, experiment, self.features)
 
 
 def run_job(root: Path, device: str, planned: tuple[Job, Experiment]) -> Entry | Failure:
@@ -87,28 +87,29 @@ class Runner:
 
     def run(self, task: str, jobs: Mapping[str, Job]) -> dict[str, State]:
         """Return the values of the jobs that succeed. Only what is not stored is computed."""
-        missing: dict[str, tuple[Job, Experiment]] = {}
+        workspace = self.workspace
         planned = {}
+        missing = {}  # by key, since two jobs may share a stage
         for name, job in jobs.items():
             job = replace(job, overrides=self.overrides | job.overrides)
             experiment = self.compose(job.overrides)
-            stage = job.build(self.workspace, experiment)
-            planned[name] = job, stage
-            if not self._recorded(job, stage.key) and not self.workspace.store.has(stage):
-                missing[stage.key] = job, experiment
-        task = f"{Path(self.overrides['dataset']).name}: {task}"
-        work = partial(run_job, self.workspace.store.root, self.workspace.device_name)
-        outcomes = {}
-        if missing:
-            self.workspace.progress.step(task, 0, len(missing))
-        for key, outcome in zip(missing, self.map(work, list(missing.values())), strict=True):
-            outcomes[key] = outcome
-            self.workspace.progress.step(task, len(outcomes), len(missing))
-        for name, (job, stage) in planned.items():
+            stage = job.build(workspace, experiment)
             if recorded := self._recorded(job, stage.key):
                 self.jobs[name] = recorded | {"overrides": job.overrides}
                 continue
-            entry = outcomes.get(stage.key) or attempt(partial(self.workspace.get, stage))
+            planned[name] = job, stage
+            if not workspace.store.has(stage):
+                missing[stage.key] = job, experiment
+        task = f"{Path(self.overrides['dataset']).name}: {task}"
+        work = partial(run_job, workspace.store.root, workspace.device_name)
+        outcomes = {}
+        if missing:
+            workspace.progress.step(task, 0, len(missing))
+        for key, outcome in zip(missing, self.map(work, list(missing.values())), strict=True):
+            outcomes[key] = outcome
+            workspace.progress.step(task, len(outcomes), len(missing))
+        for name, (job, stage) in planned.items():
+            entry = outcomes.get(stage.key) or attempt(partial(workspace.get, stage))
             if isinstance(entry, Failure):
                 self.jobs[name] = {"failed": entry.reason}
             else:
@@ -116,8 +117,11 @@ class Runner:
         return {name: self.jobs[name]["value"] for name in jobs if "value" in self.jobs[name]}
 
     def _recorded(self, job: Job, key: str) -> State | None:
-        found = (old for old in self.reusable if old["key"] == key)
-        return next((old for old in found if ("counts" in old["value"]) == job.paired), None)
+        """Return the record of an equal job, if one may be reused."""
+        for old in self.reusable:
+            if old["key"] == key and ("counts" in old["value"]) == job.paired:
+                return old
+        return None
 
     def choose(self, name: str, among: Mapping[str, State]) -> str | None:
         """Return, and record under `name`, the validated job of the best mean accuracy."""
@@ -129,12 +133,13 @@ class Runner:
 
     def selected(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, list[int]]:
         jobs = {f"select/{name}": Job("selection", values) for name, values in selections.items()}
-        found = self.run(f"selecting, {task}", jobs)
-        return {name.removeprefix("select/"): value["features"] for name, value in found.items()}
+        results = self.run(f"selecting, {task}", jobs)
+        return {name.removeprefix("select/"): value["features"] for name, value in results.items()}
 
     def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
         """Make each selection, and return its features with their validation accuracies."""
-        subsets, jobs = self.selected(task, selections), {}
+        subsets = self.selected(task, selections)
+        jobs = {}
         for name, subset in subsets.items():
             budget = {key: value for key, value in selections[name].items() if key == "eps"}
             jobs[f"validate/{name}"] = Job("validation", budget, subset)

@@ -56,14 +56,16 @@ def agents(comparison: Comparison) -> None:
 def readings(comparison: Comparison) -> None:
     """The paper's baselines on validation rows, with one part of the reading changed at a time."""
     usual = ON_VALIDATION_ROWS | {"protocol.trainings": "2"}
-    dataset, jobs = comparison.runner.overrides["dataset"], {}
+    dataset = comparison.runner.overrides["dataset"]
+    jobs = {}
     for method in PAPER_BASELINES:
         compared = published("size", dataset, method) and (dataset, method) != UNEXPLAINED
         if not (compared and (subset := comparison.subsets.get(method))):
             continue
         for attack in ATTACKS:
             for eps in comparison.plan.eps:
-                place, values = f"{method}/{attack}/{eps}", usual | {"attack": attack, "eps": eps}
+                place = f"{method}/{attack}/{eps}"
+                values = usual | {"attack": attack, "eps": eps}
                 for name, changes in comparison.tables.readings.items():
                     job = comparison.precomputed(subset, **values | changes)
                     jobs[f"reading/{name}/{place}"] = job
@@ -73,7 +75,8 @@ def readings(comparison: Comparison) -> None:
 
 def backbones(comparison: Comparison) -> None:
     """What a sceptic asks of CIFAR-10: is a selection any better than the robust network itself?"""
-    runner, k = comparison.runner, {"k": str(comparison.size_of("robusta_plus"))}
+    runner = comparison.runner
+    k = {"k": str(comparison.size_of("robusta_plus"))}
     rows = comparison.sample(comparison.plan.white_box_rows)
     runner.run(
         "heads", {f"head/{role}": Job(f"{role}_head", rows, ALL, True) for role in BACKBONES}
@@ -82,10 +85,13 @@ def backbones(comparison: Comparison) -> None:
     selections = {
         "select/defended": Job("selection", plus),
         "select/f_score": Job("robust_ranking", k),
+        "select/f_score, standard": Job("standard_ranking", k),
     }
-    selections["select/f_score, standard"] = Job("standard_ranking", k)
-    found = runner.run("robust features", selections)
-    defended, robust, standard = (found.get(name, {}).get("features") for name in selections)
+    selected = runner.run("robust features", selections)
+    subsets = {name: value["features"] for name, value in selected.items()}
+    defended = subsets.get("select/defended")
+    robust = subsets.get("select/f_score")
+    standard = subsets.get("select/f_score, standard")
     jobs = {"either loss/head": Job("either_loss", rows, ALL, True)}
     for name, subset, values in (("f_score", robust, {}), ("defended", defended, DEFENDED)):
         if subset:
@@ -108,7 +114,8 @@ def pictures(comparison: Comparison) -> None:
     """Figures 2, 4 and 6."""
     jobs = {"attributions": Job("attributions"), "rankings": Job("rankings")}
     rankings = comparison.runner.run("attributions", jobs).get("rankings", {})
-    once, jobs = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}, {}
+    once = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}
+    jobs = {}
     for metric, ranking in rankings.items():
         for size in (*CURVE_SIZES, len(ranking)):
             subset = ranking[:size] if size < len(ranking) else ALL
@@ -126,7 +133,9 @@ def sizes_around(size: int, most: int) -> list[int]:
 
 def sizes(comparison: Comparison) -> None:
     """The baselines at sizes chosen on validation rows, and Figure 5's curve for LASSO."""
-    runner, baselines, k = comparison.runner, comparison.tables.baselines, comparison.plan.k
+    runner = comparison.runner
+    baselines = comparison.tables.baselines
+    k = comparison.plan.k
     near = sizes_around(len(comparison.subsets.get("robusta", range(k))), comparison.width)
 
     def at(method: str, size: int) -> dict[str, str]:
@@ -174,9 +183,9 @@ def adversarial(comparison: Comparison) -> None:
         return
     runner = comparison.runner
     plus = comparison.at_size("robusta_plus", k) | comparison.first_seed | {"model": "adversarial"}
-    own = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
+    defended = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
     subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
-    subsets |= own | {"standard/all": ALL, "adversarial/all": ALL}
+    subsets |= defended | {"standard/all": ALL, "adversarial/all": ALL}
     strong = STRONG | ONCE | comparison.sample(comparison.plan.strong_rows)
     jobs = {
         name: Job("evaluation", strong | {"model": name.partition("/")[0]}, subset)
@@ -187,16 +196,18 @@ def adversarial(comparison: Comparison) -> None:
 
 def proofs(comparison: Comparison) -> None:
     """Prove all test rows, and attack a sample: the strong attack costs far more than a proof."""
-    tasks, runner = comparison.plan.proofs, comparison.runner
+    tasks = comparison.plan.proofs
+    runner = comparison.runner
     plus = {"method": "robusta_plus", **comparison.first_seed}
     selections = {
         f"select/proof/{name}": Job("selection", task.settings | plus | {"k": str(task.k)})
         for name, task in tasks.items()
         if task.k
     }
-    found, jobs = runner.run("selecting for proofs", selections), {}
+    selected = runner.run("selecting for proofs", selections)
+    jobs = {}
     for name, task in tasks.items():
-        selection = found.get(f"select/proof/{name}")
+        selection = selected.get(f"select/proof/{name}")
         if task.k and not selection:
             continue
         subset = selection["features"] if selection else ALL

@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -49,12 +48,13 @@ def record_path(folder: Path, dataset: str) -> Path:
 
 def write_record(folder: Path, record: State) -> None:
     """Write one job a line, so that a new run shows up as a readable difference."""
-    head = {"format": FORMAT, **{key: item for key, item in record.items() if key != "cells"}}
+    head = {"format": FORMAT, **record}
+    cells = head.pop("cells")
     jobs = (
         f"{json.dumps(name)}:{json.dumps(job, separators=(',', ':'))}"
-        for name, job in sorted(record["cells"].items())
+        for name, job in sorted(cells.items())
     )
-    text = re.sub(r"\n}$", ',\n "cells": {\n', json.dumps(head, indent=1)) + ",\n".join(jobs)
+    text = json.dumps(head, indent=1).removesuffix("\n}") + ',\n "cells": {\n' + ",\n".join(jobs)
     write_atomically(record_path(folder, record["dataset"]), text + "\n}}\n")
 
 

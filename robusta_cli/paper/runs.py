@@ -37,7 +37,7 @@ class Run:
 
 def train(workspace: Workspace, experiment: Experiment) -> tuple[Run, Entry]:
     """Select features, or find them in the store, and note this as the latest run."""
-    stage = stages.selection(workspace, experiment)
+    stage = stages.build("selection", workspace, experiment)
     entry = workspace.get(stage)
     run = Run(stage.key, experiment, entry.value["features"], sources_of(workspace, experiment))
     note = {

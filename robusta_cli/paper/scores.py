@@ -64,14 +64,18 @@ class Judgement:
     @staticmethod
     def read(state: State, size: int = 0) -> "Judgement":
         """Release 0.1 kept no intervals, counts or size."""
-        intervals, counts = state.get("intervals", {}), state.get("counts", {})
+        intervals = state.get("intervals", {})
+        counts = state.get("counts", {})
         scores = {
             kind: Score(state[kind], intervals.get(kind), counts.get(kind))
             for kind in KINDS
             if state.get(kind)
         }
         return Judgement(
-            *(scores, state.get("size", size), state["rows"], state["attacked_rows"]),
+            scores,
+            state.get("size", size),
+            state["rows"],
+            state["attacked_rows"],
             majority=state.get("majority"),
             warnings=state.get("warnings", []),
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -22,7 +21,7 @@ from robusta_cli.paper.compute import (
     on_examples,
     restored,
     right,
-    score,
+    scores_of,
     subset_of,
 )
 from robusta_cli.paper.problems import build_problem
@@ -55,7 +54,8 @@ def validation(
     checkpoint: Checkpoint,
 ) -> State:
     """One training on the fitting rows, scored on them and on the validation rows."""
-    problem, (classifier,) = build_problem(workspace, experiment), restored(workspace, networks)
+    problem = build_problem(workspace, experiment)
+    (classifier,) = restored(workspace, networks)
     subset = subset_of(problem, features)
     clean, attacked = Validator(problem)(subset, classifier)
     fit = _clean(problem, subset, classifier, problem.part("fit"))
@@ -69,11 +69,11 @@ def learning_curve(
     problem = build_problem(workspace, experiment)
     parts = {name: problem.part(name) for name in ("fit", "validation")}
     task = task_of(problem, parts["fit"], features, experiment.seed, with_threat=False)
-    epochs = islice(enumerate(standard.epochs(task), 1), READ_EVERY - 1, None, READ_EVERY)
     readings = [
         {"epochs": epoch}
         | {name: _clean(problem, features, network, rows) for name, rows in parts.items()}
-        for epoch, network in epochs
+        for epoch, network in enumerate(standard.epochs(task), 1)
+        if epoch % READ_EVERY == 0
     ]
     return {"rate": experiment.protocol.rate, "readings": readings}
 
@@ -94,16 +94,20 @@ def attributions(
 ) -> State:
     """Figures 2 and 6: where attacks on a network with all features get their effect, by IG."""
     problem, rows = judged(workspace, experiment)
-    rows, everything = rows[:SAMPLE], subset_of(problem, [])
+    rows = rows[:SAMPLE]
+    everything = subset_of(problem)
     both = [restored(workspace, stage)[0] for stage in (twin, networks)]
-    harms, attacks = {}, {}
+    harms = {}
+    attacks = {}
     for number, network in enumerate(both, 1):
         for attack in ("pgd", "fgsm"):
-            name, settings = f"network {number}, {attack.upper()}", AttackSettings(name=attack)
+            name = f"network {number}, {attack.upper()}"
+            settings = AttackSettings(name=attack)
             attacks[name] = measure_subset(problem, everything, network, rows, settings).examples
             # What the true class's logit loses.
             harms[name] = -integrated_gradients(network, rows.columns, attacks[name], rows.labels)
-    harm, attacked = harms["network 1, PGD"], attacks["network 1, PGD"]
+    harm = harms["network 1, PGD"]
+    attacked = attacks["network 1, PGD"]
     lots = np.random.default_rng(experiment.seed).random(harm.shape[1])
     mean = harm.mean(0).expand_as(harm)
     priorities = {
@@ -128,7 +132,8 @@ def _removal(network: Classifier, rows: Rows, attacked: Tensor, priority: Tensor
     outcomes: State = {"benign": [], "same": [], "new": []}
     for count in RESTORED_PIXELS:
         answers = network(torch.where(places < count, rows.columns, attacked)).argmax(1)
-        benign, same = answers == rows.labels, answers == wrong
+        benign = answers == rows.labels
+        same = answers == wrong
         for name, hits in zip(outcomes, (benign, same, ~benign & ~same), strict=True):
             outcomes[name].append(100 * float(hits[fooled].float().mean()))
     return outcomes
@@ -150,10 +155,12 @@ def _of_backbone(problem: Problem, role: str) -> list[int]:
     return [feature for feature, name in enumerate(problem.names) if name.startswith(role)]
 
 
-def _head(workspace: Workspace, experiment: Experiment, role: str, device: torch.device) -> Network:
-    weights = workspace.get(stages.backbone(workspace, experiment, role)).value["weights"]
+def _head(workspace: Workspace, experiment: Experiment, role: str) -> Network:
+    weights = workspace.get(stages.image_stage("backbone", workspace, experiment, role)).value[
+        "weights"
+    ]
     layer = {name: weights[f"fc.{name}"] for name in ("weight", "bias")}
-    return Network.restore({"layers": [layer]}, device)
+    return Network.restore({"layers": [layer]}, workspace.device)
 
 
 def ranking(
@@ -161,9 +168,10 @@ def ranking(
 ) -> State:
     """The k features of one backbone with the best F scores."""
     problem = build_problem(workspace, experiment)
-    own, (x, labels) = np.array(_of_backbone(problem, role)), training_arrays(problem)
-    best = best_first(f_score(x[:, own], labels))[: exact_size(experiment)]
-    return {"features": own[best].tolist()}
+    features = np.array(_of_backbone(problem, role))
+    x, labels = training_arrays(problem)
+    best = best_first(f_score(x[:, features], labels))[: exact_size(experiment)]
+    return {"features": features[best].tolist()}
 
 
 def prepared(
@@ -182,18 +190,17 @@ def head(
     One-step adversarial training can collapse so that only the long attack shows it.
     """
     problem, rows = judged(workspace, experiment)
-    network, subset = (
-        _head(workspace, experiment, role, problem.device),
-        _of_backbone(problem, role),
-    )
+    network = _head(workspace, experiment, role)
+    subset = _of_backbone(problem, role)
     made = workspace.get(examples).value
-    judgement, sample = on_examples(problem, rows, subset, [network], made), rows[made["rows"]]
+    judgement = on_examples(problem, rows, subset, [network], made)
+    sample = rows[made["rows"]]
 
     def stands(rows: Rows, attack: AttackSettings) -> Tensor:
         return measure_subset(problem, subset, network, rows, attack, twin=network).white_box
 
     standing = stands(sample, experiment.attack)
-    judgement.scores["white_box"] = score([standing])
+    judgement.scores.update(scores_of({"white_box": [standing]}))
     lasting = int(stands(sample[standing], LONG_PGD).sum()) if standing.any() else 0
     return judgement.state() | {"long_pgd": 100 * lasting / len(sample)}
 
@@ -210,21 +217,20 @@ def either_loss(
     model with soft scores, which flatters that model. The margin does not depend on their scale."""
     problem, rows = judged(workspace, experiment)
     subset = list(features) or _of_backbone(problem, "robust")
-    network = (
-        restored(workspace, networks)[0]
-        if networks
-        else _head(workspace, experiment, "robust", problem.device)
-    )
+    if networks:
+        network = restored(workspace, networks)[0]
+    else:
+        network = _head(workspace, experiment, "robust")
     assert isinstance(network, Network)
     *hidden, (weight, bias) = network.layers
     sharp = replace(network, layers=(*hidden, (SHARPENING * weight, SHARPENING * bias)))
     clean = right(network, rows.columns[:, problem.columns_of(subset)], rows.labels)
     sample = attacked_rows(rows, experiment)
     standing = clean[sample]
-    for each in (network, sharp):
-        if len(left := standing.nonzero()[:, 0]):
-            part = rows[sample][left]
-            found = measure_subset(problem, subset, each, part, experiment.attack, twin=each)
-            standing[left] = found.white_box
-    scores = {"clean": score([clean]), "white_box": score([standing])}
+    for model in (network, sharp):
+        if standing.any():
+            left = rows[sample][standing]
+            measured = measure_subset(problem, subset, model, left, experiment.attack, twin=model)
+            standing[standing.clone()] = measured.white_box
+    scores = scores_of({"clean": [clean], "white_box": [standing]})
     return Judgement(scores, len(subset), len(rows), len(sample)).state()

@@ -54,12 +54,9 @@ class Workspace:
         """Identify a data set by its content. A file that is there but wrong stops the run."""
         files = files_of(dataset)
         for file in files:
-            self.verify(file)
+            if path := file.find():
+                self.store.file_fact(path, partial(_checked, file, path))
         return digest([file.sha256 for file in files])[:16]
-
-    def verify(self, file: DataFile) -> None:
-        if path := file.find():
-            self.store.file_fact(path, partial(_checked, file, path))
 
     def file_digest(self, name: str) -> str:
         path = Path(name).expanduser()

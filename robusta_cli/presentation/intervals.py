@@ -24,15 +24,17 @@ def _strata(values: ArrayLike, labels: ArrayLike | None, balanced: bool) -> list
     values = np.asarray(values, float)
     if not balanced:
         return [values]
-    return [values[np.asarray(labels) == label] for label in np.unique(np.asarray(labels))]
+    labels = np.asarray(labels)
+    return [values[labels == label] for label in np.unique(labels)]
 
 
 def _combined(parts: list[Interval]) -> Interval:
     """The mean of independent estimates, by Zou and Donner's sum of their squared margins."""
-    mean, low, high = 100 * np.array(parts).T
-    fall, rise = (float(np.linalg.norm(gaps)) / len(parts) for gaps in (mean - low, high - mean))
-    middle = float(mean.mean())
-    return Interval(middle, middle - fall, middle + rise)
+    means, lows, highs = 100 * np.array(parts).T
+    mean = float(means.mean())
+    fall = float(np.linalg.norm(means - lows)) / len(parts)
+    rise = float(np.linalg.norm(highs - means)) / len(parts)
+    return Interval(mean, mean - fall, mean + rise)
 
 
 def interval(hits: ArrayLike, labels: ArrayLike | None = None, balanced: bool = False) -> Interval:
@@ -40,7 +42,8 @@ def interval(hits: ArrayLike, labels: ArrayLike | None = None, balanced: bool = 
     right, and the interval is then on the wide side."""
 
     def wilson(hits: np.ndarray) -> Interval:
-        n, mean = len(hits), float(hits.mean())
+        n = len(hits)
+        mean = float(hits.mean())
         middle = (n * mean + Z**2 / 2) / (n + Z**2)
         half = Z * math.sqrt(n * mean * (1 - mean) + Z**2 / 4) / (n + Z**2)
         return Interval(mean, max(0, middle - half), min(1, middle + half))

@@ -1,6 +1,7 @@
 """Figures that stay readable in grey: every line has its own dashes and marker."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -28,9 +29,11 @@ def panels(
     count: int, heading: str = "", size: tuple[float, float] = (4, 3.7), wrap: int = 4
 ) -> tuple[Figure, list[Axes]]:
     columns = min(count, wrap)
-    rows = -(-count // columns)
-    figure = Figure((size[0] * columns, size[1] * rows + 0.3 * bool(heading)), layout="constrained")
+    rows = math.ceil(count / columns)
+    width, height = size
+    figure = Figure((width * columns, height * rows), layout="constrained")
     if heading:
+        figure.set_figheight(height * rows + 0.3)
         figure.suptitle(heading)
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 

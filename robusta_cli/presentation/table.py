@@ -25,6 +25,17 @@ LATEX = {
     "∞": r"$\infty$",
     "\n": " ",
 }
+LATEX_TABLE = r"""\begin{table}
+\centering
+\caption{%s}
+\begin{tabular}{%s}
+\hline
+%s
+\hline
+%s
+\end{tabular}
+\end{table}
+"""
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -38,13 +49,19 @@ class Figure(NamedTuple):
     interval: Sequence[float] | None = None
 
     def markdown(self) -> str:
-        text = f"**{markdown_text(self.text)}**" if self.bold else markdown_text(self.text)
+        text = markdown_text(self.text)
+        if self.bold:
+            text = f"**{text}**"
         if self.interval:
             text += " \\[{:.1f}, {:.1f}\\]".format(*self.interval)
         if self.published is None:
             return text
         gap = "" if self.value is None else f", gap {round(self.value - self.published, 2):+g}"
         return f"{text}<br>*{self.published:g}{gap}*"
+
+    def latex(self) -> str:
+        text = latex_text(self.text)
+        return rf"\textbf{{{text}}}" if self.bold else text
 
 
 Cell = str | Figure
@@ -85,38 +102,19 @@ class Table:
         return [[Figure(c) if isinstance(c, str) else c for c in row] for row in rows]
 
     def markdown(self) -> str:
-        header, *rows = (
-            "| " + " | ".join(map(Figure.markdown, row)) + " |" for row in self._figures()
-        )
-        lines = [
-            f"### {markdown_text(self.title)}",
-            "",
-            header,
-            "|---" * len(self.header) + "|",
-            *rows,
-        ]
-        return "\n".join([*lines, "", markdown_text(self.note)]).rstrip() + "\n"
+        lines = [f"| {' | '.join(map(Figure.markdown, row))} |" for row in self._figures()]
+        lines.insert(1, "|---" * len(self.header) + "|")
+        parts = [f"### {markdown_text(self.title)}", "\n".join(lines), markdown_text(self.note)]
+        return "\n\n".join(parts).rstrip() + "\n"
 
     def csv(self) -> str:
         return csv_text([figure.text for figure in row] for row in self._figures())
 
     def latex(self) -> str:
-        def text(figure: Figure) -> str:
-            return (
-                rf"\textbf{{{latex_text(figure.text)}}}" if figure.bold else latex_text(figure.text)
-            )
-
-        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in self._figures())
-        lines = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{latex_text(f'{self.title}. {self.note}'.strip())}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            *(r"\hline", header, r"\hline", *rows, r"\hline"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        header, *rows = [" & ".join(map(Figure.latex, row)) + r" \\" for row in self._figures()]
+        caption = latex_text(f"{self.title}. {self.note}".strip())
+        alignment = "l".ljust(len(self.header), "r")
+        return LATEX_TABLE % (caption, alignment, header, "\n".join([*rows, r"\hline"]))
 
 
 def spread(values: Sequence[float]) -> State | None:

@@ -46,12 +46,12 @@ def _processor() -> str:
     return next(names, platform.processor() or platform.machine())
 
 
-def check_format(found: Any, what: Path, newest: int = FORMAT) -> None:
-    if not isinstance(found, int) or found < 1:
+def check_format(format: Any, what: Path, newest: int = FORMAT) -> None:
+    if not isinstance(format, int) or format < 1:
         raise DamagedError(f"{what} is damaged: it has no format version.")
-    if found > newest:
+    if format > newest:
         raise StoreError(
-            f"{what} has format {found}, from a newer Robusta; this one reads up to {newest}.\n"
+            f"{what} has format {format}, from a newer Robusta; this one reads up to {newest}.\n"
             "Upgrade Robusta, or use another folder."
         )
 
@@ -87,18 +87,20 @@ def _arrays_path(folder: Path, body: State) -> Path:
 def read_index(folder: Path, newest: int = FORMAT) -> State:
     try:
         body = json.loads((folder / INDEX).read_bytes())
-        found, checksum = body.pop("format"), body.pop("checksum", None)
+        format = body.pop("format")
+        checksum = body.pop("checksum", None)
     except (ValueError, KeyError, AttributeError, TypeError):
         raise DamagedError(f"{folder} is damaged: its {INDEX} cannot be read.") from None
-    check_format(found, folder, newest)
+    check_format(format, folder, newest)
     if checksum != digest(body):
         raise DamagedError(f"{folder} is damaged: its {INDEX} fails its checksum.")
-    return {"format": found, **body}
+    return {"format": format, **body}
 
 
 def read_bundle(folder: Path, newest: int = FORMAT) -> tuple[State, State]:
     """Return the manifest and the value, or raise `DamagedError`."""
-    body, arrays = read_index(folder, newest), {}
+    body = read_index(folder, newest)
+    arrays = {}
     if body["arrays"]:
         path = _arrays_path(folder, body)
         content = path.read_bytes() if path.exists() else b""

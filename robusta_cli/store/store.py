@@ -53,7 +53,8 @@ class Entry:
 class Store:
     def __init__(self, root: Path | None = None, progress: Progress = SILENT) -> None:
         chosen = root or os.environ.get("ROBUSTA_CACHE") or platformdirs.user_cache_path("robusta")
-        self.root, self.progress = Path(chosen).expanduser(), progress
+        self.root = Path(chosen).expanduser()
+        self.progress = progress
         self._unsaved: dict[str, Entry] = {}
         self._warnings: set[str] = set()
 
@@ -169,7 +170,8 @@ class StoredCheckpoint(Checkpoint):
     """Saves as often as is cheap, and counts the seconds spent across interruptions."""
 
     def __init__(self, store: Store, folder: Path) -> None:
-        self.store, self.folder = store, folder
+        self.store = store
+        self.folder = folder
         self.started = time.monotonic()
         self.due = self.started + CHECKPOINT_SECONDS
 

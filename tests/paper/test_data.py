@@ -218,6 +218,7 @@ def test_only_the_wanted_members_leave_an_archive(server, name, by_hand):
     assert bool(pages["asked"]) != by_hand and Path("data", name).exists() == by_hand
 
 
+@pytest.mark.slow
 def test_without_a_connection_the_files_and_the_folder_are_named(robusta, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as closed:
         archive = replace(

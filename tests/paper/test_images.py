@@ -71,32 +71,39 @@ def experiment(monkeypatch):
     return experiment_of({"dataset": "cifar10", **quick}).updated(dataset={"name": "tinted"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["robusta", "robusta_plus"])
 def test_the_whole_path(experiment, method):
     workspace = Workspace(Store(), "cpu")
     experiment = experiment.updated(method=experiment_of({"method": method}).method, k=4)
-    selection = workspace.get(stages.selection(workspace, experiment)).value
+    selection = workspace.get(stages.build("selection", workspace, experiment)).value
     assert {name.split("_")[0] for name in selection["names"]} <= {"standard", "robust"}
     attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
-    result = workspace.get(stages.evaluation(workspace, attacker, range(2 * WIDTH))).value
+    result = workspace.get(stages.build("evaluation", workspace, attacker, range(2 * WIDTH))).value
     assert min(result["clean"]) > 90 and max(result["white_box"]) < 20
     assert (result["rows"], result["attacked_rows"], result["certified"]) == (40, 30, [])
 
 
+@pytest.mark.slow
 def test_precomputed_examples_fool_a_subset_and_a_head_is_judged_on_the_same_rows(experiment):
     workspace = Workspace(Store(), "cpu")
     attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
-    subset = workspace.get(stages.ranking("robust", workspace, attacker.updated(k=5), ())).value
+    subset = workspace.get(
+        stages.build("robust_ranking", workspace, attacker.updated(k=5), ())
+    ).value
     assert len(set(subset["features"]) & set(range(WIDTH, 2 * WIDTH))) == 5
-    found = workspace.get(stages.precomputed(workspace, attacker, subset["features"])).value
+    found = workspace.get(
+        stages.build("precomputed", workspace, attacker, subset["features"])
+    ).value
     assert max(found["precomputed"]) < min(found["clean"]) - 30
-    head = workspace.get(stages.head("robust", workspace, attacker, ())).value
+    head = workspace.get(stages.build("robust_head", workspace, attacker, ())).value
     assert head["long_pgd"] <= head["white_box"][0] <= head["precomputed"][0]
     assert (head["size"], len(head["counts"]["white_box"])) == (WIDTH, found["attacked_rows"])
-    either = workspace.get(stages.either_loss(workspace, attacker, ())).value
+    either = workspace.get(stages.build("either_loss", workspace, attacker, ())).value
     assert either["clean"] == head["clean"] and either["white_box"][0] <= head["precomputed"][0]
 
 
+@pytest.mark.slow
 def test_a_head_that_trains_on_attacked_pixels_gives_up_a_fragile_one():
     """The first pixel is always right, by less than the budget. The second is mostly right."""
     rng = np.random.default_rng(0)
@@ -177,6 +184,7 @@ def test_training_resumes_exactly(experiment, tmp_path, monkeypatch):
     torch.testing.assert_close(train(Progress(), "cut"), train(Progress(), "whole"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 64])
 def test_the_shortcuts_change_nothing_of_torchvisions_network(size):
     stock = torchvision.models.resnet18(num_classes=10)

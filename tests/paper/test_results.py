@@ -23,6 +23,7 @@ def numbers(name):
         return [float(cell) for row in list(csv.reader(stream))[1:] for cell in row[1:]]
 
 
+@pytest.mark.slow
 def test_redrawing_from_the_records_gives_the_committed_tables(robusta):
     robusta("tables out=again", f"from={RESULTS}")
     committed, again = (
@@ -43,6 +44,7 @@ def test_the_manual_quotes_the_committed_tables():
     assert list(map(script["up_to_date"], pages)) == pages, "Run scripts/copy_results.py."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", ["spambase", "isolet", "mnist", "cifar10"])
 def test_no_record_is_stale_or_failed(dataset):
     record = read_records(RESULTS)[dataset]
@@ -53,6 +55,7 @@ def test_no_record_is_stale_or_failed(dataset):
     assert (RESULTS / "records" / f"{dataset}.json").stat().st_size < 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["select/stability/seed=0", "precomputed/robusta/pgd/8/255", "test/robusta_plus/pgd/8/255"],
@@ -77,6 +80,7 @@ def test_tables_3_and_4_follow_from_1_and_2():
         assert clean / ratio == pytest.approx(attacked, abs=0.006, rel=0.006)
 
 
+@pytest.mark.slow
 def test_the_studies_records_stay_when_the_tables_come_out_otherwise(robusta, monkeypatch):
     monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)
     shutil.copytree(RESULTS / "records", "results/records")
@@ -89,6 +93,7 @@ def test_the_studies_records_stay_when_the_tables_come_out_otherwise(robusta, mo
     assert "Not run" not in Path("results/tables/verdicts.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_part_is_run_and_the_rest_is_kept_unless_it_is_stale(robusta, monkeypatch):
     """With `reuse`, the plan runs on the committed cells; only the one removed is computed."""
     monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)

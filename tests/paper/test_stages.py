@@ -52,6 +52,7 @@ def other_value(key):
     raise AssertionError(f"None of the values tried suits {key}.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "choices"),
     [
@@ -71,7 +72,7 @@ def test_each_setting_changes_the_key_or_else_not_the_result(name, choices, monk
 
     def build(changes, store):
         workspace = Workspace(Store(Path(store)), "cpu")
-        return workspace, stages.BY_NAME[name](workspace, experiment_of(values | changes), [20, 36])
+        return workspace, stages.build(name, workspace, experiment_of(values | changes), [20, 36])
 
     workspace, usual = build({}, "usual")
     settable = [k for k in known_keys(values) if k not in (*groups(), "threat.file")]
@@ -87,7 +88,9 @@ def test_each_setting_changes_the_key_or_else_not_the_result(name, choices, monk
 
 def test_a_stage_sees_no_setting_that_is_not_in_its_key():
     def seen(**values):
-        return stages.networks(Workspace(Store()), experiment_of(values), [1]).compute.args[-1]
+        return stages.build(
+            "networks", Workspace(Store()), experiment_of(values), [1]
+        ).compute.args[-1]
 
     assert seen() == seen(eps="0.3", seed="4", attack="fgsm", **{"search.c": "2", "model.C": "9"})
     assert seen().protocol.rate == 0.05 != seen(**{"protocol.rate": "0.5"}).protocol.rate
@@ -96,12 +99,13 @@ def test_a_stage_sees_no_setting_that_is_not_in_its_key():
 def test_nothing_changes_the_costly_backbones_keys_unnoticed():
     experiment = experiment_of({"dataset": "cifar10", "backbone": "short"})
     found = [
-        build(Workspace(Store()), experiment, "standard").key
-        for build in (stages.backbone, stages.activations, stages.recording)
+        stages.image_stage(name, Workspace(Store()), experiment, "standard").key
+        for name in ("backbone", "activations", "recording")
     ]
     assert found == ["a8e485ab14b8a7b0", "c27167643a355ae5", "522833b59798b2a5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["pgd", "fgsm"])
 def test_all_subsets_are_scored_on_the_same_examples_which_stay_within_eps(attack):
     workspace, data = Workspace(Store(), "cpu"), load_dataset("digits")
@@ -109,11 +113,11 @@ def test_all_subsets_are_scored_on_the_same_examples_which_stay_within_eps(attac
     subsets = {"standard": list(range(8, 40)), "svm": list(range(30, 64))}
     for model, subset in subsets.items():
         own = experiment.updated(model=experiment.model.updated(name=model), seed=len(subset))
-        found = workspace.get(stages.precomputed(workspace, own, subset)).value
+        found = workspace.get(stages.build("precomputed", workspace, own, subset)).value
         (folder,) = Path("store/entries/examples").iterdir()
         examples = workspace.store.read(folder).value
         x, y = data.test_x[examples["rows"]], data.test_y[examples["rows"]]
-        state = workspace.get(stages.networks(workspace, own, subset)).value["networks"][0]
+        state = workspace.get(stages.build("networks", workspace, own, subset)).value["networks"][0]
         clean, attacked = (
             restore(state, "cpu")(torch.tensor(rows[:, subset])).argmax(1).numpy() == y
             for rows in (x, examples["columns"])
@@ -130,7 +134,7 @@ def test_judging_on_validation_rows_leaves_the_test_rows_alone(monkeypatch):
     monkeypatch.setattr("robusta_cli.paper.problems.dataset_of", lambda *_: data)
     workspace = Workspace(Store(), "cpu")
     experiment = experiment_of(TINY | {"protocol.judged_on": "validation"})
-    found = workspace.get(stages.precomputed(workspace, experiment, ())).value
+    found = workspace.get(stages.build("precomputed", workspace, experiment, ())).value
     assert found["rows"] == len(data.parts.validation) and min(found["clean"]) > 40
 
 
@@ -147,7 +151,10 @@ def test_a_key_follows_what_matters_and_nothing_else():
         experiments = (
             experiment_of(dict(word.split("=") for word in line.split())) for line in lines
         )
-        return {stages.selection(Workspace(Store()), experiment).key for experiment in experiments}
+        return {
+            stages.build("selection", Workspace(Store()), experiment).key
+            for experiment in experiments
+        }
 
     different = [
         "",

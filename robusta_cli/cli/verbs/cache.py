@@ -30,7 +30,8 @@ class Options(Output):
 
 
 def run(arguments: Arguments) -> None:
-    options, store = arguments.take(Options), open_workspace().store
+    options = arguments.take(Options)
+    store = open_workspace().store
     arguments.only()
     action, *keys = arguments.positional or ["list"]
     if action not in ACTIONS:
@@ -61,15 +62,18 @@ def run(arguments: Arguments) -> None:
 
 
 def _named(key: str, folders: list[Path]) -> Path:
-    found = [folder for folder in folders if folder.name.startswith(key)]
-    if len(found) != 1:
-        raise RobustaError(f"{key!r} names {len(found)} entries. `robusta cache` lists their keys.")
-    return found[0]
+    matches = [folder for folder in folders if folder.name.startswith(key)]
+    if len(matches) != 1:
+        raise RobustaError(
+            f"{key!r} names {len(matches)} entries. `robusta cache` lists their keys."
+        )
+    return matches[0]
 
 
 def _subject(config: State) -> str:
     """The method and the data set. The first release stored them as `method` and `data.name`."""
-    method, data = config.get("method", ""), config.get("dataset", config.get("data"))
+    method = config.get("method", "")
+    data = config.get("dataset", config.get("data"))
     method = method["name"] if isinstance(method, dict) else method
     return f"{method} {data['name'] if isinstance(data, dict) else ''}".strip()
 
@@ -79,7 +83,8 @@ def _describe(folder: Path) -> State:
         manifest = read_index(folder)["manifest"]
         what = _subject(manifest.get("config", {}))
     except (StoreError, FileNotFoundError):
-        manifest, what = {}, "damaged, or of a newer format"
+        manifest = {}
+        what = "damaged, or of a newer format"
     return {
         "key": folder.name,
         "stage": folder.parent.name,

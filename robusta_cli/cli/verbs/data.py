@@ -28,26 +28,35 @@ class Options(Output):
 
 def run(arguments: Arguments) -> int:
     arguments.files()
-    options, workspace, known = arguments.take(Options), open_workspace(), groups()["dataset"]
+    options = arguments.take(Options)
+    workspace = open_workspace()
+    known = groups()["dataset"]
     arguments.only()
     for name in set(options.dataset) - set(known):
         raise RobustaError(f"dataset={name} is unknown. {did_you_mean(name, known)}")
-    found, failed = {}, False
+    datasets = {}
+    failed = False
     for name in options.dataset or known:
-        files, state = files_of(name), "ready"
+        files = files_of(name)
+        state = "ready"
         try:
             if options.fetch:
                 fetch(files, workspace.progress)
             workspace.data_digest(name)
         except DataError as error:
             note(f"{name}: {error}")
-            failed, state = True, "damaged"
+            failed = True
+            state = "damaged"
         paths = [file.find() for file in files]
         if None in paths:
             state = f"missing ({megabytes_to_fetch(name):.0f} MB)"
-        found[name] = {
+        datasets[name] = {
             "state": state,
             "folder": str(paths[0].parent if paths[0] else data_folders()[0] / name),
         }
-    show(found, aligned([name, *facts.values()] for name, facts in found.items()), options.format)
+    show(
+        datasets,
+        aligned([name, *facts.values()] for name, facts in datasets.items()),
+        options.format,
+    )
     return 2 if failed else 0

@@ -61,7 +61,8 @@ class Options(Settings):
 
 def run(arguments: Arguments) -> int:
     arguments.files()
-    common, own_keys = arguments.take(Common), list(Options.model_fields)
+    common = arguments.take(Common)
+    own_keys = list(Options.model_fields)
     if arguments.sweep:
         from robusta_cli.cli.sweep import sweep
 
@@ -74,27 +75,30 @@ def run(arguments: Arguments) -> int:
 
 def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
     arguments = Arguments("evaluate", [], dict(values), False, [])
-    options, values = arguments.take(Options), arguments.values
+    options = arguments.take(Options)
+    values = arguments.values
     budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
     if not budgets:
         raise RobustaError("eps=[] has no budget in it.")
     chosen = choose_run(workspace, values, options.run, options.features, budgets)
     experiments = [judging(chosen, values | eps) for eps in budgets]
+    largest_eps = max(experiment.eps or 0 for experiment in experiments)
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
-        model = experiments[0].model.updated(eps=max(each.eps or 0 for each in experiments))
-        experiments = [each.updated(model=model) for each in experiments]
+        model = experiments[0].model.updated(eps=largest_eps)
+        experiments = [experiment.updated(model=model) for experiment in experiments]
     last = experiments[-1]
     if chosen.id:
         workspace.progress.note(
             f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
         )
-    prepared, attacked = last.defended().eps or 0, max(each.eps or 0 for each in experiments)
-    if trainer_of(last.model.name).reads_threat and prepared < attacked:
+    is_defended = trainer_of(last.model.name).reads_threat
+    model_eps = last.defended().eps
+    if is_defended and (model_eps or 0) < largest_eps:
         workspace.progress.note(
-            f"model={last.model.name} is trained for eps {budget(prepared)}, and meets "
-            f"{budget(attacked)}. To train it for that, add model.eps={budget(attacked)}."
+            f"model={last.model.name} is trained for eps {budget(model_eps or 0)}, and meets "
+            f"{budget(largest_eps)}. To train it for that, add model.eps={budget(largest_eps)}."
         )
-    curve = [_point(workspace, each, chosen.features, options) for each in experiments]
+    curve = [_point(workspace, trial, chosen.features, options) for trial in experiments]
     result = {
         "run": chosen.id or None,
         "dataset": last.dataset.name,
@@ -104,7 +108,7 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
         "attack": last.attack.name,
         "model": last.model.name,
         "judged_on": last.protocol.judged_on,
-        "model_eps": last.defended().eps if trainer_of(last.model.name).reads_threat else None,
+        "model_eps": model_eps if is_defended else None,
         **curve[-1],
     }
     if curve[1:]:
@@ -121,15 +125,17 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
 def _judge(
     workspace: Workspace, experiment: Experiment, features: list[int], precomputed: bool
 ) -> Judgement:
-    found = Judgement.read(workspace.get(stages.evaluation(workspace, experiment, features)).value)
+    judgement = Judgement.read(
+        workspace.get(stages.build("evaluation", workspace, experiment, features)).value
+    )
     if precomputed:
-        value = workspace.get(stages.precomputed(workspace, experiment, features)).value
-        found.scores["precomputed"] = Judgement.read(value).scores["precomputed"]
-    return found
+        value = workspace.get(stages.build("precomputed", workspace, experiment, features)).value
+        judgement.scores["precomputed"] = Judgement.read(value).scores["precomputed"]
+    return judgement
 
 
-def _figures(found: Judgement) -> State:
-    scores = found.scores
+def _figures(judgement: Judgement) -> State:
+    scores = judgement.scores
     figures = {kind: spread(scores[kind].trainings) if kind in scores else None for kind in KINDS}
     return figures | {"intervals": {kind: score.interval for kind, score in scores.items()}}
 
@@ -137,11 +143,15 @@ def _figures(found: Judgement) -> State:
 def _point(
     workspace: Workspace, experiment: Experiment, features: list[int], options: Options
 ) -> State:
-    found = _judge(workspace, experiment, features, options.precomputed)
-    for warning in found.warnings:
+    judgement = _judge(workspace, experiment, features, options.precomputed)
+    for warning in judgement.warnings:
         workspace.progress.note(f"Warning: {warning}")
     facts = ("majority", "rows", "attacked_rows", "exact", "warnings")
-    point = {"eps": experiment.eps, **_figures(found), **{f: getattr(found, f) for f in facts}}
+    point = {
+        "eps": experiment.eps,
+        **_figures(judgement),
+        **{f: getattr(judgement, f) for f in facts},
+    }
     if options.reference:
         # Bounds on all features take longer than the rest, and only a model made for them gains.
         certify = experiment.protocol.certify and trainer_of(experiment.model.name).provable
@@ -151,20 +161,23 @@ def _point(
     return point
 
 
+def _cells(figures: State) -> list[str]:
+    return [plus_minus(figures[kind]) for kind in KINDS]
+
+
 def _row(result: State) -> list[object]:
-    return [len(result["features"]), *(plus_minus(result[name]) for name in KINDS)]
+    return [len(result["features"]), *_cells(result)]
 
 
 def _text(result: State) -> str:
     rows: list[list[object]] = [["", "features", "eps", *HEADINGS]]
     curve = result.get("curve", [result])
+    size = len(result["features"])
     for point in curve:
-        figures = (plus_minus(point[name]) for name in KINDS)
-        rows.append([result["method"], len(result["features"]), budget(point["eps"]), *figures])
+        rows.append([result["method"], size, budget(point["eps"]), *_cells(point)])
     for point in curve:
-        if everything := point.get("all_features"):
-            figures = (plus_minus(everything[name]) for name in KINDS)
-            rows.append(["all features", everything["count"], budget(point["eps"]), *figures])
+        if full := point.get("all_features"):
+            rows.append(["all features", full["count"], budget(point["eps"]), *_cells(full)])
     rows.append(["majority class", 0, "", *[f"{result['majority']:.1f}"] * len(HEADINGS)])
     prepared = "" if result["model_eps"] is None else f" (for eps {budget(result['model_eps'])})"
     lines = [
@@ -215,7 +228,7 @@ def _numbers(workspace: Workspace, experiment: Experiment, features: Sequence[st
     names: Sequence[str] = ()
     if not all(feature.isdecimal() for feature in features):
         everything = experiment.updated(method=experiment_of({"method": "all"}).method, k=None)
-        names = workspace.get(stages.selection(workspace, everything)).value["names"]
+        names = workspace.get(stages.build("selection", workspace, everything)).value["names"]
     for name in features:
         if not (name.isdecimal() or name in names):
             hint = did_you_mean(name, names, "Give names, or numbers from 0.")

@@ -55,7 +55,6 @@ from robusta_cli.paper.report.results import Record, Results
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import Launch
-from robusta_cli.store.bundle import INDEX
 from robusta_cli.tables.read.options import TableOptions
 
 PLAN_KEYS = ("datasets", "baselines", "seeds", "studies")
@@ -83,13 +82,15 @@ class Row:
 def run(arguments: Arguments) -> int:
     tables = arguments.verb != "figures"
     arguments.files()
-    options, launch, values = arguments.take(Options), arguments.take(Launch), arguments.values
+    options = arguments.take(Options)
+    launch = arguments.take(Launch)
+    values = arguments.values
     if "dataset" in values and "datasets" not in values:
         values["datasets"] = values.pop("dataset")
     given = {key: values.pop(key) for key in PLAN_KEYS if key in values}
     plan = _plan(given)
     has_file = any(dataset not in plan.plans for dataset in plan.datasets)
-    own = {key: values.pop(key) for key in OWN_KEYS if key in values and has_file}
+    table_keys = {key: values.pop(key) for key in OWN_KEYS if key in values and has_file}
     known = [key for key in known_keys(values) if key not in SET_BY_THE_PLAN]
     overrides = arguments.only([*PLAN_KEYS, *known])
     out = options.out or options.source or Path("results")
@@ -100,9 +101,9 @@ def run(arguments: Arguments) -> int:
     failures: dict[str, str] = {}
     if not options.source:
         workspace = open_workspace(options.device)
-        rows = [_row(workspace, plan, dataset, overrides, own) for dataset in plan.datasets]
+        rows = [_row(workspace, plan, dataset, overrides, table_keys) for dataset in plan.datasets]
         rows.sort(key=lambda row: row.plan.minutes.tables)
-        _announce(workspace, plan, rows, records)
+        _announce(plan, rows)
         for row in rows:
             old = records.get(row.name)
             record = _run_row(workspace, launch, plan, row, old, options.reuse)
@@ -142,59 +143,55 @@ def _plan(given: Overrides) -> TablesPlan:
 
 
 def _row(
-    workspace: Workspace, plan: TablesPlan, dataset: str, overrides: Overrides, own: Overrides
+    workspace: Workspace,
+    plan: TablesPlan,
+    dataset: str,
+    overrides: Overrides,
+    table_keys: Overrides,
 ) -> Row:
     if not has_photographs(dataset):
         overrides = {key: v for key, v in overrides.items() if not key.startswith("backbone")}
     if dataset in plan.plans:
         return Row(dataset, dataset, plan.plans[dataset], overrides)
-    own_plan = plan.own.updated(**{key: own[key] for key in ("k", "eps") if key in own})
-    overrides = overrides | {key: value for key, value in own.items() if key not in ("k", "eps")}
-    if "threat" in own and "eps" not in own:
-        own_plan = own_plan.updated(eps=["null"])  # the file has its own
-    if not own_plan.eps:
+    table_plan = plan.own.updated(
+        **{key: table_keys[key] for key in ("k", "eps") if key in table_keys}
+    )
+    overrides = overrides | {
+        key: value for key, value in table_keys.items() if key not in ("k", "eps")
+    }
+    if "threat" in table_keys and "eps" not in table_keys:
+        table_plan = table_plan.updated(eps=["null"])  # the file has its own
+    if not table_plan.eps:
         raise RobustaError("eps=[] has no budget in it.")
-    for eps in reversed(
-        own_plan.eps
-    ):  # name a bad value before any work; the first is selected for
+    # Name a bad value before any work. The first budget comes last, as it is selected for.
+    for eps in reversed(table_plan.eps):
         overrides |= {"eps": eps}
         settings = experiment_of({"dataset": dataset, **overrides, "attack": "pgd"}).dataset
     workspace.content_of(settings)
-    return Row(settings.name, dataset, own_plan, overrides)
+    return Row(settings.name, dataset, table_plan, overrides)
 
 
-def _announce(
-    workspace: Workspace, plan: TablesPlan, rows: list[Row], records: dict[str, State]
-) -> None:
-    """The last run's record says what share of the work is still in the store."""
-    stored = {path.parent.name for path in workspace.store.root.glob(f"entries/*/*/{INDEX}")}
-    lines = [["data set", "about", "to download"]]
+def _announce(plan: TablesPlan, rows: list[Row]) -> None:
+    """Say how long each data set takes from an empty store, and how much it has to download."""
+    lines = [["data set", "up to about", "to download"]]
     for row in rows:
-        jobs = finished(records[row.name]).values() if row.name in records else []
-        further = {*plan.studies} - {*FOR_THE_TABLES, *row.plan.without}
-        minutes = 0.0
-        for whole, part, asked in (
-            (row.plan.minutes.tables, {None, *FOR_THE_TABLES}, {None, *plan.studies}),
-            (row.plan.minutes.studies, STUDIES.keys() - FOR_THE_TABLES, further),
-        ):
-            own = {job["key"]: job for job in jobs if job.get("study") in part}
-            total = sum(job["seconds"] for job in own.values())
-            left = (
-                job for key, job in own.items() if key not in stored and job.get("study") in asked
-            )
-            minutes += whole * (
-                sum(job["seconds"] for job in left) / total if total else bool(asked)
-            )
+        minutes = row.plan.minutes.tables
+        if {*plan.studies} - {*FOR_THE_TABLES, *row.plan.without}:
+            minutes += row.plan.minutes.studies
         megabytes = megabytes_to_fetch(row.name) if row.name in plan.plans else 0
-        lines.append([row.name, f"{minutes:.0f} min", f"{megabytes:.0f} MB"])
+        lines.append([row.name, f"{minutes} min", f"{megabytes:.0f} MB"])
     note(f"Plan, on two cores, with baselines {', '.join(plan.baselines)}:\n{aligned(lines)}")
 
 
 def _run_row(
     workspace: Workspace, launch: Launch, plan: TablesPlan, row: Row, old: State | None, reuse: bool
 ) -> State:
-    record: State = {"dataset": row.name, "overrides": row.overrides}
-    record |= {"eps": list(row.plan.eps), "seeds": list(plan.seeds)}
+    record: State = {
+        "dataset": row.name,
+        "overrides": row.overrides,
+        "eps": list(row.plan.eps),
+        "seeds": list(plan.seeds),
+    }
     reusable = list(finished(old).values()) if old and reuse else []
     overrides = {"dataset": row.source, **row.overrides}
     runner = Runner(workspace, experiment_of, map_of(launch), overrides, reusable)
@@ -205,16 +202,15 @@ def _run_row(
     same_settings = old and all(old[key] == record[key] for key in record)
     record["baselines"] = list(plan.baselines)
     record["not_run"] = [name for name in STUDIES if name not in (*plan.studies, *row.plan.without)]
-    if old and same_settings:
+    record["cells"] = runner.jobs
+    if old and same_settings and finished(record):
         return _with_the_rest(record, old, runner)
-    return record | {"cells": runner.jobs}
+    return record
 
 
 def _with_the_rest(record: State, old: State, runner: Runner) -> State:
     """Keep the columns and the studies that this run left out, as long as they are current."""
-    others, now = set(old["baselines"]) - set(record["baselines"]), finished({"cells": runner.jobs})
-    if not now:
-        return record | {"cells": runner.jobs}
+    others = set(old["baselines"]) - set(record["baselines"])
 
     def left_out(name: str, job: State) -> bool:
         # A released record does not say which study a job is of.

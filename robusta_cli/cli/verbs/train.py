@@ -54,7 +54,8 @@ def run(arguments: Arguments) -> int:
 
 
 def train(workspace: Workspace, values: dict[str, str]) -> State:
-    started, experiment = time.monotonic(), experiment_of(values)
+    started = time.monotonic()
+    experiment = experiment_of(values)
     trained, entry = runs.train(workspace, experiment)
     result: State = {
         "run": trained.id,
@@ -85,8 +86,9 @@ def _row(result: State) -> list[object]:
 def _text(result: State) -> str:
     took = "from the store" if result["cached"] else f"in {result['seconds']:.0f} s"
     count = len(result["features"])
+    noun = "feature" if count == 1 else "features"
     lines = [
-        f"Run {result['run']}: {result['method']} chose {count} feature{'s' * (count != 1)} "
+        f"Run {result['run']}: {result['method']} chose {count} {noun} "
         f"of {result['dataset']}, {took}.",
         textwrap.fill(", ".join(result["names"]), 100, initial_indent="  ", subsequent_indent="  "),
     ]

@@ -13,7 +13,6 @@ from torch.nn import functional
 from robusta_cli.classifiers.tensors import seeded, to_arrays, to_tensors
 from robusta_cli.errors import DataError
 from robusta_cli.paper.backbones.resnet import MULTIPLY_ADDS, STEMS, Backbone
-from robusta_cli.paper.data.files import tls_fault
 from robusta_cli.progress import SILENT, Progress, State
 from robusta_cli.settings.experiment import BackboneSettings
 from robusta_cli.tables.splits import sample_rows
@@ -28,8 +27,10 @@ RENAMES = {
     r"^(normali[sz]\w*\.)?(new_)?(mean|mu)$": "mean",
     r"^(normali[sz]\w*\.)?(new_)?(std|sigma)$": "std",
 }
-CHECKED_IMAGES, BATCH = 250, 50
-NEAR_CHANCE, FAR_UNDER = 30, 10  # in percent, and in points
+CHECKED_IMAGES = 250
+BATCH = 50
+NEAR_CHANCE = 30  # percent
+FAR_UNDER = 10  # points
 
 
 def load_backbone(
@@ -45,11 +46,13 @@ def load_backbone(
     Weights do not say whether there is a max-pool, or where a shortcut starts. Each architecture
     that fits their names is tried, and the one with the least loss is taken.
     """
-    source, size = getattr(settings, role), settings.size or 32
+    source = getattr(settings, role)
+    size = settings.size or 32
     weights = checkpoint_weights(Path(source).expanduser())
-    mean, std = settings.scaling(role, *(_per_channel(weights, name) for name in ("mean", "std")))
+    mean, std = settings.scaling(role, _per_channel(weights, "mean"), _per_channel(weights, "std"))
     rows = sample_rows(len(images), CHECKED_IMAGES)
-    x, y = torch.from_numpy(images[rows]).to(device) / 255, torch.from_numpy(labels[rows])
+    x = torch.from_numpy(images[rows]).to(device) / 255
+    y = torch.from_numpy(labels[rows])
     trials = []
     for stem in _stems_that_fit(weights):
         with seeded(0):
@@ -62,17 +65,16 @@ def load_backbone(
         accuracy = 100 * (scores.argmax(1) == y).float().mean().item()
         trials.append((functional.cross_entropy(scores, y).item(), accuracy, state))
     _, accuracy, state = min(trials, key=lambda trial: trial[0])
-    found = (
-        f"{source}, read as {STEMS[str(state['stem'])]}, gets {accuracy:.0f}% of {len(y)} training"
-    )
+    architecture = STEMS[str(state["stem"])]
+    finding = f"{source}, read as {architecture}, gets {accuracy:.0f}% of {len(y)} training images"
     stated = getattr(settings, f"{role}_accuracy")
     if accuracy < NEAR_CHANCE or (stated and accuracy < stated - FAR_UNDER):
         fault = "near chance" if accuracy < NEAR_CHANCE else f"far under the stated {stated:g}%"
         raise DataError(
-            f"{found} images right, which is {fault}.\nSet backbone.{role}_mean, "
+            f"{finding} right, which is {fault}.\nSet backbone.{role}_mean, "
             f"backbone.{role}_std and backbone.size to what it was trained with."
         )
-    progress.note(f"{found} images right.")
+    progress.note(f"{finding} right.")
     return state | {"mean": list(mean), "std": list(std), "accuracy": accuracy}
 
 
@@ -93,8 +95,8 @@ def pretrained_weights(repository: str) -> dict[str, Tensor]:
     except Exception as error:  # the hub's client has no common base for its errors
         raise DataError(
             f"Could not fetch model.safetensors from https://huggingface.co/{repository}: "
-            f"{tls_fault(error) or type(error).__name__}.\n"
-            "Try again with a connection, or use backbone=files."
+            f"{type(error).__name__}.\nTry again with a connection, or use backbone=files. "
+            "Behind a proxy, set SSL_CERT_FILE to its certificate."
         ) from None
 
 
@@ -155,11 +157,11 @@ def load_weights(model: Backbone, weights: dict[str, Tensor], source: str) -> No
             if name in weights and weights[name].shape != expected[name].shape
         ],
     }
-    found = [
+    listed = [
         f"{fault}: {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if names[5:] else "")
         for fault, names in faults.items()
         if names
     ]
-    if found:
-        raise DataError(f"{source} is not a ResNet-18 for ten classes. Keys {'; '.join(found)}.")
+    if listed:
+        raise DataError(f"{source} is not a ResNet-18 for ten classes. Keys {'; '.join(listed)}.")
     model.net.load_state_dict(weights)

@@ -19,7 +19,8 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, raw: bool) -> None:
         super().__init__()
-        self.raw, stride = raw, outputs // inputs
+        self.raw = raw
+        stride = outputs // inputs
         self.bn1 = nn.BatchNorm2d(inputs)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
         self.bn2 = nn.BatchNorm2d(outputs)
@@ -47,7 +48,8 @@ def preactivation_resnet18(raw: bool, last_norm: bool, classes: int) -> nn.Seque
     return nn.Sequential(OrderedDict(layers))
 
 
-FEATURES, CLASSES = 512, 10
+FEATURES = 512
+CLASSES = 10
 MULTIPLY_ADDS = 37e6  # for one image, in the cheapest of them
 LARGEST_SMALL = {"layer3": 32, "layer4": 64}  # images that the stock stem leaves tiny there
 STEMS = {
@@ -69,7 +71,8 @@ class SmallMapConv(nn.Conv2d):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        size, stride = input.shape[-1], self.stride[0]
+        size = input.shape[-1]
+        stride = self.stride[0]
         centres = range(0, size, stride)
         if len(centres) > 2:
             return super().forward(input)

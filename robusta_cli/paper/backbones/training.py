@@ -1,7 +1,6 @@
 """Standard and adversarial training of a backbone."""
 
 import math
-import time
 
 import numpy as np
 import torch
@@ -15,12 +14,11 @@ from robusta_cli.classifiers.tensors import (
     to_arrays,
     to_tensors,
 )
-from robusta_cli.progress import NO_CHECKPOINT, SILENT, Checkpoint, Progress
+from robusta_cli.progress import NO_CHECKPOINT, SILENT, Checkpoint, Progress, State
 from robusta_cli.settings.experiment import BackboneRecipe
 from robusta_cli.threads import flushing_denormals, threads_for
 
 WARM_UP = 0.15  # share of the steps over which the rate, and the attack's budget, rise
-STEPS_TO_TIME = 3  # after the first, which also prepares the kernels
 
 
 @flushing_denormals()
@@ -35,6 +33,14 @@ def train_backbone(
     checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> None:
     """Train `model` in place on byte images. Each step is seeded alone, so resuming is exact."""
+
+    def state() -> State:
+        return {
+            "step": step + 1,
+            "model": to_arrays(model.state_dict()),
+            "optimizer": optimizer_state(optimizer),
+        }
+
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
     first = 0
     if saved := checkpoint.load():
@@ -49,7 +55,8 @@ def train_backbone(
         order = torch.randperm(len(images), generator=generator(epoch))
         rows = order[place * recipe.batch : (place + 1) * recipe.batch]
         rng = generator(epoch, place)
-        x, y = _augment(images[rows] / 255, recipe.shift, rng), labels[rows]
+        x = _augment(images[rows] / 255, recipe.shift, rng)
+        y = labels[rows]
         done = (step + 0.5) / total
         if recipe.attack_steps:
             x = _perturb(model, x, y, recipe.eps * min(1, done / WARM_UP), recipe.attack_steps, rng)
@@ -58,19 +65,8 @@ def train_backbone(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        if step == first:
-            started = time.monotonic()
-        if step == first + STEPS_TO_TIME:
-            minutes = (time.monotonic() - started) / STEPS_TO_TIME * (total - step) / 60
-            progress.note(f"{task} will take about {minutes:.0f} min on this device.")
         progress.step(task, step + 1, total, loss=loss.item())
-        checkpoint.offer(
-            lambda step=step: {  # type: ignore[misc]
-                "step": step + 1,
-                "model": to_arrays(model.state_dict()),
-                "optimizer": optimizer_state(optimizer),
-            }
-        )
+        checkpoint.offer(state)
     model.eval()
 
 
@@ -97,7 +93,8 @@ def _perturb(
     model: nn.Module, x: Tensor, y: Tensor, eps: float, steps: int, rng: torch.Generator
 ) -> Tensor:
     """PGD from a random start; with one step, Wong et al.'s FGSM of length 1.25 eps."""
-    low, high = (x - eps).clamp(min=0), (x + eps).clamp(max=1)
+    low = (x - eps).clamp(min=0)
+    high = (x + eps).clamp(max=1)
     x = torch.lerp(low, high, torch.rand(x.shape, generator=rng).to(x.device))
     model.requires_grad_(False)
     for _ in range(steps):

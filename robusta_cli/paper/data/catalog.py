@@ -54,6 +54,12 @@ def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...]) -> Data
     return Dataset(x[train], y[train], x[test], y[test], names, groups=groups[train])
 
 
+def _read_csv(content: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values, and the labels, which are in the last column."""
+    table = np.loadtxt(io.BytesIO(content), delimiter=",", dtype=np.float32)
+    return table[:, :-1].copy(), table[:, -1].astype(np.int64)
+
+
 def pixel_names(side: int) -> tuple[str, ...]:
     return tuple(f"pixel_{row}_{column}" for row in range(side) for column in range(side))
 
@@ -80,11 +86,10 @@ SPAMBASE_NAMES = (
 
 def parse_spambase(content: bytes) -> Dataset:
     """SpamBase (Hopkins, Reeber, Forman and Suermondt; UCI, CC BY 4.0), which we ship."""
-    table = np.loadtxt(io.BytesIO(content), delimiter=",", dtype=np.float32)
-    data = split_off_test(
-        table[:, : len(SPAMBASE_NAMES)], table[:, -1].astype(np.int64), SPAMBASE_NAMES
-    )
-    low, span = data.train_x.min(0), np.ptp(data.train_x, axis=0)
+    values, labels = _read_csv(content)
+    data = split_off_test(values[:, : len(SPAMBASE_NAMES)], labels, SPAMBASE_NAMES)
+    low = data.train_x.min(0)
+    span = np.ptp(data.train_x, axis=0)
     test_x = ((data.test_x - low) / span).clip(0, 1)
     return replace(data, train_x=(data.train_x - low) / span, test_x=test_x)
 
@@ -103,8 +108,8 @@ DIGITS_FILES = (
 
 def parse_digits(content: bytes) -> Dataset:
     """The 8 x 8 digits that scikit-learn ships (Alpaydin and Kaynak; UCI, CC BY 4.0)."""
-    table = np.loadtxt(io.BytesIO(content), delimiter=",", dtype=np.float32)
-    return split_off_test(table[:, :-1] / 16, table[:, -1].astype(np.int64), pixel_names(8))
+    values, labels = _read_csv(content)
+    return split_off_test(values / 16, labels, pixel_names(8))
 
 
 ISOLET_ARCHIVE = Download(
@@ -128,8 +133,8 @@ def parse_isolet(train: bytes, test: bytes) -> Dataset:
 
 
 def _isolet_rows(content: bytes) -> tuple[np.ndarray, np.ndarray]:
-    table = np.loadtxt(io.BytesIO(content), delimiter=",", dtype=np.float32)
-    return table[:, :-1].copy(), table[:, -1].astype(np.int64) - 1
+    values, labels = _read_csv(content)
+    return values, labels - 1
 
 
 MNIST_MIRRORS = (

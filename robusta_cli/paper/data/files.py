@@ -6,9 +6,10 @@ import hashlib
 import logging
 import lzma
 import os
+import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from robusta_cli.errors import DataError
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.store.atomic import write_atomically
 
-CONNECT_SECONDS, SILENCE_SECONDS = 10, 60  # a download may take any time while bytes arrive
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 60  # a download may take any time while bytes arrive
 RETRIES = 2  # of each mirror
 
 
@@ -46,14 +48,16 @@ def retrieve(
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)
-    name, reasons = download.name, []
+    name = download.name
+    reasons = []
     for url in download.mirrors:
         bar = _Bar(f"Downloading {name} (kB)", progress)
         get = pooch.HTTPDownloader(bar, 2**16, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
         files = pooch.Pooch(scratch, "", {name: download.sha256}, {name: url}, RETRIES)
         (scratch / name).unlink(missing_ok=True)
         try:
-            check(path := Path(files.fetch(name, downloader=get)))
+            path = Path(files.fetch(name, downloader=get))
+            check(path)
             return path
         except (OSError, ValueError) as error:  # requests' errors, and a wrong checksum
             reasons.append(_reason(error))
@@ -62,52 +66,34 @@ def retrieve(
 
 def unpack(archive: Path, scratch: Path) -> list[Path]:
     """Return the files of a publisher's archive, whose checksum has been checked."""
-    import pooch
-
-    pooch.get_logger().setLevel(logging.WARNING)
-    processor = pooch.Unzip if archive.suffix == ".zip" else pooch.Untar
-    folder = str(scratch.resolve() / "unpacked")
-    return list(map(Path, processor(extract_dir=folder)(str(archive), "download", None)))
-
-
-def tls_fault(error: BaseException) -> str | None:
-    """Describe the TLS error behind `error`, if there is one."""
-    import ssl
-
-    for cause in _causes(error):
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return (
-                f"TLS error, the server's certificate is not trusted ({cause.verify_message}). "
-                "Behind a proxy, name its certificate in REQUESTS_CA_BUNDLE and SSL_CERT_FILE"
-            )
-        if isinstance(cause, ssl.SSLError):
-            return f"TLS error ({cause.reason or cause})"
-    return None
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
+    shutil.unpack_archive(archive, scratch / "unpacked")
+    return list(scratch.glob("unpacked/**/*"))
 
 
 def _reason(error: Exception) -> str:
-    import requests
+    """Return why a download failed, in a few words."""
+    from requests import Response, exceptions
 
-    if not isinstance(error, OSError):
-        return "the download has the wrong checksum"
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"the server answered {error.response.status_code}"
-    if not isinstance(error, requests.RequestException):  # the disk, not the network
-        return error.strerror or str(error)
-    return tls_fault(error) or "no connection, or the download was cut short"
+    match error:
+        case exceptions.SSLError():
+            return f"TLS error ({error}). Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate"
+        case exceptions.HTTPError(response=Response(status_code=status)):
+            return f"the server answered {status}"
+        case exceptions.RequestException():
+            return "no connection, or the download was cut short"
+        case ValueError():
+            return "the download has the wrong checksum"
+    return str(error)
 
 
 class _Bar:
     """The part of tqdm's interface that pooch drives."""
 
     def __init__(self, task: str, progress: Progress) -> None:
-        self.task, self.progress, self.total, self.done = task, progress, 0, 0
+        self.task = task
+        self.progress = progress
+        self.total = 0
+        self.done = 0
 
     def update(self, size: int) -> None:
         self.done += size
@@ -205,16 +191,15 @@ def _fetch_one(
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download") as name:
         scratch = Path(name)
         if not download.sha256:
-            found = [retrieve(download, scratch, file.content, progress)]
-        elif by_hand := _find(file.dataset, [download.name]):
-            with by_hand.open("rb") as stream:
-                if hashlib.file_digest(stream, "sha256").hexdigest() != download.sha256:
-                    raise DataError(f"{by_hand} is damaged: its checksum is wrong. Remove it.")
-            found = unpack(by_hand, scratch)
+            paths = [retrieve(download, scratch, file.content, progress)]
+        elif archive := _find(file.dataset, [download.name]):  # put there by hand
+            if hashlib.sha256(archive.read_bytes()).hexdigest() != download.sha256:
+                raise DataError(f"{archive} is damaged: its checksum is wrong. Remove it.")
+            paths = unpack(archive, scratch)
         else:  # pooch checks an archive itself
-            found = unpack(retrieve(download, scratch, lambda _: None, progress), scratch)
-        wanted = {other.name + end for other in files for end in DECOMPRESSORS}
-        for path in found:
+            paths = unpack(retrieve(download, scratch, lambda _: None, progress), scratch)
+        wanted = {other.name + suffix for other in files for suffix in DECOMPRESSORS}
+        for path in paths:
             if path.name in wanted:
                 write_atomically(folder / path.name, path.read_bytes())
 

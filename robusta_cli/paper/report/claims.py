@@ -41,29 +41,30 @@ def verdict(findings: Sequence[Finding], claim: Claim) -> str:
     """One case against a claim is enough to refute it."""
     if not findings:
         return "Not run."
-    words: dict[Outcome, str] = {
-        "yes": claim.words[0],
-        "no": claim.words[1],
-        "level": "too close to call",
-    }
-    counts = Counter(finding.outcome for finding in findings)
-    (first, count), *others = [(words[each], counts[each]) for each in words if counts[each]]
-    parts = [f"{first.capitalize()} in {count} {claim.unit}{'s' * (count > 1)} of {len(findings)}"]
-    parts += [f"{'and ' * (other is others[-1])}{other[0]} in {other[1]}" for other in others]
+    words = {"yes": claim.words[0], "no": claim.words[1], "level": "too close to call"}
+    counts: Counter[str] = Counter(finding.outcome for finding in findings)
+    present = [outcome for outcome in words if counts[outcome]]
+    parts = [f"{words[outcome]} in {counts[outcome]}" for outcome in present]
+    plural = "s" if counts[present[0]] > 1 else ""
+    parts[0] = f"{parts[0].capitalize()} {claim.unit}{plural} of {len(findings)}"
+    if len(parts) > 1:
+        parts[-1] = f"and {parts[-1]}"
     text = ", ".join(parts) + "."
     if unsteady := sum(finding.unsteady for finding in findings):
         text += f" The seeds disagree in {unsteady}."
-    return (
-        f"Doesn't hold. {text}" if counts["no"] else text if counts["level"] else f"Holds. {text}"
-    )
+    if counts["no"]:
+        return f"Doesn't hold. {text}"
+    return text if counts["level"] else f"Holds. {text}"
 
 
-def _found(holds: bool, evidence: str) -> Finding:
+def _finding(holds: bool, evidence: str) -> Finding:
     return Finding("yes" if holds else "no", evidence)
 
 
 def above(lead: Interval, bar: float = 0) -> Outcome:
-    return "yes" if lead.low > bar else "no" if lead.high < bar else "level"
+    if lead.low > bar:
+        return "yes"
+    return "no" if lead.high < bar else "level"
 
 
 def lead_text(lead: Interval) -> str:
@@ -102,10 +103,10 @@ def _leads(
     """Yield, for each row, Robusta's leads over the paper's baselines, the least first, and the
     least lead of each seed's subset."""
     for record, eps in results.rows():
-        found = (record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines)
-        if (ours := record.scores("robusta", attack, eps)) and (
-            rivals := list(filter(None, found))
-        ):
+        ours = record.scores("robusta", attack, eps)
+        pairs = (record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines)
+        rivals = list(filter(None, pairs))
+        if ours and rivals:
             row = record.row(eps) if record.data["eps"][1:] else record.title
             runs = record.by_seed("robusta", eps) if attack == "pgd" else []
             seeds = [Pair(run.scores["clean"], run.scores[record.measure]) for run in runs]
@@ -116,7 +117,7 @@ def _leads(
 def _beats(lead: Lead, attack: str = "pgd", by: float = 0) -> Claim:
     def findings(results: Results) -> Findings:
         for row, leads, seeds in _leads(results, lead, attack):
-            outcome = min((above(each, by) for each in leads), key=("no", "level", "yes").index)
+            outcome = min((above(gap, by) for gap in leads), key=("no", "level", "yes").index)
             unsteady = bool(seeds) and min(seeds) <= by < max(seeds)
             span = f" (seeds {min(seeds):+.1f} to {max(seeds):+.1f})" if unsteady else ""
             yield Finding(outcome, f"{row} {lead_text(leads[0])}{span}", unsteady)
@@ -146,7 +147,8 @@ def _improves(results: Results) -> Findings:
 
 def _beats_chance(results: Results) -> Findings:
     for record in results.records:
-        agent, control = searches(record, "robusta"), searches(record, "control")
+        agent = searches(record, "robusta")
+        control = searches(record, "control")
         if gains := [100 * (control[s].best - agent[s].best) for s in agent if s in control]:
             yield _over_seeds(record.title, gains, 0)
 
@@ -157,7 +159,7 @@ def _different_queues(results: Results) -> Findings:
     favourites = {name: list(QUEUES.values())[c.index(max(c))] for name, c in counts.items()}
     if len(favourites) > 1:
         listed = ", ".join(f"{name} {queue}" for name, queue in favourites.items())
-        yield _found(len(set(favourites.values())) > 1, listed)
+        yield _finding(len(set(favourites.values())) > 1, listed)
 
 
 def _attributions(results: Results) -> Iterator[State]:
@@ -169,7 +171,9 @@ def _disarms(pixels: int) -> Claim:
         for study in _attributions(results):
             for order, theirs in FIGURE_2.items() if pixels in study["removed"] else ():
                 ours = study["removal"][order]["benign"][study["removed"].index(pixels)]
-                yield _found(abs(ours - theirs) <= NEAR, f"{order} {ours:.0f}% (paper: {theirs}%)")
+                yield _finding(
+                    abs(ours - theirs) <= NEAR, f"{order} {ours:.0f}% (paper: {theirs}%)"
+                )
 
     return Claim(findings)
 
@@ -179,19 +183,24 @@ def _maps_alike(results: Results) -> Findings:
         (first, reference), *others = study["maps"].items()
         for name, values in others:
             alike = correlation(reference, values)
-            yield _found(alike >= ALIKE, f"{first} with {name}: r = {alike:.2f}")
+            yield _finding(alike >= ALIKE, f"{first} with {name}: r = {alike:.2f}")
 
 
 def _metrics_fail(results: Results) -> Findings:
     for record in results.records:
         for metric in ("mi", "tree", "f", "ig"):
             prefix = f"metric precomputed/{metric}/"
-            found = filter(None, (record.judgement(prefix + size) for size in record.under(prefix)))
-            if curve := [j.scores["precomputed"] for j in sorted(found, key=lambda j: j.size)]:
-                peak, last = max(curve, key=lambda score: score.mean), curve[-1]
+            points = filter(
+                None, (record.judgement(prefix + size) for size in record.under(prefix))
+            )
+            if curve := [j.scores["precomputed"] for j in sorted(points, key=lambda j: j.size)]:
+                peak = max(curve, key=lambda score: score.mean)
+                last = curve[-1]
                 assert peak.interval and last.interval
                 apart = peak.interval[0] > last.interval[1]
-                outcome: Outcome = "no" if peak is last else "yes" if apart else "level"
+                outcome: Outcome = "yes" if apart else "level"
+                if peak is last:
+                    outcome = "no"
                 name = QUEUES.get(metric, "IG")
                 yield Finding(outcome, f"{name} ends {peak.mean - last.mean:.1f} below its peak")
 

@@ -15,11 +15,11 @@ BETWEEN = "The true robust accuracy lies between the certified figure and the at
 
 def _defences(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [record.title, model, title(method), *figures(found, *KINDS), f"{found.attacked_rows:,}"]
+        [record.title, model, title(method), *figures(judged, *KINDS), f"{judged.attacked_rows:,}"]
         for record in results.records
         for model in ("standard", "adversarial")
         for method in ("all", "robusta_plus")
-        if (found := record.judgement(f"{model}/{method}"))
+        if (judged := record.judgement(f"{model}/{method}"))
     ]
     header = ["Data set", "Training", "Method", *COLUMNS, "Rows attacked"]
     note = (
@@ -32,31 +32,31 @@ def _defences(results: Results) -> Table:
 def proofs(results: Results) -> Iterator[tuple[Record, str, Judgement]]:
     for record in results.records:
         for task in record.under("proof/"):
-            if found := record.judgement(f"proof/{task}"):
-                yield record, task, found
+            if judged := record.judgement(f"proof/{task}"):
+                yield record, task, judged
 
 
 def proof_curve(record: Record, task: str) -> list[Judgement]:
     """A task's subset and its openings, by size, if it has those."""
     prefix = f"proof curve/{task}/"
     names = [prefix + size for size in record.under(prefix)]
-    found = map(record.judgement, [*names, f"proof attacked/{task}"] if names else [])
-    return sorted(filter(None, found), key=lambda each: each.size)
+    judged = map(record.judgement, [*names, f"proof attacked/{task}"] if names else [])
+    return sorted(filter(None, judged), key=lambda point: point.size)
 
 
 def _proofs(results: Results) -> Table:
-    def sampled(found: Judgement | None) -> list[Cell]:
-        both = (figure(found, kind) for kind in ("white_box", "certified"))
-        return [*both, f"{found.attacked_rows:,}" if found else "-"]
+    def sampled(judged: Judgement | None) -> list[Cell]:
+        both = (figure(judged, kind) for kind in ("white_box", "certified"))
+        return [*both, f"{judged.attacked_rows:,}" if judged else "-"]
 
     rows: list[list[Cell]] = [
         [
             record.title,
             task,
-            *figures(found, "clean", "certified"),
+            *figures(judged, "clean", "certified"),
             *sampled(record.judgement(f"proof attacked/{task}")),
         ]
-        for record, task, found in proofs(results)
+        for record, task, judged in proofs(results)
     ]
     header = ["Data set", "Model", "Features", "Clean", "Certified"]
     header += ["Sample: strong attack", "Sample: certified", "Its rows"]
@@ -66,8 +66,8 @@ def _proofs(results: Results) -> Table:
 
 def _short(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [f"{record.title}, {task}", *(each.text for each in figures(found, "clean", "certified"))]
-        for record, task, found in proofs(results)
+        [f"{record.title}, {task}", *(cell.text for cell in figures(judged, "clean", "certified"))]
+        for record, task, judged in proofs(results)
     ]
     note = "Accuracy in % on all test rows, at the paper's ε unless another is named."
     return Table(
@@ -77,9 +77,9 @@ def _short(results: Results) -> Table:
 
 def _by_size(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [record.title, task, *figures(found, *KINDS), f"{found.attacked_rows:,}"]
+        [record.title, task, *figures(judged, *KINDS), f"{judged.attacked_rows:,}"]
         for record, task, _ in proofs(results)
-        for found in proof_curve(record, task)
+        for judged in proof_curve(record, task)
     ]
     header = ["Data set", "Model", *COLUMNS, "Rows attacked and proved"]
     note = "The first features of Robusta+'s subset, with one training; the whole with all of them."
@@ -88,12 +88,12 @@ def _by_size(results: Results) -> Table:
 
 def _benchmarks(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for record, task, found in proofs(results):
+    for record, task, judged in proofs(results):
         settings = record.job(f"proof/{task}")["overrides"]
         row = f"{record.dataset} {settings.get('dataset.classes', '')}".strip()
         if settings.get("eps") == TREES_EPS and published("trees", row, "clean"):
-            both = (figure(found, k, published("trees", row, k)) for k in ("clean", "certified"))
-            rows.append([record.title, task, str(found.size), *both])
+            both = (figure(judged, k, published("trees", row, k)) for k in ("clean", "certified"))
+            rows.append([record.title, task, str(judged.size), *both])
     note = (
         "In italics, the provably robust trees of Andriushchenko and Hein (NeurIPS 2019, Tables 2 "
         "and 3), which use all 784 pixels."
@@ -125,8 +125,8 @@ def _deletion_curves(results: Results) -> Table:
     for record, task in deletion_tasks(results):
         for count in deletion_curve(record, task, "svm", "worst"):
             names = (f"fdrop/{task}/{m}/{a}/{count}" for a in ("worst", "random") for m in MODELS)
-            found = (figure(record.judgement(name), "white_box") for name in names)
-            rows.append([f"{record.title}, {task}", str(count), *found])
+            judged = (figure(record.judgement(name), "white_box") for name in names)
+            rows.append([f"{record.title}, {task}", str(count), *judged])
     chosen = (
         f"{task}: "
         + ", ".join(
@@ -148,8 +148,8 @@ def _deletion_selections(results: Results) -> Table:
             method, _, run = name.partition("/")
             label = "Robusta+ (ours), for ℓ∞" if method == "linf" else title(method)
             label += ", for deletion" if run.startswith("seed") else ""
-            found = figures(record.judgement(f"deletion/{name}"), "clean", "white_box")
-            rows.append([record.title, cells[name]["overrides"]["eps"], label, *found])
+            judged = figures(record.judgement(f"deletion/{name}"), "clean", "white_box")
+            rows.append([record.title, cells[name]["overrides"]["eps"], label, *judged])
     header = ["Data set", "Deleted", "Selection", "Features", "Clean", "Worst case"]
     note = "One seed; all judged with FDROP. SpamBase's words are present or absent."
     return Table("deletion_selection", "Selecting for deletion", header, rows, note)

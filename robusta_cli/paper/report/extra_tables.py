@@ -28,8 +28,8 @@ PGD_NOTE = "Under PGD at the first budget."
 
 def _white_box(results: Results, attack: str) -> Table:
     def score_of(record: Record, method: str, eps: str) -> Score | None:
-        found = record.test(method, attack, eps)
-        return found.scores.get("white_box") if found else None
+        judged = record.test(method, attack, eps)
+        return judged.scores.get("white_box") if judged else None
 
     return Table(
         f"white_box_{attack}",
@@ -42,10 +42,10 @@ def _white_box(results: Results, attack: str) -> Table:
 
 def _overview(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [record.title, title(method), *figures(found, *KINDS)]
+        [record.title, title(method), *figures(judged, *KINDS)]
         for record in results.records
         for method in (*results.methods, "all")
-        if (found := record.test(method))
+        if (judged := record.test(method))
     ]
     note = PGD_NOTE + results.sampling_note("precomputed", "test")
     header = ["Data set", "Method", *COLUMNS]
@@ -54,11 +54,11 @@ def _overview(results: Results) -> Table:
 
 def _sized(results: Results) -> Table:
     rows: list[list[Cell]] = [
-        [record.title, title(method), *figures(found, *KINDS)]
+        [record.title, title(method), *figures(judged, *KINDS)]
         for record in results.records
         if record.under("sized/")
         for method in results.methods
-        if (found := record.both(f"sized/{{}}/{method}") or record.test(method))
+        if (judged := record.both(f"sized/{{}}/{method}") or record.test(method))
     ]
     note = (
         f"{PGD_NOTE} Each baseline has the paper's size or one of three in steps of 5 around our "
@@ -73,8 +73,8 @@ def _seeds(results: Results) -> Table:
     for record in results.records:
         for run in record.under("seeds/precomputed/"):
             method, seed = run.split("/seed=")
-            found = figures(record.both(f"seeds/{{}}/{run}"), *KINDS)
-            rows.append([record.title, title(method), seed, *found])
+            judged = figures(record.both(f"seeds/{{}}/{run}"), *KINDS)
+            rows.append([record.title, title(method), seed, *judged])
     header = ["Data set", "Method", "Seed", *COLUMNS]
     return Table("seeds", "The two Robusta methods, seed by seed", header, rows, PGD_NOTE)
 
@@ -163,13 +163,13 @@ def measurements(results: Results) -> list[list[object]]:
     for record, eps in results.rows():
         for attack in ("pgd", "fgsm"):
             for method in (*results.methods, "all"):
-                if not (found := record.test(method, attack, eps)):
+                if not (judged := record.test(method, attack, eps)):
                     continue
-                for kind, score in found.scores.items():
+                for kind, score in judged.scores.items():
                     table = {"clean": "clean", record.measure: attack}.get(kind, "")
                     theirs = published(table, f"{record.dataset} {eps}", method)
                     ends = [f"{end:.2f}" for end in score.interval or ()] or ["", ""]
-                    place = [record.dataset, eps, attack, method, found.size, kind]
+                    place = [record.dataset, eps, attack, method, judged.size, kind]
                     rows.append([*place, f"{score.mean:.2f}", *ends, theirs or ""])
     return rows
 
@@ -186,11 +186,11 @@ def _backbones(record: Record, note: str) -> Table:
     rows: list[list[Cell]] = [
         [
             role,
-            *(figure(found, kind) for kind in IMAGE_KINDS),
+            *(figure(judged, kind) for kind in IMAGE_KINDS),
             f"{record.value(f'head/{role}')['long_pgd']:.1f}",
         ]
         for role in BACKBONES
-        if (found := record.judgement(f"head/{role}"))
+        if (judged := record.judgement(f"head/{role}"))
     ]
     header = ["Backbone", "Clean", "Precomputed", "PGD-20", "and PGD-50, 3 restarts"]
     return Table("backbones", "CIFAR-10's backbones, with their own heads", header, rows, note)
@@ -204,20 +204,20 @@ def _standard(record: Record, selection: str) -> str:
 def _against_the_head(record: Record, methods: list[str], note: str) -> Table:
     head = record.judgement("head/robust")
 
-    def leads(found: Judgement) -> list[str]:
+    def leads(judged: Judgement) -> list[str]:
         return [
-            lead_text(lead_of(found.scores[kind], head.scores[kind]))
-            if head and kind in found.scores
+            lead_text(lead_of(judged.scores[kind], head.scores[kind]))
+            if head and kind in judged.scores
             else "-"
             for kind in ("clean", "white_box")
         ]
 
     rows: list[list[Cell]] = []
     for method in (*methods, *OTHERS):
-        if found := record.test(method):
+        if judged := record.test(method):
             standard = _standard(record, record.job(f"best/{method}").get("chosen", method))
             name = OTHERS.get(method, title(method))
-            rows.append([name, standard, *figures(found, *IMAGE_KINDS), *leads(found)])
+            rows.append([name, standard, *figures(judged, *IMAGE_KINDS), *leads(judged)])
     if head:
         rows.append(["The robust backbone's own head", "0", *figures(head, *IMAGE_KINDS), "", ""])
     header = ["Selection", "Standard features", "Features", "Clean", "Precomputed", "White-box"]
@@ -230,7 +230,8 @@ def _against_the_head(record: Record, methods: list[str], note: str) -> Table:
 
 
 def _either_loss(record: Record, note: str) -> Table:
-    head, ours = (record.judgement(f"either loss/{name}") for name in ("head", "defended"))
+    head = record.judgement("either loss/head")
+    ours = record.judgement("either loss/defended")
     rows: list[list[Cell]] = []
     if head and ours:
         kinds = ("clean", "white_box")

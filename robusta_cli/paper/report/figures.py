@@ -1,6 +1,7 @@
 """The paper's Figures 2 to 6, and ours. Each is None until the records hold what it needs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle, product
 from statistics import fmean
@@ -31,16 +32,16 @@ def _mnist(results: Results, cell: str) -> State:
     return record.value(cell) if record else {}
 
 
-def _grid(heading: str, x: str, y: str, plots: Mapping[str, Lines]) -> Figure | None:
+def _grid(heading: str, x: str, plots: Mapping[str, Lines]) -> Figure | None:
     if not plots:
         return None
     figure, all_axes = panels(len(plots), heading)
     for axes, (name, lines) in zip(all_axes, plots.items(), strict=True):
-        draw(axes, lines, x, y, name)
+        draw(axes, lines, x, heading=name)
     return figure
 
 
-def _by_size(points: Iterable[State], names: Mapping[str, str]) -> Lines:
+def _by_size(points: Iterable[State], names: Mapping[str, str]) -> State:
     points = sorted(points, key=lambda point: point["size"])
     sizes = [point["size"] for point in points]
     return {name: (sizes, [point[kind] for point in points]) for kind, name in names.items()}
@@ -53,9 +54,10 @@ def _images(
         return None
     figure, all_axes = panels(len(images), heading, (3.2, 2.8))
     for axes, (name, values) in zip(all_axes, images.items(), strict=True):
-        side, top = math.isqrt(len(values)), float(np.abs(values).max())
+        side = math.isqrt(len(values))
+        top = float(np.abs(values).max())
         shown = axes.imshow(
-            np.reshape(values, (side, side)), cmap="Greys", vmin=-top * signed, vmax=top
+            np.reshape(values, (side, side)), cmap="Greys", vmin=-top if signed else 0, vmax=top
         )
         axes.set(xlabel="Column", ylabel="Row")
         axes.set_title(name, fontsize=10)
@@ -108,50 +110,43 @@ def training(results: Results) -> Figure | None:
 
 def existing_metrics(results: Results) -> Figure | None:
     names = {"fit": "training rows", "clean": "validation rows", "attacked": "white-box PGD"}
-    record, plots = results.get("mnist"), {}
+    record = results.get("mnist")
+    plots = {}
     for metric, name in METRICS.items():
         if record and (cells := record.under(f"metric/{metric}/")):
-            plots[name] = dict(_by_size((cell["value"] for cell in cells.values()), names))
+            plots[name] = _by_size((cell["value"] for cell in cells.values()), names)
             values = [c["value"] for c in record.under(f"metric precomputed/{metric}/").values()]
             points = [value | {"precomputed": fmean(value["precomputed"])} for value in values]
-            plots[name] |= _by_size(points, {"precomputed": "precomputed PGD"}) if points else {}
-    return _grid("Figure 4: existing metrics on MNIST", "Features", "Accuracy (%)", plots)
+            if points:
+                plots[name] |= _by_size(points, {"precomputed": "precomputed PGD"})
+    return _grid("Figure 4: existing metrics on MNIST", "Features", plots)
 
 
 def proofs_by_size(results: Results) -> Figure | None:
     names = {"clean": "clean", "white_box": "attacked", "certified": "certified"}
     plots = {
         f"{record.title}, {task}": {
-            name: ([each.size for each in found], [each.scores[kind].mean for each in found])
+            name: ([point.size for point in curve], [point.scores[kind].mean for point in curve])
             for kind, name in names.items()
         }
         for record, task, _ in proofs(results)
-        if (found := proof_curve(record, task))
+        if (curve := proof_curve(record, task))
     }
-    return _grid("What can be proved, by number of features", "Features", "Accuracy (%)", plots)
+    return _grid("What can be proved, by number of features", "Features", plots)
 
 
 def sizes(results: Results) -> Figure | None:
-    plots = {}
+    plots: dict[str, dict] = defaultdict(dict)
     for record in results.records:
         lasso = [cell["value"] for cell in record.under("validate/lasso/k=").values()]
         trade_off = record.selection("robusta_plus").get("trade_off", [])
-        points = {
-            "LASSO": lasso,
-            "Robusta+": [{"size": len(p["features"]), **p} for p in trade_off],
-        }
-        lines = {
-            name: line
-            for method, found in points.items()
-            if found
-            for name, line in _by_size(
-                found, {k: f"{method}, {k}" for k in ("clean", "attacked")}
-            ).items()
-        }
-        if lines:
-            plots[record.title] = lines
+        plus = [{"size": len(point["features"]), **point} for point in trade_off]
+        for method, points in (("LASSO", lasso), ("Robusta+", plus)):
+            if points:
+                names = {kind: f"{method}, {kind}" for kind in ("clean", "attacked")}
+                plots[record.title] |= _by_size(points, names)
     heading = "Figure 5: accuracy against size, on validation rows"
-    return _grid(heading, "Features", "Accuracy (%)", plots)
+    return _grid(heading, "Features", plots)
 
 
 def heat_maps(results: Results) -> Figure | None:
@@ -176,20 +171,18 @@ def standard_to_robust(results: Results) -> Figure | None:
         return None
     figure, (axes,) = panels(1, "CIFAR-10: from standard to robust features", (6.4, 5.4))
     counts = sorted(mixes, key=int)
-    clean, attacked = (
-        [fmean(mixes[count]["value"][kind]) for count in counts]
-        for kind in ("clean", "precomputed")
-    )
-    for count, *point in zip(counts, attacked, clean, strict=True):
-        axes.annotate(
-            count, (point[0], point[1]), (-11, -11), textcoords="offset points", fontsize=8
-        )
+    clean = [fmean(mixes[count]["value"]["clean"]) for count in counts]
+    attacked = [fmean(mixes[count]["value"]["precomputed"]) for count in counts]
+    for count, point in zip(counts, zip(attacked, clean, strict=True), strict=True):
+        axes.annotate(count, point, (-11, -11), textcoords="offset points", fontsize=8)
     for method, style in zip(("robusta", "robusta_plus"), STYLES[1:], strict=False):
         if pair := record.scores(method, "pgd", record.eps):
             style = style | {"linestyle": "none", "label": f"{title(method)}, here"}
             axes.plot(pair.attacked.mean, pair.clean.mean, **style)
     for method, marker in zip((*PAPER_BASELINES, "robusta"), cycle("vPXp*"), strict=False):
-        x, y = (published(table, f"cifar10 {record.eps}", method) for table in ("pgd", "clean"))
+        row = f"cifar10 {record.eps}"
+        x = published("pgd", row, method)
+        y = published("clean", row, method)
         if x is not None and y is not None:
             axes.plot(
                 x, y, marker, color="#cc79a7", markersize=9, label=f"{title(method)}, published"
@@ -209,7 +202,7 @@ def deletion_curves(results: Results) -> Figure | None:
         }
         for record, task in deletion_tasks(results)
     }
-    return _grid("Accuracy under deletion", "Features deleted", "Accuracy (%)", plots)
+    return _grid("Accuracy under deletion", "Features deleted", plots)
 
 
 def deletion_weights(results: Results) -> Figure | None:

@@ -70,11 +70,8 @@ def write_tables(folder: Path, results: Results) -> None:
     }
     sections = {heading: [t for t in tables if t.rows] for heading, tables in sections.items()}
     for table in (verdicts, *chain(*sections.values())):
-        for suffix, text in {
-            "md": table.markdown(),
-            "csv": table.csv(),
-            "tex": table.latex(),
-        }.items():
+        texts = {"md": table.markdown(), "csv": table.csv(), "tex": table.latex()}
+        for suffix, text in texts.items():
             write_atomically(folder / "tables" / f"{table.name}.{suffix}", text)
     write_atomically(folder / "tables" / "measurements.csv", csv_text(measurements(results)))
     pictures = sorted(
@@ -82,7 +79,8 @@ def write_tables(folder: Path, results: Results) -> None:
     )
     parts = [INTRODUCTION]
     for heading, tables in sections.items():
-        parts += [f"## {heading}\n", *(table.markdown() for table in tables)] if tables else []
+        if tables:
+            parts += [f"## {heading}\n", *map(Table.markdown, tables)]
     parts += [
         "## Figures\n",
         *(f"![{path.stem.replace('_', ' ')}](figures/{path.name})\n" for path in pictures),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 from robusta_cli.paper.records import published
 from robusta_cli.paper.report.results import QUEUES, Pair, Record, Results, title
@@ -62,16 +63,18 @@ def accuracy_rows(
     return rows
 
 
-def _count(record: Record, count: float | None, why: str, theirs: float | None) -> Figure:
-    return Figure(record.why_not(why) if count is None else f"{count:g}", False, theirs, count)
+def _count(record: Record, count: float | None, job: str, table: str, column: str) -> Figure:
+    """Return a count beside the published one, or else why `job` gave none."""
+    text = record.why_not(job) if count is None else f"{count:g}"
+    return Figure(text, published=published(table, record.dataset, column), value=count)
 
 
 def _actions(results: Results) -> Table:
     def row(record: Record) -> list[Cell]:
-        counts = record.selection("robusta").get("best", {}).get("action_counts")
+        counts = record.selection("robusta").get("best", {}).get("action_counts", ())
         figures = (
-            _count(record, count, "robusta", published("actions", record.dataset, queue))
-            for count, queue in zip(counts or [None] * len(QUEUES), QUEUES, strict=True)
+            _count(record, count, "robusta", "actions", queue)
+            for count, queue in zip_longest(counts, QUEUES)
         )
         return [record.title, *figures]
 
@@ -84,7 +87,7 @@ def _actions(results: Results) -> Table:
 def _sizes(results: Results) -> Table:
     def size(record: Record, method: str) -> Figure:
         count = len(record.selection(method).get("features", ())) or None
-        return _count(record, count, method, published("size", record.dataset, method))
+        return _count(record, count, method, "size", method)
 
     rows: list[list[Cell]] = [
         [r.title, *(size(r, m) for m in results.methods)] for r in results.records
@@ -113,8 +116,7 @@ def _training(results: Results) -> Table:
     def row(record: Record) -> list[Cell]:
         best = best_training(record)
         ours = (
-            _count(record, best.get(key), "grid", published("training", record.dataset, key))
-            for key in ("rate", "epochs")
+            _count(record, best.get(key), "grid", "training", key) for key in ("rate", "epochs")
         )
         return [record.title, *ours, f"{best['validation']:.1f}" if best else "-"]
 

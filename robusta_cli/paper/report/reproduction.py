@@ -1,6 +1,7 @@
 """How near we come to the paper, under the default reading and under the others."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from statistics import fmean
 
 from robusta_cli.paper.records import PAPER_BASELINES, UNEXPLAINED, published
@@ -11,27 +12,30 @@ from robusta_cli.presentation.table import Cell, Figure, Table
 
 SMALL = ("spambase", "isolet", "mnist")
 TABLES = {"Table 8": "clean", "Table 9": "pgd", "Table 10": "fgsm"}
-Find = Callable[[Record, str], Judgement | None]
-"""From a record and a place, method/attack/eps."""
 
 
 def _gaps(
-    records: Sequence[Record], table: str, methods: Sequence[str], find: Find
+    records: Sequence[Record], table: str, methods: Sequence[str], prefix: str
 ) -> Iterator[float]:
+    """Yield how far each job under `prefix`, a pattern of `Record.both`, is from the paper."""
+    attack = "fgsm" if table == "fgsm" else "pgd"
+    kinds = ["clean"] if table == "clean" else ["precomputed", "transfer"]
     for record in records:
-        for eps in record.data["eps"]:
-            for method in methods:
-                theirs = published(table, f"{record.dataset} {eps}", method)
-                found = find(record, f"{method}/{'fgsm' if table == 'fgsm' else 'pgd'}/{eps}")
-                if found and theirs is not None and (record.dataset, method) != UNEXPLAINED:
-                    kinds = ["clean"] if table == "clean" else ["precomputed", "transfer"]
-                    ours = next(filter(None, map(found.scores.get, kinds)), None)
-                    yield from [abs(ours.mean - theirs)] if ours else []
+        for eps, method in product(record.data["eps"], methods):
+            theirs = published(table, f"{record.dataset} {eps}", method)
+            judged = record.both(f"{prefix}/{method}/{attack}/{eps}")
+            if judged and theirs is not None and (record.dataset, method) != UNEXPLAINED:
+                ours = next(filter(None, map(judged.scores.get, kinds)), None)
+                if ours:
+                    yield abs(ours.mean - theirs)
 
 
 def _mean(gaps: Iterator[float], with_count: bool = False) -> str:
-    found = list(gaps)
-    return f"{fmean(found):.1f}" + f" ({len(found)} cells)" * with_count if found else "-"
+    values = list(gaps)
+    if not values:
+        return "-"
+    text = f"{fmean(values):.1f}"
+    return f"{text} ({len(values)} cells)" if with_count else text
 
 
 def _groups(results: Results) -> dict[str, list[Record]]:
@@ -41,13 +45,10 @@ def _groups(results: Results) -> dict[str, list[Record]]:
 
 
 def _gap_table(results: Results) -> Table:
-    def find(record: Record, place: str) -> Judgement | None:
-        return record.both(f"{{}}/{place}")
-
     groups = _groups(results) | {r.title: [r] for r in results.records if r.dataset == "cifar10"}
     methods = (*PAPER_BASELINES, "robusta")
     rows = [
-        [name, *(_mean(_gaps(records, table, methods, find), True) for table in TABLES.values())]
+        [name, *(_mean(_gaps(records, table, methods, "{}"), True) for table in TABLES.values())]
         for name, records in groups.items()
     ]
     header = ["Data set", "Table 8, clean", "Table 9, PGD", "Table 10, FGSM"]
@@ -62,14 +63,11 @@ def _readings(results: Results) -> Table:
     ordered = sorted(names, key=lambda name: (name != "The default", len(name), name))
     prefixes = {name: f"reading/{name}" for name in ordered}
     prefixes |= {"A twin on the same subset (transfer)": "own twin"} if names else {}
-    groups, rows = _groups(results), []
+    groups = _groups(results)
+    rows = []
     for name, prefix in prefixes.items():
-
-        def find(record: Record, place: str, prefix: str = prefix) -> Judgement | None:
-            return record.judgement(f"{prefix}/{place}")
-
         gaps = (
-            " / ".join(_mean(_gaps(records, t, PAPER_BASELINES, find)) for t in TABLES.values())
+            " / ".join(_mean(_gaps(records, t, PAPER_BASELINES, prefix)) for t in TABLES.values())
             for records in groups.values()
         )
         rows.append([name, *gaps])
@@ -89,9 +87,10 @@ def _range(runs: list[Judgement], kind: str) -> str:
 
 def _headline(results: Results) -> Table:
     def ours(record: Record, method: str, eps: str) -> list[str]:
-        found, kinds = record.test(method, "pgd", eps), ("clean", record.measure, "white_box")
+        judged = record.test(method, "pgd", eps)
+        kinds = ("clean", record.measure, "white_box")
         ranges = (_range(record.by_seed(method, eps), kind) for kind in kinds)
-        return [" / ".join(figure(found, kind).text for kind in kinds), " / ".join(ranges)]
+        return [" / ".join(figure(judged, kind).text for kind in kinds), " / ".join(ranges)]
 
     rows = []
     for record, eps in results.rows():
@@ -124,9 +123,9 @@ def _headline(results: Results) -> Table:
 def _plus(results: Results) -> Table:
     def lead(record: Record, eps: str, kind: str) -> Figure:
         means = {
-            method: fmean(found.scores[each].mean for each in ("clean", kind))
+            method: fmean(judged.scores[part].mean for part in ("clean", kind))
             for method in results.methods
-            if (found := record.test(method, "pgd", eps)) and kind in found.scores
+            if (judged := record.test(method, "pgd", eps)) and kind in judged.scores
         }
         if (ours := means.pop("robusta_plus", None)) is None or not means:
             return Figure("-")
@@ -137,18 +136,16 @@ def _plus(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for record, eps in results.rows():
         theirs = published("average", f"{record.dataset} {eps}", "robusta")
-        pair, found = (
-            record.scores("robusta_plus", "pgd", eps),
-            record.test("robusta_plus", "pgd", eps),
-        )
-        if pair and found and theirs is not None:
+        pair = record.scores("robusta_plus", "pgd", eps)
+        judged = record.test("robusta_plus", "pgd", eps)
+        if pair and judged and theirs is not None:
             mean = average(pair)
             both = Figure(f"{mean.mean:.2f}", False, theirs, mean.mean, mean.interval or None)
-            white_box = figure(found, "white_box"), lead(record, eps, "white_box")
+            white_box = figure(judged, "white_box"), lead(record, eps, "white_box")
             rows.append(
                 [
                     record.row(eps),
-                    str(found.size),
+                    str(judged.size),
                     both,
                     lead(record, eps, record.measure),
                     *white_box,

@@ -45,15 +45,15 @@ def title(method: str) -> str:
     return METHODS.get(method, method)
 
 
-def figure(found: Judgement | None, kind: str, published: float | None = None) -> Figure:
+def figure(judged: Judgement | None, kind: str, published: float | None = None) -> Figure:
     """One accuracy with its interval."""
-    if not (score := found and found.scores.get(kind)):
+    if not (score := judged and judged.scores.get(kind)):
         return Figure("-", published=published)
     return Figure(f"{score.mean:.1f}", False, published, round(score.mean, 1), score.interval)
 
 
-def figures(found: Judgement | None, *kinds: str) -> list[Figure]:
-    return [Figure(str(found.size) if found else "-"), *(figure(found, kind) for kind in kinds)]
+def figures(judged: Judgement | None, *kinds: str) -> list[Figure]:
+    return [Figure(str(judged.size) if judged else "-"), *(figure(judged, kind) for kind in kinds)]
 
 
 class Pair(NamedTuple):
@@ -107,8 +107,8 @@ class Record:
     def both(self, pattern: str) -> Judgement | None:
         """Join the two jobs whose names have `test` and `precomputed` in the place of {}."""
         names = (pattern.replace("{}", part, 1) for part in ("test", "precomputed"))
-        found = list(filter(None, map(self.judgement, names)))
-        return replace(found[0], scores=found[0].scores | found[-1].scores) if found else None
+        judged = list(filter(None, map(self.judgement, names)))
+        return replace(judged[0], scores=judged[0].scores | judged[-1].scores) if judged else None
 
     def test(self, method: str, attack: str = "pgd", eps: str | None = None) -> Judgement | None:
         return self.both(f"{{}}/{method}/{attack}/{eps or self.eps}")
@@ -122,16 +122,14 @@ class Record:
     @cached_property
     def measure(self) -> str:
         """What stands for the paper's attacked accuracy. Release 0.1 had only `transfer`."""
-        names = self.data["cells"]
-        early = any(name.startswith("test/") for name in names)
-        early &= not any(name.startswith("precomputed/") for name in names)
-        return "transfer" if early else "precomputed"
+        kinds = {name.partition("/")[0] for name in self.data["cells"]}
+        return "transfer" if "test" in kinds and "precomputed" not in kinds else "precomputed"
 
     def scores(self, method: str, attack: str, eps: str) -> Pair | None:
-        found = self.test(method, attack, eps)
-        if not (found and self.measure in found.scores):
+        judged = self.test(method, attack, eps)
+        if not (judged and self.measure in judged.scores):
             return None
-        return Pair(found.scores["clean"], found.scores[self.measure])
+        return Pair(judged.scores["clean"], judged.scores[self.measure])
 
     def row(self, eps: str) -> str:
         return self.title if eps == "null" else f"{self.title} ({eps})"
@@ -142,8 +140,8 @@ class Record:
 
     def why_not(self, method: str) -> str:
         """Say why a method's cell is empty."""
-        own = (why for name, why in self.failures.items() if method in name.split("/"))
-        reason = next(own, None) or self.failures.get("select/all") or self.failures.get("data")
+        reasons = (why for name, why in self.failures.items() if method in name.split("/"))
+        reason = next(reasons, None) or self.failures.get("select/all") or self.failures.get("data")
         return f"failed: {reason.splitlines()[0][:80]}" if reason else "not run"
 
 
@@ -177,13 +175,14 @@ class Results:
         note = ""
         for prefix in prefixes:
             samples = [
-                f"{found.attacked_rows:,} test rows of {record.title}"
+                f"{judged.attacked_rows:,} test rows of {record.title}"
                 for record in self.records
-                if (found := record.judgement(f"{prefix}/robusta/pgd/{record.eps}"))
-                and found.attacked_rows < found.rows
+                if (judged := record.judgement(f"{prefix}/robusta/pgd/{record.eps}"))
+                and judged.attacked_rows < judged.rows
             ]
             attack = "precomputed" if prefix == "precomputed" else "white-box"
-            note += f" The {attack} attack is on {' and '.join(samples)}." if samples else ""
+            if samples:
+                note += f" The {attack} attack is on {' and '.join(samples)}."
         for record in self.records if "test" in prefixes else ():
             overrides = record.job(f"test/robusta/pgd/{record.eps}").get("overrides", {})
             if trainings := overrides.get("protocol.trainings"):

@@ -69,6 +69,7 @@ def load(path, labels=LABELS, **keys):
     return saved, model.features(torch.from_numpy(IMAGES) / 255)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", ["cifar", "cifar_pool", "preact_bn", "preact_raw"])
 def test_the_architecture_is_found_and_gives_the_publishers_features(stem):
     weights, expected = published(stem)
@@ -82,6 +83,7 @@ def test_the_architecture_is_found_and_gives_the_publishers_features(stem):
     torch.testing.assert_close(features, expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_scaling_in_the_file_is_used_and_a_poor_accuracy_is_refused():
     weights, _ = published("cifar_pool")
     own = {"normalize.mean": torch.full((3, 1, 1), MEAN), "normalize.std": torch.tensor(STD)}
