@@ -13,6 +13,7 @@ from robusta_cli.cli.sweep import map_of
 from robusta_cli.settings.experiment import Launch
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_job_out_of_time_is_requeued_and_goes_on_from_its_checkpoint(monkeypatch):
     monkeypatch.setenv("ROBUSTA_CACHE", "the lab's store (é)")

@@ -1,3 +1,4 @@
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -17,12 +18,37 @@ def test_every_config_composes(group, option):
     assert getattr(part, "name", option) == option
 
 
-def test_the_librarys_defaults_are_the_configs():
-    composed = experiment_of({"dataset": "digits"})
-    defaults = SelectionSettings(method=composed.method)
-    assert {name: getattr(composed, name) for name in dict(defaults)} == dict(defaults)
-    assert composed.attack == AttackSettings()
-    assert experiment_of({}).eps == 8 / 255
+# Written out here, since the command and the library both read theirs from `configs/`.
+PAPERS_VALUES = {
+    "dqn.steps": 4000,
+    "dqn.hidden": 128,
+    "dqn.rate": 0.01,
+    "dqn.batch": 64,
+    "dqn.gamma": 1,
+    "dqn.epsilon_start": 1,
+    "dqn.epsilon_end": 0.1,
+    "dqn.epsilon_steps": 3000,
+    "dqn.learning_starts": 100,
+    "dqn.target_every": 1000,
+    "search.patience": 5,
+    "search.elimination": 0.05,
+    "search.error_rate": 0.1,
+}
+
+
+def test_the_command_and_the_library_start_from_the_papers_values():
+    command = experiment_of({})
+    library = SelectionSettings(method=command.method)
+    for settings in (command, library):
+        assert {key: attrgetter(key)(settings) for key in PAPERS_VALUES} == PAPERS_VALUES
+    for attack in (command.attack, AttackSettings()):
+        assert (attack.name, attack.steps, attack.restarts) == ("pgd", 20, 1)
+    assert (command.eps, command.protocol.hidden) == (8 / 255, 300)
+
+
+def test_a_key_overrides_its_group_and_a_group_the_default():
+    dqn = experiment_of({"experiment": "quick", "dqn.steps": "7"}).dqn
+    assert (dqn.steps, dqn.epsilon_steps, dqn.hidden) == (7, 300, 128)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("line", COMMANDS)
 def test_killed_at_any_write_the_same_command_gives_the_same_result(

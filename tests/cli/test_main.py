@@ -11,6 +11,7 @@ from robusta_cli.errors import RobustaError
 LASSO = "method=lasso k=3 protocol.epochs=3"
 
 
+@pytest.mark.slow
 def test_help_and_a_cached_run_import_nothing_heavy(robusta):
     robusta(f"train {LASSO}")
     lines = ["--help", *(f"{verb} --help" for verb in VERBS), f"train {LASSO}"]

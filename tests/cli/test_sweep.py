@@ -5,6 +5,7 @@ import pytest
 from robusta_cli.cli.sweep import choices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launch", ["jobs=1", "jobs=2", "launcher=submitit_local"])
 def test_a_sweep_shares_the_store_and_a_failure_hides_nothing(robusta, launch):
     runs = robusta.json(f"train method=random -m k=0,2 seed=range(1,2) {launch}", code=1)["runs"]

@@ -12,6 +12,7 @@ def four_cores(monkeypatch):
     workers._POOL.stop(*workers._POOL.executors)
 
 
+@pytest.mark.slow
 def test_workers_are_numbered_stay_warm_and_never_outnumber_the_jobs():
     first, again = (list(workers.on_cores(report, "ab", 5000)) for _ in range(2))
     assert first == again and len(workers._POOL.executors) == 2
@@ -19,6 +20,7 @@ def test_workers_are_numbered_stay_warm_and_never_outnumber_the_jobs():
     assert workers.worker_count(5000) == 8
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_only_its_own_job(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "16")
     a, dead, b, c = workers.on_cores(report, ["a", "die", "b", "c"], 2)

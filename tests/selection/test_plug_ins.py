@@ -111,6 +111,7 @@ def depends_on_test_rows(method):
     return repr(first) != repr(second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["robusta", "robusta_plus", "lasso", "stability", "concrete", "mutual_info"]
 )

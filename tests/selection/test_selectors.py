@@ -40,6 +40,7 @@ def few_trees(monkeypatch):
     monkeypatch.setattr("sklearn.ensemble.ExtraTreesClassifier", partial(ExtraTreesClassifier, 3))
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         RobustaSelector(n_steps=6, search={"c": 0.5, "steps": 2}),
@@ -53,6 +54,7 @@ def test_estimator_checks(estimator, check, few_trees):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "selector",
@@ -71,6 +73,7 @@ def test_without_an_attacker_the_fragile_features_are_the_best():
     assert [len(point["features"]) for point in selector.trade_off_] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_frozen_column_is_safe_however_small():
     x, y = planted(0)
     frame = pd.DataFrame(x).add_prefix("c")
@@ -79,6 +82,7 @@ def test_a_frozen_column_is_safe_however_small():
     assert selector.get_feature_names_out().tolist() == ["c4"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "selector",
     [RobustaSelector(n_steps=100), RobustaPlusSelector(model="fdrop", plus=QUICK_PLUS)],
@@ -95,6 +99,7 @@ def test_deletion_keeps_the_copies_that_it_needs(selector):
     assert 3 <= (chosen < 6).sum() <= 5 and (chosen >= 6).sum() <= 1
 
 
+@pytest.mark.slow
 def test_robusta_serves_any_estimator_in_a_grid_search():
     x, y = planted(0, rows=400)
     frame = pd.DataFrame(x).add_prefix("c")
@@ -108,6 +113,7 @@ def test_robusta_serves_any_estimator_in_a_grid_search():
     assert fitted.history_["c"] == 0.5 and len(fitted.history_["steps"]["loss"]) == 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "selector",
@@ -128,6 +134,7 @@ def test_baselines_recover_planted_features(selector, seed):
         assert len(set(clone(selector).set_params(k=14).fit(x, y).order_)) == 14
 
 
+@pytest.mark.slow
 def test_the_unsupervised_autoencoder_takes_one_feature_from_each_cluster():
     rng = np.random.default_rng(0)
     x = np.repeat(rng.standard_normal((600, 4)), 5, axis=1) + 0.05 * rng.standard_normal((600, 20))
@@ -167,6 +174,7 @@ def test_the_batched_solver_matches_scikit_learn_on_each_subsample():
         assert weights.tolist() == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.slow
 def test_stability_selection_keeps_its_bound_on_noise():
     y, selector = np.arange(200) % 2, StabilitySelector(n_samples=20)
     noises = (np.random.default_rng(seed).normal(size=(200, 30)) for seed in range(5))
@@ -186,6 +194,7 @@ def test_the_allowance_is_theorem_one():
     assert allowance(1000, StabilitySettings(threshold=0.9)) == pytest.approx(800**0.5)
 
 
+@pytest.mark.slow
 def test_train_returns_one_feature_and_says_so_when_none_is_stable(robusta):
     line = "train dataset=digits dataset.classes=3,8 method=stability stability.samples=4"
     assert len(robusta.json(line, "stability.false_selections=1e-9")["features"]) == 1

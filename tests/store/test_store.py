@@ -13,6 +13,7 @@ from processes import slow_stage, start
 RANDOM = "train method=mutual_info k=3"
 
 
+@pytest.mark.slow
 def test_four_processes_compute_one_key_once(tmp_path):
     processes = [start(slow_stage, str(tmp_path), 1) for _ in range(4)]
     for process in processes:

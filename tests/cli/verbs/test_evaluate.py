@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import pytest
 from helpers import QUICK
 
 LASSO = "method=lasso k=3 protocol.epochs=3"
 
 
+@pytest.mark.slow
 def test_train_then_evaluate(robusta):
     first, again = (robusta.json(f"train {QUICK} protocol.batch=256") for _ in range(2))
     assert (first["cached"], again["cached"]) == (False, True)
@@ -28,6 +30,7 @@ def selections():
     return sorted(Path("store/entries/selection").iterdir())
 
 
+@pytest.mark.slow
 def test_evaluate_judges_the_latest_match_and_never_selects_again(robusta):
     lasso = robusta.json(f"train {LASSO} eps=0.05")
     digits = robusta.json("train dataset=digits method=random k=5 protocol.epochs=2")
@@ -49,6 +52,7 @@ def test_evaluate_judges_the_latest_match_and_never_selects_again(robusta):
     assert "selecting first" in robusta.err
 
 
+@pytest.mark.slow
 def test_a_curve_keeps_one_model_and_draws_a_picture(robusta):
     line = "model=adversarial model.steps=40 eps=0,0.02,0.3 reference=false out=c.png"
     curve = robusta.json(f"evaluate {LASSO} {line}")["curve"]
@@ -58,12 +62,14 @@ def test_a_curve_keeps_one_model_and_draws_a_picture(robusta):
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_fdrop_beats_the_svm_under_deletion(robusta):
     line = "evaluate method=all dataset.binary=true dataset.rows=600 threat=deletion eps=3"
     svm, fdrop = (robusta.json(f"{line} model={m}")["white_box"]["mean"] for m in ("svm", "fdrop"))
     assert fdrop > svm + 5
 
 
+@pytest.mark.slow
 def test_a_threat_file_applies_to_a_built_in_data_set_and_edits_are_seen(robusta):
     for budget, unharmed in ((0, True), (0.5, False)):
         Path("données (1).yaml").write_text(f"others: {{budget: {budget}}}")

@@ -42,6 +42,7 @@ def method(monkeypatch, tmp_path):
     return write
 
 
+@pytest.mark.slow
 def test_a_table_is_trained_on_and_judged_until_it_is_edited(robusta, table):
     run = robusta.json(f"train target=label method=lasso k=3 {QUICK}", table)
     assert sorted(run["names"]) == ["a", "b", "c"]
@@ -67,6 +68,7 @@ def test_an_edited_plug_in_selects_again(robusta, method):
     assert robusta.json(f"evaluate {line} reference=false")["features"] == [20, 22, 4]
 
 
+@pytest.mark.slow
 def test_a_table_and_a_plug_in_get_the_papers_tables(robusta, table, method):
     name = method([3, 4])
     quick = f"{QUICK} dqn.steps=20 search.c=1 plus.steps=20 plus.wrapper_size=1"
