@@ -1,6 +1,7 @@
 """The measurements behind the tables and figures that are not a selection or an evaluation."""
 
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,23 +9,30 @@ from torch import Tensor
 
 from robusta_cli.classifiers import standard
 from robusta_cli.classifiers.base import Classifier
+from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.trainers import task_of
 from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.evaluation.validation import Validator
+from robusta_cli.paper import stages
 from robusta_cli.paper.compute import (
+    attacked_rows,
     context_of,
     judged,
+    on_examples,
     restored,
     right,
+    scores_of,
     subset_of,
 )
 from robusta_cli.paper.problems import build_problem
+from robusta_cli.paper.scores import Judgement
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State
+from robusta_cli.selection.base import exact_size, training_arrays
 from robusta_cli.selection.rankings import best_first
 from robusta_cli.selection.robusta.search import remembered_scores
-from robusta_cli.selection.scores import integrated_gradients
+from robusta_cli.selection.scores import f_score, integrated_gradients
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.store import Stage
@@ -46,7 +54,8 @@ def validation(
     checkpoint: Checkpoint,
 ) -> State:
     """One training on the fitting rows, scored on them and on the validation rows."""
-    problem, (classifier,) = build_problem(workspace, experiment), restored(workspace, networks)
+    problem = build_problem(workspace, experiment)
+    (classifier,) = restored(workspace, networks)
     subset = subset_of(problem, features)
     clean, attacked = Validator(problem)(subset, classifier)
     fit = _clean(problem, subset, classifier, problem.part("fit"))
@@ -60,11 +69,11 @@ def learning_curve(
     problem = build_problem(workspace, experiment)
     parts = {name: problem.part(name) for name in ("fit", "validation")}
     task = task_of(problem, parts["fit"], features, experiment.seed, with_threat=False)
-    epochs = islice(enumerate(standard.epochs(task), 1), READ_EVERY - 1, None, READ_EVERY)
     readings = [
         {"epochs": epoch}
         | {name: _clean(problem, features, network, rows) for name, rows in parts.items()}
-        for epoch, network in epochs
+        for epoch, network in enumerate(standard.epochs(task), 1)
+        if epoch % READ_EVERY == 0
     ]
     return {"rate": experiment.protocol.rate, "readings": readings}
 
@@ -85,16 +94,20 @@ def attributions(
 ) -> State:
     """Figures 2 and 6: where attacks on a network with all features get their effect, by IG."""
     problem, rows = judged(workspace, experiment)
-    rows, everything = rows[:SAMPLE], subset_of(problem, [])
+    rows = rows[:SAMPLE]
+    everything = subset_of(problem)
     both = [restored(workspace, stage)[0] for stage in (twin, networks)]
-    harms, attacks = {}, {}
+    harms = {}
+    attacks = {}
     for number, network in enumerate(both, 1):
         for attack in ("pgd", "fgsm"):
-            name, settings = f"network {number}, {attack.upper()}", AttackSettings(name=attack)
+            name = f"network {number}, {attack.upper()}"
+            settings = AttackSettings(name=attack)
             attacks[name] = measure_subset(problem, everything, network, rows, settings).examples
             # What the true class's logit loses.
             harms[name] = -integrated_gradients(network, rows.columns, attacks[name], rows.labels)
-    harm, attacked = harms["network 1, PGD"], attacks["network 1, PGD"]
+    harm = harms["network 1, PGD"]
+    attacked = attacks["network 1, PGD"]
     lots = np.random.default_rng(experiment.seed).random(harm.shape[1])
     mean = harm.mean(0).expand_as(harm)
     priorities = {
@@ -119,7 +132,8 @@ def _removal(network: Classifier, rows: Rows, attacked: Tensor, priority: Tensor
     outcomes: State = {"benign": [], "same": [], "new": []}
     for count in RESTORED_PIXELS:
         answers = network(torch.where(places < count, rows.columns, attacked)).argmax(1)
-        benign, same = answers == rows.labels, answers == wrong
+        benign = answers == rows.labels
+        same = answers == wrong
         for name, hits in zip(outcomes, (benign, same, ~benign & ~same), strict=True):
             outcomes[name].append(100 * float(hits[fooled].float().mean()))
     return outcomes
@@ -131,3 +145,92 @@ def weight_map(
     """The weights of a linear model for two classes."""
     weight = workspace.get(networks).value["networks"][0]["layers"][0]["weight"]
     return {"weights": (weight[1] - weight[0]).tolist()}
+
+
+LONG_PGD = AttackSettings(steps=50, restarts=3)
+SHARPENING = 1000
+
+
+def _of_backbone(problem: Problem, role: str) -> list[int]:
+    return [feature for feature, name in enumerate(problem.names) if name.startswith(role)]
+
+
+def _head(workspace: Workspace, experiment: Experiment, role: str) -> Network:
+    weights = workspace.get(stages.image_stage("backbone", workspace, experiment, role)).value[
+        "weights"
+    ]
+    layer = {name: weights[f"fc.{name}"] for name in ("weight", "bias")}
+    return Network.restore({"layers": [layer]}, workspace.device)
+
+
+def ranking(
+    workspace: Workspace, experiment: Experiment, role: str, checkpoint: Checkpoint
+) -> State:
+    """The k features of one backbone with the best F scores."""
+    problem = build_problem(workspace, experiment)
+    features = np.array(_of_backbone(problem, role))
+    x, labels = training_arrays(problem)
+    best = best_first(f_score(x[:, features], labels))[: exact_size(experiment)]
+    return {"features": features[best].tolist()}
+
+
+def prepared(
+    workspace: Workspace, _: Experiment, backbone: Stage, recording: Stage, checkpoint: Checkpoint
+) -> State:
+    """All the slow work on one backbone, as a cell, so that the two run side by side."""
+    workspace.get(recording)
+    return {"training_seconds": workspace.get(backbone).manifest["seconds"]}
+
+
+def head(
+    workspace: Workspace, experiment: Experiment, role: str, examples: Stage, checkpoint: Checkpoint
+) -> State:
+    """A backbone's own last layer, judged like a subset, and then under a long PGD.
+
+    One-step adversarial training can collapse so that only the long attack shows it.
+    """
+    problem, rows = judged(workspace, experiment)
+    network = _head(workspace, experiment, role)
+    subset = _of_backbone(problem, role)
+    made = workspace.get(examples).value
+    judgement = on_examples(problem, rows, subset, [network], made)
+    sample = rows[made["rows"]]
+
+    def stands(rows: Rows, attack: AttackSettings) -> Tensor:
+        return measure_subset(problem, subset, network, rows, attack, twin=network).white_box
+
+    standing = stands(sample, experiment.attack)
+    judgement.scores.update(scores_of({"white_box": [standing]}))
+    lasting = int(stands(sample[standing], LONG_PGD).sum()) if standing.any() else 0
+    return judgement.state() | {"long_pgd": 100 * lasting / len(sample)}
+
+
+@torch.no_grad()
+def either_loss(
+    workspace: Workspace,
+    experiment: Experiment,
+    checkpoint: Checkpoint,
+    features: Sequence[int] = (),
+    networks: Stage | None = None,
+) -> State:
+    """The attack, and then the same on the margin. Its usual loss spreads over all the rivals of a
+    model with soft scores, which flatters that model. The margin does not depend on their scale."""
+    problem, rows = judged(workspace, experiment)
+    subset = list(features) or _of_backbone(problem, "robust")
+    if networks:
+        network = restored(workspace, networks)[0]
+    else:
+        network = _head(workspace, experiment, "robust")
+    assert isinstance(network, Network)
+    *hidden, (weight, bias) = network.layers
+    sharp = replace(network, layers=(*hidden, (SHARPENING * weight, SHARPENING * bias)))
+    clean = right(network, rows.columns[:, problem.columns_of(subset)], rows.labels)
+    sample = attacked_rows(rows, experiment)
+    standing = clean[sample]
+    for model in (network, sharp):
+        if standing.any():
+            left = rows[sample][standing]
+            measured = measure_subset(problem, subset, model, left, experiment.attack, twin=model)
+            standing[standing.clone()] = measured.white_box
+    scores = scores_of({"clean": [clean], "white_box": [standing]})
+    return Judgement(scores, len(subset), len(rows), len(sample)).state()

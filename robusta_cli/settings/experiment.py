@@ -1,13 +1,13 @@
-"""The settings of an experiment: its data, its protocol and its threat."""
+"""The settings of an experiment: its data and backbones, its protocol, and its threat."""
 
-from collections.abc import Iterable
-from typing import Annotated, Literal
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from robusta_cli.settings.backbone import BackboneSettings
 from robusta_cli.settings.base import (
     Amount,
+    Configured,
     Count,
     Listed,
     Natural,
@@ -18,37 +18,82 @@ from robusta_cli.settings.base import (
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import MethodSettings, SelectionSettings
 
-_DATASET = defaults("config")["dataset"]
-_PROTOCOL = defaults("config")["protocol"]
-_THREAT = defaults("config")["threat"]
+Mean = Annotated[tuple[float, float, float], Listed]
+Deviation = Annotated[tuple[Positive, Positive, Positive], Listed]
+Percent = Annotated[float, Field(gt=1, le=100)]
+Size = Annotated[int, Field(ge=1, le=512)]
+
+
+class BackboneRecipe(Settings):
+    stem: Literal["imagenet", "cifar"]
+    size: Size
+    weights: str | None
+    epochs: Count
+    batch: Count
+    rate: Positive
+    weight_decay: Amount
+    shift: Natural
+    attack_steps: Natural
+    eps: Amount
+
+
+class BackboneSettings(Settings):
+    name: str
+    standard: BackboneRecipe | str | None
+    robust: BackboneRecipe | str | None
+    mean: Mean
+    std: Deviation
+    size: Size | None = None
+    standard_mean: Mean | None = None
+    standard_std: Deviation | None = None
+    standard_accuracy: Percent | None = None
+    robust_mean: Mean | None = None
+    robust_std: Deviation | None = None
+    robust_accuracy: Percent | None = None
+
+    def scaling(
+        self, role: str, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    ) -> tuple[Sequence[float], Sequence[float]]:
+        """A network's mean and deviation: as set for it, else as its file says, else the shared."""
+        return (
+            getattr(self, f"{role}_mean") or mean or self.mean,
+            getattr(self, f"{role}_std") or std or self.std,
+        )
+
+    def key_of(self, role: str) -> dict[str, Any]:
+        """All that decides one network, besides its recipe or its file."""
+        overridden = {name for name, value in self if name.startswith(f"{role}_") and value}
+        return self.model_dump(mode="json", include={"mean", "std", "size", *overridden})
+
+
 MOST_EPS = 1_000_000  # far beyond any feature's range, and far within float32's
 
 
-class DatasetSettings(Settings):
+class DatasetSettings(Configured, section=defaults("config")["dataset"], init=False):
     name: str
-    classes: Annotated[tuple[Natural, ...], Listed] = _DATASET["classes"]
-    rows: Count | None = _DATASET["rows"]
-    binary: bool = _DATASET["binary"]
-    scale: Literal["unit", "native"] = _DATASET["scale"]
+    classes: Annotated[tuple[Natural, ...], Listed]
+    rows: Count | None
+    binary: bool
+    scale: Literal["unit", "native"]
     file: str | None = None  # a table of the user's,
     reading: tuple[tuple[str, str], ...] = ()  # and how to read it, as `select` is told
 
 
-class ProtocolSettings(Settings):
+class ProtocolSettings(Configured, section=defaults("config")["protocol"], init=False):
     """How the classifier that judges a subset is trained and measured."""
 
-    rate: Positive = _PROTOCOL["rate"]
-    epochs: Count = _PROTOCOL["epochs"]
-    batch: Count = _PROTOCOL["batch"]
-    hidden: Count = _PROTOCOL["hidden"]
-    trainings: Count = _PROTOCOL["trainings"]
-    attacked_rows: Count | None = _PROTOCOL["attacked_rows"]
-    certify: bool = _PROTOCOL["certify"]
-    exact_seconds: Amount = _PROTOCOL["exact_seconds"]
-    cycle: bool = _PROTOCOL["cycle"]
-    twin_rate: Positive | None = _PROTOCOL["twin_rate"]
-    twin_batch: Count | None = _PROTOCOL["twin_batch"]
-    judged_on: Literal["test", "validation"] = _PROTOCOL["judged_on"]
+    rate: Positive
+    epochs: Count
+    batch: Count
+    hidden: Count
+    trainings: Count
+    attacked_rows: Count | None
+    certify: bool
+    exact_seconds: Amount
+    cycle: bool
+    twin_rate: Positive | None
+    twin_batch: Count | None
+    judged_on: Literal["test", "validation"]
 
     @staticmethod
     def for_rows(rows: int) -> "ProtocolSettings":
@@ -64,11 +109,11 @@ class ProtocolSettings(Settings):
         return self.updated(rate=self.twin_rate or self.rate, batch=self.twin_batch or self.batch)
 
 
-class ThreatSettings(Settings):
+class ThreatSettings(Configured, section=defaults("config")["threat"], init=False):
     name: Literal["linf", "deletion", "file"] = "linf"
-    protect: Annotated[tuple[Natural, ...], Listed] = _THREAT["protect"]
-    deleted_value: float = _THREAT["deleted_value"]
-    file: str | None = _THREAT["file"]
+    protect: Annotated[tuple[Natural, ...], Listed]
+    deleted_value: float
+    file: str | None
 
 
 class Experiment(SelectionSettings):
@@ -111,3 +156,16 @@ class Experiment(SelectionSettings):
                 value = kept[section].model_copy(update={field: getattr(value, field)})
             kept[section] = value
         return Experiment.model_construct(**kept)
+
+
+class Launch(Settings):
+    """Where the jobs of a sweep or of `tables` run."""
+
+    launcher: Literal["joblib", "slurm", "submitit_local"] = "joblib"
+    jobs: Count | None = None
+    partition: str | None = None
+    minutes: Count = 120
+    cpus: Count = 2
+    gpus: Natural = 0
+    memory_gb: Count = 6
+    requeues: Natural = 3

@@ -1,8 +1,6 @@
 """The path through two backbones, on drawn images and networks of one layer."""
 
-import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +15,11 @@ from robusta_cli.classifiers.base import Pixels, Task
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.evaluation.measure import measure
-from robusta_cli.paper import images, keys, problems, stages
+from robusta_cli.paper import images, problems, stages
 from robusta_cli.paper.backbones import resnet
 from robusta_cli.paper.backbones.files import load_weights
 from robusta_cli.paper.backbones.training import train_backbone
-from robusta_cli.paper.data.dataset import Dataset
+from robusta_cli.paper.data.catalog import SOURCES, Dataset, Source
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import Progress
@@ -57,17 +55,15 @@ def experiment(monkeypatch):
     monkeypatch.setattr(torchvision.models, "resnet18", tiny_net)
     monkeypatch.setattr(images, "FEATURES", WIDTH)
     monkeypatch.setattr(images, "_COLUMNS", {})  # each test trains its own networks, under one key
-    module = SimpleNamespace(
-        FILES=(), parse=lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=())
-    )
-    monkeypatch.setitem(sys.modules, "robusta_cli.paper.data.sets.tinted", module)
+    source = Source((), lambda: Dataset(*tinted(200, 0), *tinted(40, 1), names=()))
+    monkeypatch.setitem(SOURCES, "tinted", source)
     quick = {
         "dqn.steps": "20",
         "protocol.batch": "32",
         "plus.steps": "40",
         "plus.wrapper_size": "2",
     }
-    for role in keys.BACKBONES:
+    for role in stages.BACKBONES:
         quick |= {
             f"backbone.{role}.{key}": v
             for key, v in (("weights", "null"), ("epochs", "3"), ("batch", "20"))
@@ -75,32 +71,39 @@ def experiment(monkeypatch):
     return experiment_of({"dataset": "cifar10", **quick}).updated(dataset={"name": "tinted"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["robusta", "robusta_plus"])
 def test_the_whole_path(experiment, method):
     workspace = Workspace(Store(), "cpu")
     experiment = experiment.updated(method=experiment_of({"method": method}).method, k=4)
-    selection = workspace.get(stages.selection(workspace, experiment)).value
+    selection = workspace.get(stages.build("selection", workspace, experiment)).value
     assert {name.split("_")[0] for name in selection["names"]} <= {"standard", "robust"}
     attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
-    result = workspace.get(stages.evaluation(workspace, attacker, range(2 * WIDTH))).value
+    result = workspace.get(stages.build("evaluation", workspace, attacker, range(2 * WIDTH))).value
     assert min(result["clean"]) > 90 and max(result["white_box"]) < 20
     assert (result["rows"], result["attacked_rows"], result["certified"]) == (40, 30, [])
 
 
+@pytest.mark.slow
 def test_precomputed_examples_fool_a_subset_and_a_head_is_judged_on_the_same_rows(experiment):
     workspace = Workspace(Store(), "cpu")
     attacker = experiment.updated(eps=0.1, protocol=experiment.protocol.updated(attacked_rows=30))
-    subset = workspace.get(stages.ranking("robust", workspace, attacker.updated(k=5), ())).value
+    subset = workspace.get(
+        stages.build("robust_ranking", workspace, attacker.updated(k=5), ())
+    ).value
     assert len(set(subset["features"]) & set(range(WIDTH, 2 * WIDTH))) == 5
-    found = workspace.get(stages.precomputed(workspace, attacker, subset["features"])).value
+    found = workspace.get(
+        stages.build("precomputed", workspace, attacker, subset["features"])
+    ).value
     assert max(found["precomputed"]) < min(found["clean"]) - 30
-    head = workspace.get(stages.head("robust", workspace, attacker, ())).value
+    head = workspace.get(stages.build("robust_head", workspace, attacker, ())).value
     assert head["long_pgd"] <= head["white_box"][0] <= head["precomputed"][0]
     assert (head["size"], len(head["counts"]["white_box"])) == (WIDTH, found["attacked_rows"])
-    either = workspace.get(stages.either_loss(workspace, attacker, ())).value
+    either = workspace.get(stages.build("either_loss", workspace, attacker, ())).value
     assert either["clean"] == head["clean"] and either["white_box"][0] <= head["precomputed"][0]
 
 
+@pytest.mark.slow
 def test_a_head_that_trains_on_attacked_pixels_gives_up_a_fragile_one():
     """The first pixel is always right, by less than the budget. The second is mostly right."""
     rng = np.random.default_rng(0)
@@ -181,6 +184,7 @@ def test_training_resumes_exactly(experiment, tmp_path, monkeypatch):
     torch.testing.assert_close(train(Progress(), "cut"), train(Progress(), "whole"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 64])
 def test_the_shortcuts_change_nothing_of_torchvisions_network(size):
     stock = torchvision.models.resnet18(num_classes=10)

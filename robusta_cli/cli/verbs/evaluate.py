@@ -26,25 +26,27 @@ examples:
   robusta evaluate dataset=spambase features=word_freq_your,26 threat=deletion eps=1 model=fdrop
 """
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.cli.arguments import Arguments, Common
-from robusta_cli.cli.choosing import choose_run, judging
-from robusta_cli.cli.config import known_keys
+from robusta_cli.cli.arguments import Arguments, Common, did_you_mean
+from robusta_cli.cli.config import check_attack, experiment_of, known_keys
 from robusta_cli.cli.console import aligned, open_workspace, show
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper import stages
+from robusta_cli.paper import runs, stages
+from robusta_cli.paper.runs import Run
 from robusta_cli.paper.scores import KINDS, Judgement
 from robusta_cli.paper.workspace import Workspace
-from robusta_cli.presentation.numbers import budget, plus_minus, spread
+from robusta_cli.presentation.table import budget, plus_minus, spread
 from robusta_cli.progress import State
 from robusta_cli.settings.base import Listed, Settings, split_list
 from robusta_cli.settings.experiment import Experiment
 from robusta_cli.store.bundle import digest
+from robusta_cli.tables.read.options import TableOptions
 
 HEADINGS = ("clean", "precomputed", "transfer", "white-box", "certified")
 
@@ -59,7 +61,8 @@ class Options(Settings):
 
 def run(arguments: Arguments) -> int:
     arguments.files()
-    common, own_keys = arguments.take(Common), list(Options.model_fields)
+    common = arguments.take(Common)
+    own_keys = list(Options.model_fields)
     if arguments.sweep:
         from robusta_cli.cli.sweep import sweep
 
@@ -72,27 +75,30 @@ def run(arguments: Arguments) -> int:
 
 def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
     arguments = Arguments("evaluate", [], dict(values), False, [])
-    options, values = arguments.take(Options), arguments.values
+    options = arguments.take(Options)
+    values = arguments.values
     budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
     if not budgets:
         raise RobustaError("eps=[] has no budget in it.")
     chosen = choose_run(workspace, values, options.run, options.features, budgets)
     experiments = [judging(chosen, values | eps) for eps in budgets]
+    largest_eps = max(experiment.eps or 0 for experiment in experiments)
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
-        model = experiments[0].model.updated(eps=max(each.eps or 0 for each in experiments))
-        experiments = [each.updated(model=model) for each in experiments]
+        model = experiments[0].model.updated(eps=largest_eps)
+        experiments = [experiment.updated(model=model) for experiment in experiments]
     last = experiments[-1]
     if chosen.id:
         workspace.progress.note(
             f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
         )
-    prepared, attacked = last.defended().eps or 0, max(each.eps or 0 for each in experiments)
-    if trainer_of(last.model.name).reads_threat and prepared < attacked:
+    is_defended = trainer_of(last.model.name).reads_threat
+    model_eps = last.defended().eps
+    if is_defended and (model_eps or 0) < largest_eps:
         workspace.progress.note(
-            f"model={last.model.name} is trained for eps {budget(prepared)}, and meets "
-            f"{budget(attacked)}. To train it for that, add model.eps={budget(attacked)}."
+            f"model={last.model.name} is trained for eps {budget(model_eps or 0)}, and meets "
+            f"{budget(largest_eps)}. To train it for that, add model.eps={budget(largest_eps)}."
         )
-    curve = [_point(workspace, each, chosen.features, options) for each in experiments]
+    curve = [_point(workspace, trial, chosen.features, options) for trial in experiments]
     result = {
         "run": chosen.id or None,
         "dataset": last.dataset.name,
@@ -102,7 +108,7 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
         "attack": last.attack.name,
         "model": last.model.name,
         "judged_on": last.protocol.judged_on,
-        "model_eps": last.defended().eps if trainer_of(last.model.name).reads_threat else None,
+        "model_eps": model_eps if is_defended else None,
         **curve[-1],
     }
     if curve[1:]:
@@ -119,15 +125,17 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
 def _judge(
     workspace: Workspace, experiment: Experiment, features: list[int], precomputed: bool
 ) -> Judgement:
-    found = Judgement.read(workspace.get(stages.evaluation(workspace, experiment, features)).value)
+    judgement = Judgement.read(
+        workspace.get(stages.build("evaluation", workspace, experiment, features)).value
+    )
     if precomputed:
-        value = workspace.get(stages.precomputed(workspace, experiment, features)).value
-        found.scores["precomputed"] = Judgement.read(value).scores["precomputed"]
-    return found
+        value = workspace.get(stages.build("precomputed", workspace, experiment, features)).value
+        judgement.scores["precomputed"] = Judgement.read(value).scores["precomputed"]
+    return judgement
 
 
-def _figures(found: Judgement) -> State:
-    scores = found.scores
+def _figures(judgement: Judgement) -> State:
+    scores = judgement.scores
     figures = {kind: spread(scores[kind].trainings) if kind in scores else None for kind in KINDS}
     return figures | {"intervals": {kind: score.interval for kind, score in scores.items()}}
 
@@ -135,11 +143,15 @@ def _figures(found: Judgement) -> State:
 def _point(
     workspace: Workspace, experiment: Experiment, features: list[int], options: Options
 ) -> State:
-    found = _judge(workspace, experiment, features, options.precomputed)
-    for warning in found.warnings:
+    judgement = _judge(workspace, experiment, features, options.precomputed)
+    for warning in judgement.warnings:
         workspace.progress.note(f"Warning: {warning}")
     facts = ("majority", "rows", "attacked_rows", "exact", "warnings")
-    point = {"eps": experiment.eps, **_figures(found), **{f: getattr(found, f) for f in facts}}
+    point = {
+        "eps": experiment.eps,
+        **_figures(judgement),
+        **{f: getattr(judgement, f) for f in facts},
+    }
     if options.reference:
         # Bounds on all features take longer than the rest, and only a model made for them gains.
         certify = experiment.protocol.certify and trainer_of(experiment.model.name).provable
@@ -149,20 +161,23 @@ def _point(
     return point
 
 
+def _cells(figures: State) -> list[str]:
+    return [plus_minus(figures[kind]) for kind in KINDS]
+
+
 def _row(result: State) -> list[object]:
-    return [len(result["features"]), *(plus_minus(result[name]) for name in KINDS)]
+    return [len(result["features"]), *_cells(result)]
 
 
 def _text(result: State) -> str:
     rows: list[list[object]] = [["", "features", "eps", *HEADINGS]]
     curve = result.get("curve", [result])
+    size = len(result["features"])
     for point in curve:
-        figures = (plus_minus(point[name]) for name in KINDS)
-        rows.append([result["method"], len(result["features"]), budget(point["eps"]), *figures])
+        rows.append([result["method"], size, budget(point["eps"]), *_cells(point)])
     for point in curve:
-        if everything := point.get("all_features"):
-            figures = (plus_minus(everything[name]) for name in KINDS)
-            rows.append(["all features", everything["count"], budget(point["eps"]), *figures])
+        if full := point.get("all_features"):
+            rows.append(["all features", full["count"], budget(point["eps"]), *_cells(full)])
     rows.append(["majority class", 0, "", *[f"{result['majority']:.1f}"] * len(HEADINGS)])
     prepared = "" if result["model_eps"] is None else f" (for eps {budget(result['model_eps'])})"
     lines = [
@@ -187,3 +202,115 @@ def _text(result: State) -> str:
     if "picture" in result:
         lines.append(f"The curve is drawn in {result['picture']}")
     return "\n".join(lines)
+
+
+JUDGING = ("threat", "eps", "attack", "model", "protocol")  # these never pick or repeat a selection
+
+
+def _setting(experiment: Experiment, key: str) -> Any:
+    if key == "dataset":
+        return experiment.dataset.file or experiment.dataset.name
+    if key in TableOptions.model_fields:
+        return dict(experiment.dataset.reading).get(key)
+    value: Any = experiment
+    for part in key.split("."):
+        value = getattr(value, part, None)
+    return getattr(value, "name", value)
+
+
+def _unedited(workspace: Workspace, run: Run, *names: str) -> bool:
+    now = runs.sources_of(workspace, run.experiment)
+    return all(now.get(name) == run.sources.get(name) for name in names)
+
+
+def _numbers(workspace: Workspace, experiment: Experiment, features: Sequence[str]) -> list[int]:
+    """Digits are always a feature's number, and anything else is its name."""
+    names: Sequence[str] = ()
+    if not all(feature.isdecimal() for feature in features):
+        everything = experiment.updated(method=experiment_of({"method": "all"}).method, k=None)
+        names = workspace.get(stages.build("selection", workspace, everything)).value["names"]
+    for name in features:
+        if not (name.isdecimal() or name in names):
+            hint = did_you_mean(name, names, "Give names, or numbers from 0.")
+            raise RobustaError(f"features: {experiment.dataset.name} has no {name!r}. {hint}")
+    return [int(name) if name.isdecimal() else names.index(name) for name in features]
+
+
+def _selection_values(values: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in values.items() if key.split(".")[0] not in JUDGING}
+
+
+def choose_run(
+    workspace: Workspace,
+    values: dict[str, str],
+    run_id: str | None,
+    features: Sequence[str] | None,
+    budgets: list[dict[str, str]],
+) -> Run:
+    given = _selection_values(values)
+    wanted = experiment_of(given)
+    keys = [key for key in given if key != "experiment"]
+    keys += ["dqn.steps", "plus.steps"] if "experiment" in given else []
+    matching = [
+        run
+        for run in runs.latest_first(workspace)
+        if all(_setting(run.experiment, key) == _setting(wanted, key) for key in keys)
+        # In an edited table the numbers may mean other columns.
+        and _unedited(workspace, run, "data", *([] if run_id else ["method"]))
+    ]
+    if features is not None:
+        if run_id or "method" in given:
+            raise RobustaError("features= is a selection by itself. Leave out run= and method=.")
+        # Numbers alone don't say which data set they index: take the one trained on last.
+        latest = matching[0].experiment if matching and "dataset" not in given else wanted
+        return Run("", latest, _numbers(workspace, latest, features))
+    if run_id:
+        named = [run for run in matching if run.id.startswith(run_id)]
+        if len(named) != 1:
+            raise RobustaError(
+                f"run={run_id} names {len(named)} stored runs that match the other keys. "
+                "`robusta cache list stage=selection` shows their ids."
+            )
+        return named[0]
+    if matching:
+        return matching[0]
+    for eps in budgets:  # name a bad value before a selection is made for nothing
+        judging(Run("", wanted, []), values | eps)
+    workspace.progress.note("No stored run matches, so selecting first.")
+    return runs.train(workspace, wanted)[0]
+
+
+def judging(run: Run, values: dict[str, str]) -> Experiment:
+    """Return the run's settings, with the attacker's and the classifier's as given."""
+    base = run.experiment
+    given = {key: value for key, value in values.items() if key.split(".")[0] in JUDGING}
+    inherited = {
+        "dataset": _setting(base, "dataset"),
+        "threat": base.threat.file or base.threat.name,
+    }
+    asked = experiment_of(inherited | given)
+    same_threat = (asked.threat.name, asked.threat.file) == (base.threat.name, base.threat.file)
+
+    def merged(section: str) -> Any:
+        fields = [key.partition(".")[2] or "name" for key in given if key.split(".")[0] == section]
+        return getattr(base, section).updated(
+            **{f: getattr(getattr(asked, section), f) for f in fields}
+        )
+
+    model = merged("model")
+    if model.name != base.model.name:  # another model has defaults of its own
+        model = asked.model.updated(eps=model.eps)
+    # A defence is prepared before the attacker picks a budget.
+    if same_threat and model.eps is None:
+        model = model.updated(eps=base.eps)
+    elif not same_threat and "model.eps" not in given:
+        model = model.updated(eps=None)
+    experiment = base.updated(
+        threat=merged("threat") if same_threat else asked.threat,
+        eps=base.eps if same_threat and "eps" not in given else asked.eps,
+        attack=asked.attack,
+        protocol=merged("protocol"),
+        model=model,
+    )
+    check_attack(experiment)
+    return experiment

@@ -1,10 +1,12 @@
-"""Finding, checking and fetching the files of a data set."""
+"""Finding, checking and downloading the files of a data set."""
 
 import bz2
 import gzip
 import hashlib
+import logging
 import lzma
 import os
+import shutil
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -15,9 +17,94 @@ import ncompress
 import platformdirs
 
 from robusta_cli.errors import DataError
-from robusta_cli.paper.data.download import Download, retrieve, unpack
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.store.atomic import write_atomically
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 60  # a download may take any time while bytes arrive
+RETRIES = 2  # of each mirror
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file that the publisher offers. With `sha256`, it is an archive of several data files."""
+
+    mirrors: tuple[str, ...]
+    megabytes: float
+    sha256: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.mirrors[0].rsplit("/", 1)[1]
+
+
+def retrieve(
+    download: Download, scratch: Path, check: Callable[[Path], object], progress: Progress
+) -> Path:
+    """Return the file, in `scratch`, from the first mirror whose copy passes `check`.
+
+    The `OSError` says what went wrong.
+    """
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    name = download.name
+    reasons = []
+    for url in download.mirrors:
+        bar = _Bar(f"Downloading {name} (kB)", progress)
+        get = pooch.HTTPDownloader(bar, 2**16, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
+        files = pooch.Pooch(scratch, "", {name: download.sha256}, {name: url}, RETRIES)
+        (scratch / name).unlink(missing_ok=True)
+        try:
+            path = Path(files.fetch(name, downloader=get))
+            check(path)
+            return path
+        except (OSError, ValueError) as error:  # requests' errors, and a wrong checksum
+            reasons.append(_reason(error))
+    raise OSError("; ".join(dict.fromkeys(reasons)))
+
+
+def unpack(archive: Path, scratch: Path) -> list[Path]:
+    """Return the files of a publisher's archive, whose checksum has been checked."""
+    shutil.unpack_archive(archive, scratch / "unpacked")
+    return list(scratch.glob("unpacked/**/*"))
+
+
+def _reason(error: Exception) -> str:
+    """Return why a download failed, in a few words."""
+    from requests import Response, exceptions
+
+    match error:
+        case exceptions.SSLError():
+            return f"TLS error ({error}). Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate"
+        case exceptions.HTTPError(response=Response(status_code=status)):
+            return f"the server answered {status}"
+        case exceptions.RequestException():
+            return "no connection, or the download was cut short"
+        case ValueError():
+            return "the download has the wrong checksum"
+    return str(error)
+
+
+class _Bar:
+    """The part of tqdm's interface that pooch drives."""
+
+    def __init__(self, task: str, progress: Progress) -> None:
+        self.task = task
+        self.progress = progress
+        self.total = 0
+        self.done = 0
+
+    def update(self, size: int) -> None:
+        self.done += size
+        self.progress.step(self.task, self.done // 1000, self.total // 1000)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
 
 DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "": bytes,
@@ -104,16 +191,15 @@ def _fetch_one(
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download") as name:
         scratch = Path(name)
         if not download.sha256:
-            found = [retrieve(download, scratch, file.content, progress)]
-        elif by_hand := _find(file.dataset, [download.name]):
-            with by_hand.open("rb") as stream:
-                if hashlib.file_digest(stream, "sha256").hexdigest() != download.sha256:
-                    raise DataError(f"{by_hand} is damaged: its checksum is wrong. Remove it.")
-            found = unpack(by_hand, scratch)
+            paths = [retrieve(download, scratch, file.content, progress)]
+        elif archive := _find(file.dataset, [download.name]):  # put there by hand
+            if hashlib.sha256(archive.read_bytes()).hexdigest() != download.sha256:
+                raise DataError(f"{archive} is damaged: its checksum is wrong. Remove it.")
+            paths = unpack(archive, scratch)
         else:  # pooch checks an archive itself
-            found = unpack(retrieve(download, scratch, lambda _: None, progress), scratch)
-        wanted = {other.name + end for other in files for end in DECOMPRESSORS}
-        for path in found:
+            paths = unpack(retrieve(download, scratch, lambda _: None, progress), scratch)
+        wanted = {other.name + suffix for other in files for suffix in DECOMPRESSORS}
+        for path in paths:
             if path.name in wanted:
                 write_atomically(folder / path.name, path.read_bytes())
 

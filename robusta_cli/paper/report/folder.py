@@ -4,11 +4,9 @@ from itertools import chain
 from pathlib import Path
 
 from robusta_cli.paper.report.claims import claims_tables
-from robusta_cli.paper.report.deletion_tables import deletion_tables
-from robusta_cli.paper.report.extra_tables import extra_tables, measurements
-from robusta_cli.paper.report.image_tables import image_tables
+from robusta_cli.paper.report.defence_tables import deletion_tables, proof_tables
+from robusta_cli.paper.report.extra_tables import extra_tables, image_tables, measurements
 from robusta_cli.paper.report.paper_tables import paper_tables
-from robusta_cli.paper.report.proof_tables import proof_tables
 from robusta_cli.paper.report.reproduction import summary_tables
 from robusta_cli.paper.report.results import Results
 from robusta_cli.presentation.table import Table, csv_text
@@ -72,11 +70,8 @@ def write_tables(folder: Path, results: Results) -> None:
     }
     sections = {heading: [t for t in tables if t.rows] for heading, tables in sections.items()}
     for table in (verdicts, *chain(*sections.values())):
-        for suffix, text in {
-            "md": table.markdown(),
-            "csv": table.csv(),
-            "tex": table.latex(),
-        }.items():
+        texts = {"md": table.markdown(), "csv": table.csv(), "tex": table.latex()}
+        for suffix, text in texts.items():
             write_atomically(folder / "tables" / f"{table.name}.{suffix}", text)
     write_atomically(folder / "tables" / "measurements.csv", csv_text(measurements(results)))
     pictures = sorted(
@@ -84,7 +79,8 @@ def write_tables(folder: Path, results: Results) -> None:
     )
     parts = [INTRODUCTION]
     for heading, tables in sections.items():
-        parts += [f"## {heading}\n", *(table.markdown() for table in tables)] if tables else []
+        if tables:
+            parts += [f"## {heading}\n", *map(Table.markdown, tables)]
     parts += [
         "## Figures\n",
         *(f"![{path.stem.replace('_', ' ')}](figures/{path.name})\n" for path in pictures),
