@@ -21,7 +21,7 @@ from robusta_cli.tables.read.inputs import as_frame, as_table, has_names, usable
 from robusta_cli.tables.read.names import Names, listing
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import Table
+from robusta_cli.tables.read.reading import TypedTable
 from robusta_cli.tables.schema import locate
 from robusta_cli.tables.splits import sample_by_class
 
@@ -176,7 +176,7 @@ class Data:
         return kept
 
 
-def _labelled(path: Any, options: TableOptions) -> tuple[Table, str, pd.DataFrame]:
+def _labelled(path: Any, options: TableOptions) -> tuple[TypedTable, str, pd.DataFrame]:
     """Return a file's table, its target, and the columns that are left for a model."""
     table = as_table(path, options)
     if options.target is None:

@@ -8,7 +8,7 @@ from robusta_cli.errors import DataError
 from robusta_cli.tables.prepare.columns import set_aside
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.reading import Table
+from robusta_cli.tables.read.reading import TypedTable
 from robusta_cli.tables.schema import as_numbers, is_numeric
 
 
@@ -25,7 +25,7 @@ class Roles:
     numeric: set[str]
 
 
-def find_roles(table: Table, options: TableOptions) -> Roles:
+def find_roles(table: TypedTable, options: TableOptions) -> Roles:
     _refuse_sideways(table, options)
     names = table.names
     if len(names.names) < 2:
@@ -84,7 +84,7 @@ def choose_features(
     return ignored | reasons
 
 
-def _refuse_sideways(table: Table, options: TableOptions) -> None:
+def _refuse_sideways(table: TypedTable, options: TableOptions) -> None:
     target, first = options.target, next(iter(table.columns.values()))
     is_name = target and not (target.isdecimal() or target == "last" or table.names.get(target))
     if is_name and not is_numeric(first) and (first == target).sum() == 1:

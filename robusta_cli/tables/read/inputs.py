@@ -14,11 +14,11 @@ from robusta_cli.tables.read.limits import check_shape
 from robusta_cli.tables.read.names import quoted
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import Request
-from robusta_cli.tables.read.reading import Table, interpret
+from robusta_cli.tables.read.reading import TypedTable, interpret
 from robusta_cli.tables.read.typed import from_frame
 
 
-def as_table(rows: Any, options: TableOptions) -> Table:
+def as_table(rows: Any, options: TableOptions) -> TypedTable:
     """Give each column the type that its cells show. `rows` is left as it is.
 
     Rows that are damaged, ambiguous or too many raise `DataError`.

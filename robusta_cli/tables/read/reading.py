@@ -22,7 +22,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Table:
+class TypedTable:
     columns: dict[str, pd.Series]  # float64, text, declared categories and dates
     names: Names
     index: list[str]  # the columns that pandas saved as its index
@@ -35,7 +35,7 @@ class Table:
         return pd.DataFrame(self.columns)
 
 
-def interpret(table: RawTable, options: TableOptions) -> Table:
+def interpret(table: RawTable, options: TableOptions) -> TypedTable:
     """Give each column the type that its cells show, emptying `table` so that it is held once."""
     names = unique_names(table)[: used_width(table)]
     notes = list(table.notes)
@@ -79,7 +79,7 @@ def interpret(table: RawTable, options: TableOptions) -> Table:
             f"Marks such as NA count as missing in {listing(marked)}; not_missing= keeps them."
         )
     notation = numbers.notation(table.had_header)
-    return Table(data, known, table.index, np.flatnonzero(kept), notation, notes, table.libsvm)
+    return TypedTable(data, known, table.index, np.flatnonzero(kept), notation, notes, table.libsvm)
 
 
 def used_width(table: RawTable) -> int:
