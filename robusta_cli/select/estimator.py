@@ -33,8 +33,7 @@ from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.inputs import is_file
 from robusta_cli.tables.read.names import suggest
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import unique_names
-from robusta_cli.tables.read.typed import from_frame
+from robusta_cli.tables.read.raw import from_frame, unique_names
 from robusta_cli.threads import computing
 from robusta_cli.threats.of_table import threat_of
 from robusta_cli.threats.spec import ThreatSpec

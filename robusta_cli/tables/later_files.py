@@ -11,14 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.formats import blaming, load, read_chunks
-from robusta_cli.tables.read.inputs import as_frame, is_file
+from robusta_cli.tables.read.inputs import as_frame, blaming, is_file, load, read_chunks
 from robusta_cli.tables.read.names import Names, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import RawTable, Request, unique_names
+from robusta_cli.tables.read.raw import RawTable, Request, from_frame, unique_names
 from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
-from robusta_cli.tables.read.typed import from_frame
 from robusta_cli.tables.schema import Positions, Schema, locate
 
 Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions

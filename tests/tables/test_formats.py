@@ -128,7 +128,7 @@ def test_zeek_logs_may_be_joined_or_labelled_as_in_iot23(read):
 
 
 def test_json_lines_are_flattened_and_may_gain_keys(read, monkeypatch):
-    monkeypatch.setattr("robusta_cli.tables.read.logs.CHUNK_CELLS", 1)
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats.CHUNK_CELLS", 1)
     frame = read('{"id": {"p": 53}, "ok": true}\n{"ok": false, "ttls": [1, 5], "id": {"p": null}}')
     assert cells(frame) == {"id.p": [53, None], "ok": ["true", "false"], "ttls": [None, "[1,5]"]}
 
@@ -146,7 +146,7 @@ def test_times_of_day_are_not_taken_for_libsvm(read):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_libsvm_round_trips(read, monkeypatch, seed):
-    monkeypatch.setattr("robusta_cli.tables.read.libsvm._LINES_AT_ONCE", 7)
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats._LINES_AT_ONCE", 7)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(30, 6)).round(4) * (rng.random((30, 6)) < 0.4)
     x[-1] = 1

@@ -9,9 +9,16 @@ import pandas as pd
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.later_files import LaterReader, Source, rows_as_typed, source_of
-from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
+from robusta_cli.tables.prepare.columns import (
+    Roles,
+    as_arrays,
+    choose_features,
+    date_like,
+    find_leaks,
+    find_roles,
+    id_like,
+)
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
-from robusta_cli.tables.prepare.roles import Roles, choose_features, find_roles
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.inputs import as_table
