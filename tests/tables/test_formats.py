@@ -161,6 +161,12 @@ def test_random_libsvm_round_trips(read, monkeypatch, seed):
     np.testing.assert_allclose(frame[["label", *features]], np.c_[y, x])
 
 
+def test_libsvm_indices_that_first_occur_far_down_are_zero_above(read, monkeypatch):
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats._LINES_AT_ONCE", 2)
+    frame = read("1 1:5\n-1 1:6\n1 0:7 2:8\n")
+    assert cells(frame) == {"label": [1, -1, 1], "f0": [0, 0, 7], "f1": [5, 6, 0], "f2": [0, 0, 8]}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

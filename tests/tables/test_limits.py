@@ -22,6 +22,7 @@ SPARSE_ARFF = "@relation r\n" + "@attribute a real\n" * 100 + "@data\n" + "{}\n"
         ("MAX_CELLS", 10_000, "0 0 1\n" * 4000, "10,000 cells"),
         ("MAX_CELLS", 10_000, "1 100:1\n" * 200, "10,000 cells"),
         ("MAX_CELLS", 10_000, SPARSE_ARFF, "10,000 cells"),
+        ("MAX_CELLS", 2**31, "1 100000:1\n" * 30_000, "2,147,483,648 cells"),
         ("MAX_CELLS", 10_000, "".join(f'{{"k{i}": 1}}\n' for i in range(200)), "10,000 cells"),
         ("MAX_ROWS", 1000, START + "0,0,y\n" * 1000, "1,000 rows"),
         ("MAX_COLUMNS", 50, ("1," * 50 + "1\n") * 3, "51 columns"),
@@ -32,8 +33,9 @@ SPARSE_ARFF = "@relation r\n" + "@attribute a real\n" * 100 + "@data\n" + "{}\n"
         ("MAX_LINE_BYTES", 1 << 20, START + "x" * (3 << 20), "Line 402 is too long"),
         ("MAX_BLANK_LINES", 100, START + "\n" * 5000 + "1,1,x\n", "Blank lines"),
         ("MAX_BLANK_LINES", 100, START + " \n" * 5000 + "1,1,x\n", "Blank lines"),
+        ("MAX_BLANK_LINES", 100, START + ",,\n" * 5000 + "1,1,x\n", "Blank lines"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_file_past_a_limit_is_refused(read, monkeypatch, limit, value, content, message):
     packed = gzip.compress(content.encode())

@@ -59,6 +59,7 @@ ORDINARY = {
     "infinity": CLEAN.replace("\n,", "\nInfinity,"),
     "accountants' minus": CLEAN.replace("-2", "(2)"),
     "total": CLEAN + "1232.75,Total,\n",
+    "total with a missing sum": CLEAN + "NA,Total,\n",
     "two files joined": CLEAN.replace("ham\n,", "ham\nsize,city,label\n,"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 1),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},

@@ -1,79 +1,150 @@
-"""Excel and OpenDocument workbooks."""
+"""Formats whose cells have types: Parquet, workbooks, NPZ and MATLAB's files."""
 
+import math
 import re
+import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
-import pyarrow as pa
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import as_text
-from robusta_cli.tables.read.layout import find_layout, first_records
-from robusta_cli.tables.read.limits import MAX_SHEET_CELLS, check_cells
-from robusta_cli.tables.read.names import Names, listing, quoted
-from robusta_cli.tables.read.raw import Column, RawTable, Request
-import math
-import warnings
-from typing import Any
+
 import numpy as np
-from robusta_cli.tables.read.limits import check_bytes, check_cells, check_shape
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.lib import format as npy
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from scipy.sparse import csc_array
+
+from robusta_cli.errors import DataError
+from robusta_cli.tables.read.cells import Column, as_text
+from robusta_cli.tables.read.layout import find_layout
+from robusta_cli.tables.read.limits import MAX_SHEET_CELLS, check_bytes, check_cells, check_shape
 from robusta_cli.tables.read.names import Names, listing, quoted, tidy
-from robusta_cli.tables.read.raw import RawTable, Request
-from robusta_cli.tables.read.raw import arrow_column
+from robusta_cli.tables.read.raw import RawTable, Request, arrow_column, chunk_rows
+
+Arrays = dict[str, Any]  # NumPy's, or SciPy's sparse ones
 
 _XML_BYTES_PER_CELL = 40
+_FILLED_CELL = rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>'
+_NAME_ARRAYS = ("feature_names", "columns", "names")
 
 
-def read_workbook(path: Path, request: Request) -> Iterator[RawTable]:
-    options = request.options
-    if zipfile.is_zipfile(path):
+def read_binary(path: Path, request: Request) -> Iterable[RawTable] | None:
+    """Return the chunks of a file in one of these formats, or None for any other file."""
+    with path.open("rb") as file:
+        magic = file.read(128)
+    if magic.startswith(b"PAR1\x15"):
+        return _read_parquet(path, request)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        return [_read_workbook(path, request)]
+    if magic.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
-            for member in archive.infolist():
-                check_cells(member.file_size / _XML_BYTES_PER_CELL, limit=MAX_SHEET_CELLS)
-                if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename):
-                    with archive.open(member) as xml:
-                        _check_extent(xml)
+            members = archive.namelist()
+            if "[Content_Types].xml" in members or "mimetype" in members:
+                _check_sheets(archive)
+                return [_read_workbook(path, request)]
+            if members and all(member.endswith(".npy") for member in members):
+                check_bytes(sum(member.file_size for member in archive.infolist()), path)
+                return [_from_arrays(_read_npz(archive), request)]
+    is_matlab_4 = path.suffix == ".mat" and magic[2:4] == b"\0\0"  # it has no mark of its own
+    if is_matlab_4 or magic[124:] in (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI"):
+        return [_from_arrays(_read_matlab(path), request)]
+    return None
+
+
+def _read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
+    with path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        stated = file.metadata
+        check_shape(0 if request.streaming else stated.num_rows, stated.num_columns)
+        if request.streaming:
+            parts = file.iter_batches(chunk_rows(stated.num_columns))
+        else:
+            groups = map(stated.row_group, range(stated.num_row_groups))
+            check_bytes(sum(group.total_byte_size for group in groups), path)
+            parts = [file.read()]
+        pandas = file.schema_arrow.pandas_metadata or {}
+        index = [tidy(name) for name in pandas.get("index_columns", []) if isinstance(name, str)]
+        # Parquet itself forgets that a column of numbers was a category.
+        categories = {
+            column.get("field_name")
+            for column in pandas.get("columns", [])
+            if column.get("pandas_type") == "categorical"
+        }
+        for part in parts:
+            part.validate(full=True)
+            table = RawTable([], [], index=index)
+            for name, column in zip(part.column_names, part.columns, strict=True):
+                if name.startswith("__index_level_"):
+                    continue
+                table.names.append(tidy(name))
+                table.columns.append(column.dictionary_encode() if name in categories else column)
+                if tidy(name) not in index:
+                    table.last = tidy(name)
+            yield table
+
+
+# Excel and OpenDocument workbooks
+
+
+def _read_workbook(path: Path, request: Request) -> RawTable:
+    options = request.options
     with path.open("rb") as file:
         sheet, notes = _choose_sheet(CalamineWorkbook.from_filelike(file), options.sheet)
-    check_cells(sheet.height * sheet.width, limit=MAX_SHEET_CELLS)
+    check_cells(_size(sheet), MAX_SHEET_CELLS)
     top = sheet.start[0] if sheet.start else 0
     rows = {
         line: row
         for line, row in enumerate(sheet.to_python(), top + 1)
         if line > (options.skip or 0) and line not in options.omit
     }
-    records = ((line, list(map(_text, row))) for line, row in rows.items())
-    layout = find_layout(first_records(records), options, request.header_in_doubt)
+    layout = find_layout(((line, list(map(_shown, row))) for line, row in rows.items()), request)
     body = [row for line, row in rows.items() if line >= layout.first_line]
-    columns = [_column(cells) for cells in zip(*body, strict=True)]
-    yield RawTable(layout.names, columns, layout.had_header, notes + layout.notes)
+    columns = list(map(_sheet_column, zip(*body, strict=True)))
+    return RawTable(layout.names, columns, layout.had_header, notes + layout.notes)
+
+
+def _check_sheets(archive: zipfile.ZipFile) -> None:
+    """Refuse a workbook that is past the limit, before Calamine loads it."""
+    for member in archive.infolist():
+        check_cells(member.file_size / _XML_BYTES_PER_CELL, MAX_SHEET_CELLS)
+        if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename):
+            with archive.open(member) as xml:
+                _check_extent(xml)
 
 
 def _check_extent(xml: IO[bytes]) -> None:
     """Refuse a stray cell far from the table: Calamine would set memory aside for all between."""
-    block = xml.read(1 << 20)
-    stated = re.search(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"', block)
-    if stated and _column_number(stated[1]) * int(stated[2]) <= MAX_SHEET_CELLS:
-        return
     width = height = 0
-    while block:  # the stated extent also covers cells that are merely formatted
-        if cells := re.findall(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>', block):
-            width = max(width, *map(_column_number, {letters for letters, _ in cells}))
-            height = int(cells[-1][1])
+    while block := xml.read(1 << 20):
+        stated = re.search(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"', block)
+        if stated and _column_number(stated[1]) * int(stated[2]) <= MAX_SHEET_CELLS:
+            return
+        # The stated extent also covers cells that are merely formatted.
+        for letters, row in dict(re.findall(_FILLED_CELL, block)).items():
+            width = max(width, _column_number(letters))
+            height = max(height, int(row))
         if width * height > MAX_SHEET_CELLS:
             raise DataError(
                 f"A sheet spans {height:,} rows and {width:,} columns, and the limit is "
                 f"{MAX_SHEET_CELLS:,} cells. Delete any stray cell, or save the table as CSV."
             )
-        block = xml.read(1 << 20)
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    """Return 1 for the column A, 26 for Z and 27 for AA."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - 64
+    return number
+
+
+def _size(sheet: CalamineSheet) -> int:
+    return sheet.height * sheet.width
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
+    """Return the sheet asked for, or else the one visible sheet with a table, and any note."""
     if wanted is not None:
         return book.get_sheet_by_name(Names(book.sheet_names, "sheet").find(wanted, "sheet")), []
     sheets = [
@@ -83,171 +154,182 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineS
     ]
     if not sheets:
         raise DataError(f"No sheet is visible. Give sheet= one of {listing(book.sheet_names)}.")
-    largest = max(sheet.height * sheet.width for sheet in sheets)
-    tables = [sheet for sheet in sheets if sheet.height * sheet.width >= largest / 10]
-    if len(tables) > 1 and largest:
-        names = listing(sheet.name for sheet in tables)
-        raise DataError(f"Several sheets hold a table: {names}. Choose one with sheet=.")
-    note = f"Read the sheet {quoted(tables[0].name)}; sheet= chooses another."
-    return tables[0], [note] if len(sheets) > 1 else []
+    largest = max(sheets, key=_size)
+    tables = [sheet.name for sheet in sheets if _size(sheet) >= _size(largest) / 10 > 0]
+    if len(tables) > 1:
+        raise DataError(f"Several sheets hold a table: {listing(tables)}. Choose one with sheet=.")
+    if len(sheets) > 1:
+        return largest, [f"Read the sheet {quoted(largest.name)}; sheet= chooses another."]
+    return largest, []
 
 
-def _text(cell: object) -> str:
+def _shown(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _column(cells: tuple[Any, ...]) -> Column:
+def _sheet_column(cells: tuple[Any, ...]) -> Column:
     if all(type(cell) in (float, int) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
     return pa.array(map(as_text, cells), pa.string())
 
 
-Arrays = dict[str, Any]  # NumPy's, or SciPy's sparse ones
-
-_NAME_ARRAYS = ("feature_names", "columns", "names")
+# Files of named arrays: one matrix, and vectors as further columns
 
 
-def read_npz(path: Path, request: Request) -> Iterator[RawTable]:
+def _read_npz(archive: zipfile.ZipFile) -> Arrays:
     cells = 0
-    with zipfile.ZipFile(path) as archive:
-        check_bytes(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
-        for name in archive.namelist():
-            with archive.open(name) as file:
-                if np.lib.format.read_magic(file) == (1, 0):
-                    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-                else:
-                    shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-            if dtype.hasobject:
-                raise DataError(
-                    f"The array {quoted(name)} is a pickle, which is never loaded. "
-                    "Save it with .astype(str) or .astype(float)."
-                )
-            check_cells(cells := cells + math.prod(shape))
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = {key: archive[key] for key in archive.files}
-    yield _table(arrays, request)
+    for name in archive.namelist():
+        with archive.open(name) as file:
+            if npy.read_magic(file) == (1, 0):
+                shape, _, dtype = npy.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = npy.read_array_header_2_0(file)
+        if dtype.hasobject:
+            raise DataError(
+                f"The array {quoted(name)} is a pickle, which is never loaded. "
+                "Save it with .astype(str) or .astype(float)."
+            )
+        cells += math.prod(shape)
+        check_cells(cells)
+    with np.load(str(archive.filename)) as arrays:
+        return dict(arrays)
 
 
-def read_matlab(path: Path, request: Request) -> Iterator[RawTable]:
+def _read_matlab(path: Path) -> Arrays:
     from scipy.io import matlab
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             if matlab.matfile_version(file)[0] == 2:
-                arrays = _read_hdf5(path)
+                variables = _read_hdf5(path)
             else:
                 check_cells(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file)))
-                arrays = dict(_variables(matlab.loadmat(file)))
+                variables = matlab.loadmat(file)
+            arrays = _plain_arrays(variables)
         except (matlab.MatReadError, TypeError, IndexError, KeyError) as error:
             raise DataError("The MATLAB file is damaged, or holds objects, not arrays.") from error
     if not arrays:
         raise DataError("There is no array. Save a MATLAB table with writetable, as CSV.")
-    yield _table(arrays, request)
+    return arrays
 
 
-def _variables(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Open structs, and make cell arrays of words or numbers plain arrays."""
+def _plain_arrays(variables: Arrays) -> Arrays:
+    """Return MATLAB's variables with structs opened, and cell arrays of single values as arrays."""
+    arrays: Arrays = {}
     for name, value in variables.items():
         if name.startswith("__") or type(value).__name__ == "MatlabOpaque":
             continue
         if value.dtype.names:
             if value.size == 1:
-                yield from _variables(dict(zip(value.dtype.names, value.item(), strict=True)))
+                arrays |= _plain_arrays(dict(zip(value.dtype.names, value.item(), strict=True)))
         elif not value.dtype.hasobject:
-            yield name, value
+            arrays[name] = value
         elif all(isinstance(cell, np.ndarray) and cell.size <= 1 for cell in value.flat):
             cells = [cell.item() if cell.size else None for cell in value.flat]
-            yield name, np.array(cells, dtype=object).reshape(value.shape)
+            arrays[name] = np.array(cells, dtype=object).reshape(value.shape)
+    return arrays
 
 
 def _read_hdf5(path: Path) -> Arrays:
-    """Read format 7.3, which stores each array transposed, and text as numbers."""
+    """Return the variables of format 7.3, which stores arrays transposed, and text as numbers."""
     import h5py
-    from scipy.sparse import csc_array
 
     cells = 0
 
-    def load(node: Any) -> np.ndarray:
-        nonlocal cells
-        check_cells(cells := cells + node.size)
-        return node[()]
-
     def value(node: Any) -> Any:
+        nonlocal cells
         if "MATLAB_sparse" in node.attrs:
             parts: Any = tuple(
-                load(node[key]) if key in node else [] for key in ("data", "ir", "jc")
+                value(node[key]) if key in node else [] for key in ("data", "ir", "jc")
             )
             return csc_array(parts, (int(node.attrs["MATLAB_sparse"]), len(parts[2]) - 1))
         if node.attrs.get("MATLAB_empty"):
             return np.zeros(0)
-        array = load(node).T
+        cells += node.size
+        check_cells(cells)
+        array = node[()].T
         if h5py.check_ref_dtype(array.dtype):
             return np.frompyfunc(lambda reference: value(file[reference]), 1, 1)(array)
         if node.attrs.get("MATLAB_class") == b"char":
             return np.array(["".join(map(chr, row)) for row in array])
         return array
 
-    def walk(group: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    def variables(group: Any, depth: int) -> Arrays:
+        arrays: Arrays = {}
         for name in group:
             if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
                 continue
             node = group[name]
-            if isinstance(node, h5py.Group) and "MATLAB_sparse" not in node.attrs:
-                yield from walk(node, depth + 1) if depth < 2 else ()
+            if isinstance(node, h5py.Group) and "MATLAB_sparse" not in node.attrs:  # a struct
+                if depth < 2:
+                    arrays |= variables(node, depth + 1)
             elif "MATLAB_object_decode" not in node.attrs:
-                yield name, value(node)
+                arrays[name] = value(node)
+        return arrays
 
     with h5py.File(path, "r", locking=False) as file:
-        return dict(_variables(dict(walk(file, 0))))
+        return variables(file, 0)
 
 
-def _table(arrays: Arrays, request: Request) -> RawTable:
-    arrays = {key: array for key, array in arrays.items() if array.ndim}
-    shapes = listing(f"{key} {array.shape}" for key, array in arrays.items())
-    matrices = {key: array for key, array in arrays.items() if sum(n > 1 for n in array.shape) > 1}
-    if not matrices:  # a single row, perhaps
-        wide = {key: a for key, a in arrays.items() if a.ndim == 2 and a.shape[1] > 1}
-        matrices = wide if len(wide) == 1 and max(a.shape[0] for a in wide.values()) == 1 else {}
-    vectors = {key: _dense(array).ravel() for key, array in arrays.items() if key not in matrices}
-    if request.options.sheet and matrices:
-        chosen = Names(matrices, "matrix").find(request.options.sheet, "sheet")
-        matrices = {chosen: matrices[chosen]}
-    if len(matrices) > 1:
-        raise DataError(f"The arrays don't form one table: {shapes}. Choose a matrix with sheet=.")
-    lengths = {len(vector) for key, vector in vectors.items() if key not in _NAME_ARRAYS}
-    longest = max(map(len, vectors.values()), default=0)
-    matrix, notes = next(iter(matrices.values()), np.zeros((longest, 0))), []
-    if matrix.shape[0] not in lengths and matrix.shape[-1] in lengths and matrices:
+def _from_arrays(arrays: Arrays, request: Request) -> RawTable:
+    """Return the columns of the one matrix, followed by the vectors that are as long."""
+    arrays = {name: array for name, array in arrays.items() if array.ndim}
+    shapes = listing(f"{name} {array.shape}" for name, array in arrays.items())
+    no_table = f"The arrays don't form one table: {shapes}."
+    matrices = _matrix_names(arrays)
+    vectors = {name: _dense(arrays[name]).ravel() for name in arrays if name not in matrices}
+    lengths = {len(vector) for name, vector in vectors.items() if name not in _NAME_ARRAYS}
+    if not matrices:
+        matrix = np.zeros((max(map(len, vectors.values()), default=0), 0))
+    elif request.options.sheet:
+        matrix = arrays[Names(matrices, "matrix").find(request.options.sheet, "sheet")]
+    elif len(matrices) == 1:
+        matrix = arrays[matrices[0]]
+    else:
+        raise DataError(f"{no_table} Choose a matrix with sheet=.")
+    notes = []
+    if matrices and matrix.shape[0] not in lengths and matrix.shape[-1] in lengths:
         matrix = matrix.T
         notes.append("The matrix has a column for each label, and was transposed.")
     if matrix.ndim > 2 or (lengths - {0, 1} and matrix.shape[0] not in lengths):
-        raise DataError(
-            f"The arrays don't form one table: {shapes}. "
-            "Save one matrix X and a vector y with as many rows."
-        )
+        raise DataError(f"{no_table} Save one matrix X and a vector y with as many rows.")
     rows, width = matrix.shape
     check_shape(rows, width + len(vectors))
-    given = _take_names(vectors, rows, width)
-    names, columns = given or [""] * width, list(_dense(matrix).T)
-    for key, vector in vectors.items():
-        if len(vector) == rows:
-            fields = vector.dtype.names
-            names += fields or [key]
-            columns += [vector[field] for field in fields] if fields else [vector]
-    if unused := [key for key, vector in vectors.items() if 1 < len(vector) != rows]:
-        notes.append(f"Arrays of another length were left out: {listing(unused)}.")
-    return RawTable(names, list(map(arrow_column, columns)), bool(given) or not width, notes)
 
-
-def _take_names(vectors: dict[str, np.ndarray], rows: int, width: int) -> list[str] | None:
-    """Remove and return the vector that names the matrix's columns, if there is one."""
-    texts = [key for key, v in vectors.items() if v.dtype.kind in "OSU" and rows != len(v) == width]
-    for key in [*filter(vectors.__contains__, _NAME_ARRAYS), *texts] if width else []:
-        names = list(map(tidy, vectors.pop(key).astype(str)))
+    # The columns are named by a vector of a known name, or else by one with a text for each.
+    headers = [name for name in _NAME_ARRAYS if name in vectors]
+    headers += [
+        name
+        for name, vector in vectors.items()
+        if vector.dtype.kind in "OSU" and rows != len(vector) == width
+    ]
+    names = [""] * width
+    if headers and width:
+        names = list(map(tidy, vectors.pop(headers[0]).astype(str)))
         if len(names) != width:
             raise DataError(f"There are {len(names)} names for {width} columns of the matrix.")
-        return names
-    return None
+    columns = list(_dense(matrix).T)
+    unused = []
+    for name, vector in vectors.items():
+        if len(vector) != rows:
+            if len(vector) > 1:
+                unused.append(name)
+        elif vector.dtype.names:
+            names += vector.dtype.names
+            columns += [vector[field] for field in vector.dtype.names]
+        else:
+            names.append(name)
+            columns.append(vector)
+    if unused:
+        notes.append(f"Arrays of another length were left out: {listing(unused)}.")
+    return RawTable(names, list(map(arrow_column, columns)), bool(headers) or not width, notes)
+
+
+def _matrix_names(arrays: Arrays) -> list[str]:
+    """Name the arrays with several rows and columns, or else the only one that is a single row."""
+    matrices = [name for name in arrays if sum(size > 1 for size in arrays[name].shape) > 1]
+    wide = [name for name, array in arrays.items() if array.ndim == 2 and array.shape[1] > 1]
+    return wide if not matrices and len(wide) == 1 else matrices
 
 
 def _dense(array: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,22 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from robusta_cli.tables.read.names import tidy
-from robusta_cli.tables.read.raw import Column
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>", "\\N"})
 # Among words these may be real values, such as the attack type "none". Among numbers they are not.
-MISSING_NUMBER = frozenset(mark.lower() for mark in MISSING) | {
-    *("none", "null", "nil", "missing", "unknown", "n.a.", "-", "--", "---", "–", "—", "."),
-    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
-    *("inf", "+inf", "-inf", "infinity", "-infinity"),
-}
+MISSING_NUMBER = frozenset(map(str.lower, MISSING)).union(
+    ("none", "nil", "missing", "unknown", "n.a.", "-", "--", "---", "–", "—", "."),
+    ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    ("inf", "+inf", "-inf", "infinity", "-infinity"),
+)
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 SPACES = " \u00a0\u202f"
 UNIT = rf"[$€£¥][{SPACES}]?|[{SPACES}]?[%$€£¥]$|[{SPACES}][A-Za-zµ°][A-Za-z/²³]*$"
-HEXADECIMAL = (
-    r"0[xX][0-9a-fA-F]{1,13}"  # a longer one is a hash or an address, and no float holds it
-)
+# A longer one is a hash or an address, and no float holds it.
+HEXADECIMAL = r"0[xX][0-9a-fA-F]{1,13}"
 _NUMBER_LIKE = re.compile(rf"[(+−-]*[.,]?\d[\d.,'’{SPACES}]*([eE][+-]?\d+)?[)-]?|{HEXADECIMAL}")
 NO_TEXT = pa.scalar(None, pa.string())
 

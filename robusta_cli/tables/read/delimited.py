@@ -5,8 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -14,150 +13,132 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import MISSING, PLAIN_NUMBER, looks_numeric
-from robusta_cli.tables.read.layout import Layout, Record, data_rows, find_layout, first_records
-from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells, check_columns
-from robusta_cli.tables.read.names import fold, tidy
-from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column, RawTable, Request, text_chunks
-from robusta_cli.tables.read.source import Line, Text, is_filler, numbered
+from robusta_cli.tables.read.cells import Column, looks_numeric
+from robusta_cli.tables.read.layout import Layout, Record, find_layout, padded, used_length
+from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells
+from robusta_cli.tables.read.names import tidy
+from robusta_cli.tables.read.raw import RawTable, Request, concatenated, text_chunks
+from robusta_cli.tables.read.source import Line, Text, bad_line, is_filler
 
 BLOCK_SIGNS = 4 << 20
 _SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
-_EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\n')
+_EXCEL_HINT = r'"?sep=([^"\r\n])"?[\r\n]'
 _R_ROW = re.compile(r'"\d+".*[\s,;]-?\d')  # R quotes a row's number, but no other number
+_MARKUP = r'(?i)\s*(\{\s*"|\[\s*[\[{]|[\[{]\s*$|<[?!]|<html)'
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # a cell may hold a whole e-mail
 
 
 def read_delimited(text: Text, request: Request) -> Iterator[RawTable]:
-    options = request.options
-    if hint := _EXCEL_HINT.fullmatch(next(text.lines(), (1, ""))[1]):
-        update = {"sep": options.sep or hint[1], "omit": (1, *options.omit)}
-        options = options.model_copy(update=update)
-    sep = options.sep or _find_separator(islice(text.lines(), options.skip, None))
-    sample = first_records(_records(text.lines(), sep, options))
-    lines = islice(text.lines(), sample[-1][0] - 1, None) if sample else iter(())
-    row_names = options.transpose or bool(_R_ROW.match(next(lines, (0, ""))[1]))
-    layout = find_layout(sample, options, request.header_in_doubt, row_names)
-    body = _Body(text, sep, layout, options)
-    chunks: Iterable[list[Column]] = body.chunks(set())
-    if not request.streaming:
-        if sep not in ",;\t|":  # the survey has counted those
-            check_cells(text.filled_lines * len(layout.names))
-        plain = _plain_columns(list(data_rows(sample, layout)), sep, options)
-        if plain := plain - _spelt_columns(layout.names, options):
-            with suppress(_NotPlain):
-                chunks = list(body.chunks(plain))
-    for columns in chunks:
-        yield RawTable(layout.names, columns, layout.had_header, list(layout.notes), sep)
+    """Yield the rows below the header in chunks, with every cell as text."""
+    sep = request.options.sep
+    with text.open() as file:
+        if hint := re.match(_EXCEL_HINT, file.readline()):
+            sep = sep or hint[1]
+            text.omit.add(1)
+    sep = sep or _find_separator(_first_lines(replace(text, omit=set())))
+    row_names = request.options.transpose or any(map(_R_ROW.match, _first_lines(text)[-1:]))
+    with text.open() as file:
+        layout = find_layout(_records(text.numbered(file), sep), request, row_names)
+    if not request.streaming and sep not in ",;\t|":  # the survey has counted those
+        check_cells(text.filled_lines * len(layout.names))
+    for columns in _body(text, sep, layout):
+        yield RawTable(layout.names, columns, layout.had_header, layout.notes, sep)
 
 
-class _NotPlain(Exception):
-    """Further down, the file is not as its first rows promised."""
+def _body(text: Text, sep: str, layout: Layout) -> Iterator[list[Column]]:
+    """Yield the columns of each block of lines: by Arrow, until a block is irregular."""
+    width = len(layout.names)
+    block_signs = max(BLOCK_SIGNS, min(2000 * width, 64 << 20))
+    with text.open() as file:
+        start = 1
+        unread = "".join(islice(file, layout.first_line - 1))
+        name_runs_on = unread.count('"') % 2
+        leaves_lines_out = max({text.skip, *text.omit}) >= layout.first_line
+        if sep.isascii() and sep != " " and width > 1 and not (name_runs_on or leaves_lines_out):
+            start = layout.first_line
+            while unread := file.read(block_signs) + file.readline():
+                block = unread.encode()
+                table = _regular_block(block, sep, layout.names)
+                if table is None:
+                    break
+                yield table.columns
+                start += len(block.splitlines())
+        records = _records(text.numbered(chain(io.StringIO(unread, newline=""), file), start), sep)
+        yield from text_chunks(_data_rows(records, layout), width)
 
 
-@dataclass(frozen=True)
-class _Body:
-    """The lines below the header."""
-
-    text: Text
-    sep: str
-    layout: Layout
-    options: TableOptions
-
-    def chunks(self, plain: set[int]) -> Iterator[list[Column]]:
-        """Yield the columns of each block of lines: those `plain` as numbers, the rest as text."""
-        width, start = len(self.layout.names), self.layout.first_line
-        size = max(BLOCK_SIGNS, min(2000 * width, 64 << 20))
-        suits_arrow = self.sep.isascii() and self.sep != " " and width > 1
-        suits_arrow &= max(self.options.omit, default=0) < start > (self.options.skip or 0)
-        with self.text.open(newline="") as file:  # a quoted cell keeps its carriage returns
-            lines: Iterable[str] = file
-            if not suits_arrow:
-                start = 1
-            elif (above := "".join(islice(file, start - 1))).count('"') % 2:
-                lines, start = chain(io.StringIO(above, ""), file), 1  # a name of several lines
-            else:
-                while block := file.read(size) + file.readline():
-                    if (columns := self._with_arrow(block, plain)) is None:
-                        lines = chain(io.StringIO(block, ""), file)
-                        break
-                    if len(columns[0]):
-                        yield columns
-                    start += block.count("\n") + block.count("\r") - block.count("\r\n")
-                else:
-                    return
-            if plain:
-                raise _NotPlain
-            records = _records(numbered(lines, start), self.sep, self.options)
-            yield from text_chunks(data_rows(records, self.layout), width)
-
-    def _with_arrow(self, block: str, plain: set[int]) -> list[Column] | None:
-        """Return the columns, or None if anything in the block calls for the careful reader."""
-        names = self.layout.names
-        types = {str(i): pa.float64() if i in plain else pa.string() for i in range(len(names))}
-        data = block.encode()
-        try:
-            columns = arrow_csv.read_csv(
-                pa.BufferReader(data),
-                arrow_csv.ReadOptions(
-                    column_names=list(types), block_size=len(data) + 1, use_threads=False
-                ),
-                arrow_csv.ParseOptions(delimiter=self.sep),
-                arrow_csv.ConvertOptions(column_types=types, null_values=list(MISSING)),
-            ).columns
-        except pa.ArrowInvalid:
+def _regular_block(block: bytes, sep: str, names: list[str]) -> pa.Table | None:
+    """Return a block as Arrow reads it, or None if anything in it calls for the `csv` module."""
+    types = dict.fromkeys(map(str, range(len(names))), pa.string())
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(
+                column_names=list(types), block_size=len(block) + 1, use_threads=False
+            ),
+            arrow_csv.ParseOptions(delimiter=sep),
+            arrow_csv.ConvertOptions(column_types=types),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if b'"' in block:  # a quote may be unclosed, or may follow a space
+        cells = concatenated(table.columns)
+        if pc.any(pc.match_substring_regex(cells, r'[\r\n]|^ +"')).as_py():
             return None
-        if '"' in block:
-            texts = [column for i, column in enumerate(columns) if i not in plain]
-            cells = pa.chunked_array([part for text in texts for part in text.chunks], pa.string())
-            if pc.any(pc.match_substring_regex(cells, r'[\r\n]|^ +"')).as_py():
-                return None
-        first = next((i for i, name in enumerate(names) if name), None)
-        if first is not None and not plain and pc.index(columns[first], names[first]).as_py() >= 0:
-            return None  # perhaps the header again
-        return columns
+    for name, column in zip(names, table.columns, strict=True):
+        if name:  # if the first name is among its own cells, the header may be repeated
+            return table if pc.index(column, name).as_py() < 0 else None
+    return table
 
 
-def _find_separator(file: Iterable[Line]) -> str:
-    """Choose the separator that gives the most even rows and the most numbers."""
-    lines, size = [], 0
-    for _, line in file:
-        if line.strip():
-            check_columns(1 + max(map(line.count, ",;\t|")))
-            lines.append(line)
-            size += len(line)
-        if len(lines) >= 300 or (len(lines) >= 12 and size > 100_000) or size > 4 << 20:
+def _first_lines(text: Text) -> list[str]:
+    """Return enough lines to judge a table by, and fewer of a wide table."""
+    lines = []
+    size = 0
+    for _, line in islice(text.content(), 300):
+        lines.append(line)
+        size += len(line)
+        if (len(lines) >= 12 and size > 100_000) or size > 4 << 20:
             break
-    if lines and re.match(r'\s*(\{\s*"|\[\s*[\[{]|[\[{]\s*$|<[?!]|<html)', lines[0], re.I):
+    return lines
+
+
+def _find_separator(lines: list[str]) -> str:
+    """Return the separator that gives the most even rows and the most numbers."""
+    if lines and re.match(_MARKUP, lines[0]):
         raise DataError("This looks like JSON or markup, not a table. Save it as CSV or Parquet.")
-    scores, numbers, throughout = {}, Counter[str](), False
+    scores = {}
+    numbers = Counter[str]()  # for each sign that splits all lines alike, the numbers it gives
     for sep in _SEPARATORS:
         rows = list(_split(lines, sep))
         widths = Counter(len(row) for row in rows if len(row) > 1)
-        for width, count in widths.most_common(1):
-            cells = [tidy(cell) for row in rows if len(row) == width for cell in row[:100]]
-            cells = list(filter(None, cells)) or [""]
-            even = (count + (len(rows[0]) == width - 1 > 1 and sep == " ")) / len(rows)  # as from R
-            if even >= (0.8 if sep == " " else 0.25):
-                found = sum(map(looks_numeric, cells))
-                scores[sep], numbers[sep] = (
-                    even + found / len(cells),
-                    found * (even == 1 and sep != " "),
-                )
-                throughout |= even == 1 and sep != " "
-    if throughout:  # then one that the first line lacks is inside the cells, as in 10,5 kg
+        if not widths:
+            continue
+        width, count = widths.most_common(1)[0]
+        if sep == " " and len(rows[0]) == width - 1 > 1:
+            count += 1  # R's header is one name short
+        evenness = count / len(rows)
+        if evenness < (0.8 if sep == " " else 0.25):
+            continue
+        cells = [tidy(cell) for row in rows if len(row) == width for cell in row[:100]]
+        numeric = [looks_numeric(cell) for cell in cells if cell]
+        scores[sep] = evenness + sum(numeric) / max(1, len(numeric))
+        if evenness == 1 and sep != " ":
+            numbers[sep] = sum(numeric)
+    if numbers:  # then a sign that the first line lacks is inside the cells, as in 10,5 kg
         scores = {sep: score for sep, score in scores.items() if sep in lines[0]}
-    if "\t" in scores or len(scores) > 1:  # spaces inside cells are far commoner than between them
-        scores[" "] = scores.get(" ", 0) - 0.4
+    if not scores:
+        return ","
+    if " " in scores:  # spaces inside cells are far commoner than between them
+        scores[" "] -= 0.4
     best = [sep for sep, score in scores.items() if score == max(scores.values())]
     # A split can have the larger share of numbers just because it leaves most of them in one cell.
     best += [sep for sep in scores if sep not in best and numbers[sep] > numbers[best[0]] > 0]
     if len(best) > 1:
         choices = " or ".join(f"sep={_SEPARATORS[sep]}" for sep in best)
         raise DataError(f"From line 1 on, the rows split equally well in two ways. Give {choices}.")
-    return best[0] if best else ","
+    return best[0]
 
 
 def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
@@ -166,52 +147,58 @@ def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Iterator[lis
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
-def _records(lines: Iterable[Line], sep: str, options: TableOptions) -> Iterator[Record]:
-    """Yield the rows with the numbers of their lines. An empty line has no cells."""
-    omitted, skipped = set(options.omit), options.skip or 0
-    pending: list[Line] = []  # the lines of the row being read
+def _records(lines: Iterable[Line], sep: str) -> Iterator[Record]:
+    """Yield the rows with the numbers of their first lines. An empty line has no cells."""
+    start = 0
+    pending: list[str] = []  # the lines of the row being read
 
     def texts() -> Iterator[str]:
+        nonlocal start
         for number, line in lines:
-            if number > skipped and number not in omitted:
-                is_row = pending or not is_filler(line.strip()) or sep in line.strip(" ")
-                pending.append((number, line))
-                yield line if is_row else "\n"
+            if not pending:
+                start = number
+                if is_filler(line.strip()) and sep not in line.strip(" "):
+                    line = "\n"
+            pending.append(line)
+            yield line
 
     try:
         for cells in _split(texts(), sep):
             if len(pending) > 1 or (cells and cells[-1].endswith(("\r", "\n"))):
                 # Stray quotes are harmless within a line, but across lines they swallow rows.
-                list(_split((line for _, line in pending), sep, strict=True))
-            number = pending[0][0]
+                list(_split(pending, sep, strict=True))
             pending.clear()
-            yield number, cells
+            yield start, cells
     except csv.Error:
-        raise DataError(
-            f"Line {pending[0][0]} opens a quote that is not closed properly. "
-            f"Mend it, or leave it out with omit={pending[0][0]}."
-        ) from None
+        raise bad_line(start, "opens a quote that is not closed properly") from None
 
 
-def _spelt_columns(names: list[str], options: TableOptions) -> set[int]:
-    """Find the categories, whose text must stay as it is: 1.10 is not 1.1."""
-    wanted, last = set(map(fold, options.categorical)), {len(names): "last"}
-    places = enumerate(names, 1)
-    return {at - 1 for at, name in places if wanted & {fold(name), str(at), last.get(at)}}
+def _data_rows(records: Iterable[Record], layout: Layout) -> Iterator[list[str]]:
+    """Yield the data rows at full width, and refuse any whose fields don't match the columns.
 
-
-def _plain_columns(rows: list[list[str]], sep: str, options: TableOptions) -> set[int]:
-    """Find the columns that Arrow may turn into numbers: no commas in play, and no long codes."""
-    if options.decimal == "," or (sep == ";" and not options.decimal):
-        return set()
-    if options.not_missing or options.transpose:
-        return set()
-    if any("," in cell and looks_numeric(tidy(cell)) for row in rows for cell in row):
-        return set()
-
-    def is_plain(cell: str) -> bool:
-        is_long_code = len(cell) > 15 and cell.isdigit()
-        return cell in MISSING or (bool(PLAIN_NUMBER.fullmatch(cell)) and not is_long_code)
-
-    columns = enumerate(zip(*rows, strict=True))
-    return {position for position, cells in columns if all(map(is_plain, cells))}
+    A row of empty fields is a row. An empty line is a record without cells, and seldom one.
+    """
+    width = len(layout.names)
+    needed = used_length(layout.names) or width
+    empty_rows = []  # held back, as those at the end of the file are not rows
+    for line, cells in records:
+        if line < layout.first_line:
+            continue
+        if not cells:
+            if layout.empty_lines_are_rows:
+                empty_rows.append([""])
+            continue
+        yield from empty_rows
+        empty_rows.clear()
+        if len(cells) != width:
+            misfits = cells[width:] if len(cells) >= needed else cells
+            if any(map(str.strip, misfits)):
+                raise DataError(
+                    f"Line {line} has {len(cells)} fields, but the table has {width} columns. "
+                    f"Mend it, leave it out with omit={line}, or check sep=."
+                )
+            cells = padded(cells, width)
+        if not layout.had_header or cells != layout.names:
+            yield cells
+        elif len(layout.notes) < 10:
+            layout.notes.append(f"Line {line} repeats the header and was left out.")

@@ -2,19 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import pairwise
+from statistics import median_high, mode
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING_NUMBER, looks_numeric
 from robusta_cli.tables.read.limits import check_columns
 from robusta_cli.tables.read.names import is_id_name, quoted, tidy
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.raw import Request
 
-ROW_NAMES = "row.names"  # as R calls them
-
-Record = tuple[int, list[str]]  # a line number from 1, and the cells that start on it
+Row = list[str]
+Record = tuple[int, Row]  # a line number from 1, and the cells that start on it
 
 
 @dataclass(frozen=True)
@@ -26,54 +26,48 @@ class Layout:
     empty_lines_are_rows: bool = False  # as a table of one column writes a missing value
 
 
-def is_blank(cells: Sequence[str]) -> bool:
-    return not any(cell.strip() for cell in cells)
+def padded(cells: Row, width: int) -> Row:
+    """Return exactly `width` cells, by cutting a row or by adding empty ones."""
+    return (cells + [""] * width)[:width]
 
 
-def first_records(records: Iterable[Record]) -> list[Record]:
-    """Take enough records that hold something to judge a table by, and fewer of a wide one."""
-    sample: list[Record] = []
-    cells = 0
-    for record in records:
-        if is_blank(record[1]):
-            continue
-        check_columns(len(record[1]))
-        sample.append(record)
-        cells += len(record[1])
-        if len(sample) >= 300 or (len(sample) >= 12 and cells > 50_000) or cells > 1_000_000:
-            break
-    return sample
+def used_length(cells: Row) -> int:
+    """Return the number of cells up to the last one that is not empty."""
+    length = len(cells)
+    while length and not cells[length - 1]:
+        length -= 1
+    return length
 
 
-def find_layout(
-    sample: list[Record], options: TableOptions, in_doubt: bool | None, row_names: bool = False
-) -> Layout:
+def find_layout(records: Iterable[Record], request: Request, row_names: bool = False) -> Layout:
     """Tell titles, the header and the data apart.
 
-    `in_doubt` settles an unclear header, and `row_names` says that a first field looks like one.
+    `row_names` says that the first fields look like the row names that R writes.
     """
+    options = request.options
+    sample = _sample(records)
     if not sample:
         raise DataError("There are no rows" + (" after skip=." if options.skip else "."))
-    sample = [(line, [tidy(cell) for cell in cells]) for line, cells in sample]
-    lengths = Counter(len(cells) for _, cells in reversed(sample))  # a tie goes to later rows
-    width = lengths.most_common(1)[0][0]
-    start = 0 if options.skip is not None else _count_titles(sample, width, row_names)
-    (line, first), below = sample[start], sample[start + 1 :]
+    lines = list(sample)
+    rows = list(sample.values())
+    width = mode(map(len, reversed(rows)))  # a tie goes to later rows
+    titles = _count_titles(rows, width, row_names) if options.skip is None else 0
+    line = lines[titles]
+    first, *below = rows[titles:]
     if not any(map(looks_numeric, first)):  # files joined end to end repeat their header
-        below = [record for record in below if record[1] != first] or below
-    profile = _Profile([cells for _, cells in below], width)
+        below = [row for row in below if row != first] or below
     notes = []
-    if start:
-        title = quoted(" ".join(filter(None, sample[0][1])))
+    if titles:
+        title = quoted(" ".join(filter(None, rows[0])))
         notes.append(f"Skipped the text above line {line}, from {title} on; skip= changes that.")
-
     # In a file that is spaced out throughout, an empty line is no missing value.
-    gaps_count = width == 1 and any(b - a == 1 for (a, _), (b, _) in pairwise(sample[start:]))
+    gaps_are_rows = width == 1 and any(number + 1 in sample for number in lines[titles:])
+
     has_header = options.header
-    if has_header is None and (below or in_doubt is None):
-        has_header = profile.is_header(first)
+    if has_header is None and (below or request.header_in_doubt is None):
+        has_header = _Profile(below, width).is_header(first)
     if has_header is None:
-        has_header = in_doubt
+        has_header = request.header_in_doubt
     if has_header is None:
         raise DataError(
             f"Line {line} could be column names or data: {quoted(', '.join(first))}. "
@@ -82,141 +76,146 @@ def find_layout(
     if not has_header:
         if options.header is None:
             notes.append("No header was found, so the columns are named 1, 2, …")
-        return Layout([""] * width, False, line if start else 1, notes, gaps_count)
-
+        return Layout([""] * width, False, line if titles else 1, notes, gaps_are_rows)
     if not below:
         return Layout(first, True, line + 1, notes)
-    second_line, second = below[0]
-    if not options.header and _Profile([row for _, row in below[1:]], width).is_wordy(second):
+
+    if not options.header and _is_wordy(below, width):
+        second = lines[rows.index(below[0], titles + 1)]
         raise DataError(
-            f"Line {second_line} has words where the rows below have numbers. Give omit="
-            f"{second_line} if it holds units, skip={second_line - 1} if it is the header, "
+            f"Line {second} has words where the rows below have numbers. Give omit="
+            f"{second} if it holds units, skip={second - 1} if it is the header, "
             "transpose=true if each line is a column, or header=yes if it is data."
         )
-    used = max(_used_length(cells) for _, cells in below)
-    if len(first) == width - 1 and _has_row_names(first, [row for _, row in below], row_names):
-        first = [ROW_NAMES, *first]
+    if len(first) < min(max(map(used_length, below)), width):
+        if len(first) < width - 1 or is_id_name(first[0]) or not (row_names or _are_named(below)):
+            raise DataError(
+                f"The header on line {line} has {len(first)} names, but the rows have {width} "
+                f"fields. Add the missing names, or give skip={line} header=no to number the "
+                "columns."
+            )
+        first = ["row.names", *first]
         notes.append("The header is one name short, so the first field is the row's name, as in R.")
-    if len(first) < min(used, width):
-        raise DataError(
-            f"The header on line {line} has {len(first)} names, but the rows have {width} fields. "
-            f"Add the missing names, or give skip={line} header=no to number the columns."
-        )
-    names = first[: max(width, _used_length(first))]
-    return Layout(names + [""] * (width - len(names)), True, line + 1, notes, gaps_count)
+    names = padded(first, max(width, used_length(first)))
+    return Layout(names, True, line + 1, notes, gaps_are_rows)
 
 
-def _has_row_names(header: list[str], rows: list[list[str]], marked: bool) -> bool:
-    """Tell R's row names from a header that lacks a name: they differ, and are no measurements."""
-    names = [cells[0] for cells in rows]
-    if is_id_name(header[0]) or not any(any(row[len(header) :]) for row in rows):
+def _sample(records: Iterable[Record]) -> dict[int, Row]:
+    """Return enough tidy rows to judge a table by, and fewer of a wide one, by line number."""
+    sample = {}
+    cells = 0
+    for line, row in records:
+        if any(map(str.strip, row)):
+            check_columns(len(row))
+            sample[line] = list(map(tidy, row))
+            cells += len(row)
+        if len(sample) >= 300 or (len(sample) >= 12 and cells > 50_000) or cells > 1_000_000:
+            break
+    return sample
+
+
+def _is_wordy(rows: list[Row], width: int) -> bool:
+    """Say whether the first row has only words in the columns where the others have numbers."""
+    if all(map(looks_numeric, rows[0])):
         return False
-    if marked or len(set(names)) < max(2, len(names)):
-        return marked
-    if not all(name.isdecimal() and len(name) < 10 for name in names):
+    words, numbers = _Profile(rows[1:], width).words_and_numbers(rows[0])
+    return words > 0 and numbers == 0
+
+
+def _are_named(rows: list[Row]) -> bool:
+    """Say whether the first fields name the rows: they differ, and are no measurements."""
+    names = {row[0] for row in rows}
+    if len(names) < max(2, len(rows)):
+        return False
+    if not all(map(_is_count, names)):
         return not any(map(looks_numeric, names))
-    numbers = list(map(int, names))  # a subset has gaps, and a shuffle another order
-    return max(numbers) <= len(numbers) * (2 if len(numbers) >= 10 else 1)
+    # A subset of a table has gaps in its row numbers, and a shuffled one another order.
+    return max(map(int, names)) <= len(rows) * (2 if len(rows) >= 10 else 1)
 
 
-def data_rows(records: Iterable[Record], layout: Layout) -> Iterator[list[str]]:
-    """Yield the data rows at full width, and refuse any whose fields don't match the columns.
-
-    A row of empty fields is a row. An empty line is a record without cells, and seldom one.
-    """
-    width = len(layout.names)
-    needed = _used_length(layout.names) or width
-    empty_lines = 0
-    for line, cells in records:
-        if line < layout.first_line:
-            continue
-        if not cells:
-            empty_lines += layout.empty_lines_are_rows
-            continue
-        if empty_lines:  # those at the end of the file are not counted
-            yield from repeat([""], empty_lines)
-            empty_lines = 0
-        if len(cells) != width:
-            if not is_blank(cells[width:] if len(cells) >= needed else cells):
-                raise DataError(
-                    f"Line {line} has {len(cells)} fields, but the table has {width} columns. "
-                    f"Mend it, leave it out with omit={line}, or check sep=."
-                )
-            cells = (cells + [""] * width)[:width]
-        if layout.had_header and cells == layout.names:
-            if len(layout.notes) < 10:
-                layout.notes.append(f"Line {line} repeats the header and was left out.")
-        else:
-            yield cells
+def _is_count(cell: str) -> bool:
+    return cell.isdecimal() and len(cell) < 10
 
 
-def _used_length(cells: Sequence[str]) -> int:
-    return next((length for length in range(len(cells), 0, -1) if cells[length - 1]), 0)
-
-
-def _count_titles(sample: list[Record], width: int, row_names: bool) -> int:
-    """Count the records above the table: any thin ones above a header, else only lone phrases."""
-    rows = [cells for _, cells in sample]
-    filled = [sum(map(bool, cells)) for cells in rows]
-    usual = sorted(filled)[len(filled) // 2]
-    remark = [len(cells) != width and cells[0].startswith(("#", "%", "//")) for cells in rows]
-    full = next((i for i, count in enumerate(filled) if count > usual / 2 and not remark[i]), 0)
+def _count_titles(rows: list[Row], width: int, row_names: bool) -> int:
+    """Count the rows above the table: any thin ones above a header, else only lone phrases."""
+    filled = [len(row) - row.count("") for row in rows]
+    usual = median_high(filled)
+    is_comment = [len(row) != width and row[0].startswith(("#", "%", "//")) for row in rows]
+    first_full = next(
+        (
+            index
+            for index, count in enumerate(filled)
+            if count > usual / 2 and not is_comment[index]
+        ),
+        0,
+    )
     # A title may hold separators too, but seldom as many as a row.
-    whole = next(i for i, cells in enumerate(rows) if len(cells) in (width, width - row_names))
-    for index in sorted({full, max(full, whole)} - {0}, reverse=True):
-        if _Profile(rows[index + 1 :], width).is_header(rows[index]):
+    widths = (width, width - 1) if row_names else (width,)
+    first_wide = next(index for index, row in enumerate(rows) if len(row) in widths)
+    for index in (max(first_full, first_wide), first_full):
+        if index and _Profile(rows[index + 1 :], width).is_header(rows[index]):
             return index
-    for index, cells in enumerate(rows[:full]):
-        phrase = filled[index] == 1 and (len(cells) < width or " " in cells[0])
-        if not remark[index] and (not phrase or looks_numeric(cells[0])):
+    for index, row in enumerate(rows[:first_full]):
+        is_phrase = filled[index] == 1 and (len(row) < width or " " in row[0])
+        if not is_comment[index] and (not is_phrase or looks_numeric(row[0])):
             return index
-    return full
+    return first_full
+
+
+def _shape(cell: str) -> str:
+    """Return a text with every number in it made the same."""
+    return re.sub(r"\d+", "0", cell)
 
 
 class _Profile:
     """What each column usually holds, to judge whether another row belongs among its rows."""
 
-    def __init__(self, rows: list[list[str]], width: int) -> None:
-        self.numeric: set[int] = set()
-        self.levels: dict[int, set[str]] = {}  # of the text columns
-        self.closed: set[int] = set()  # text columns in which a new value would be a surprise
-        full_rows = [(row + [""] * width)[:width] for row in rows]
-        for position, column in enumerate(zip(*full_rows, strict=True)):
-            if 1000 <= position < width - 1000:  # the ends of a wide table say enough
-                continue
+    def __init__(self, rows: list[Row], width: int) -> None:
+        self.numeric = set()
+        self.shapes = {}  # of the cells of each text column
+        self.closed = set()  # text columns in which a new value would be a surprise
+        for position, column in enumerate(zip(*(padded(row, width) for row in rows), strict=True)):
             cells = [cell for cell in column if cell.lower() not in MISSING_NUMBER]
+            if not cells or 1000 <= position < width - 1000:  # a wide table's ends say enough
+                continue
             words = len(cells) - sum(map(looks_numeric, cells))
             if words < min(len(cells) / 2, 3 + len(cells) / 20):
                 self.numeric.add(position)
-            elif cells:
-                counts = Counter(re.sub(r"\d+", "0", cell) for cell in cells)
-                self.levels[position] = set(counts)
-                if len(cells) >= 5 and list(counts.values()).count(1) <= len(cells) / 20:
-                    self.closed.add(position)
+                continue
+            counts = Counter(map(_shape, cells))
+            self.shapes[position] = counts
+            if len(cells) >= 5 and list(counts.values()).count(1) <= len(cells) / 20:
+                self.closed.add(position)
 
-    def is_wordy(self, row: list[str]) -> bool:
-        words, numbers = self._words_and_numbers(row)
-        return words > 0 and numbers == 0
+    def words_and_numbers(self, row: Row) -> tuple[int, int]:
+        """Count the words and the numbers that a row has in the columns of numbers."""
+        is_number = [
+            looks_numeric(cell)
+            for position, cell in enumerate(row)
+            if position in self.numeric and cell.lower() not in MISSING_NUMBER
+        ]
+        return is_number.count(False), is_number.count(True)
 
-    def is_header(self, row: list[str]) -> bool | None:
-        """Return None where the evidence is mixed."""
-        words, numbers = self._words_and_numbers(row)
-        texts = {i: re.sub(r"\d+", "0", row[i]) for i in self.levels if i < len(row) and row[i]}
-        familiar = sum(text in self.levels[i] for i, text in texts.items())
-        strange = sum(i in self.closed and text not in self.levels[i] for i, text in texts.items())
-        counting = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 10]
-        counts_up = len(counting) >= max(3, numbers) and counting[0] <= 1
-        if counts_up and not familiar and all(b == a + 1 for a, b in pairwise(counting)):
-            return True if words or strange or len(counting) > 5 else None  # pandas' 0, 1, 2, …
+    def is_header(self, row: Row) -> bool | None:
+        """Say whether a row names these columns. Return None where the evidence is mixed."""
+        words, numbers = self.words_and_numbers(row)
+        familiar = strange = 0
+        for position, cell in enumerate(row):
+            if _shape(cell) in self.shapes.get(position, ()):
+                familiar += 1
+            elif cell and position in self.closed:
+                strange += 1
+        counts = list(map(int, filter(_is_count, row)))
+        counts_up = len(counts) >= max(3, numbers) and counts[0] <= 1  # as pandas' 0, 1, 2, …
+        if counts_up and not familiar and all(b == a + 1 for a, b in pairwise(counts)):
+            return True if words or strange or len(counts) > 5 else None
         if words:
             return True if words + strange >= numbers + familiar else None
         if numbers:
             return None if strange and not familiar else False
+        if strange and familiar:
+            return None
         if strange or familiar:
-            return strange > familiar if not (strange and familiar) else None
-        return None if self.levels else not any(map(looks_numeric, row))
-
-    def _words_and_numbers(self, row: list[str]) -> tuple[int, int]:
-        cells = [row[i] for i in self.numeric if i < len(row)]
-        kinds = [looks_numeric(cell) for cell in cells if cell.lower() not in MISSING_NUMBER]
-        return kinds.count(False), kinds.count(True)
+            return strange > familiar
+        return None if self.shapes else not any(map(looks_numeric, row))

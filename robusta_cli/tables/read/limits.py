@@ -1,5 +1,7 @@
 """How large a table may be. Each limit is checked while reading, before memory runs out."""
 
+from pathlib import Path
+
 from robusta_cli.errors import DataError
 
 MAX_CELLS = 300_000_000
@@ -34,23 +36,21 @@ def check_cells(cells: float, limit: int | None = None) -> None:
         )
 
 
-def check_bytes(unpacked: int, packed: int) -> None:
+def check_bytes(unpacked: int, path: Path) -> None:
     if unpacked > MAX_BYTES:
         raise DataError(f"The data is over the limit of {MAX_BYTES >> 30} GiB. Save fewer rows.")
-    if unpacked > max(FREE_BYTES, MAX_INFLATION * packed):
+    if unpacked > max(FREE_BYTES, MAX_INFLATION * path.stat().st_size):
         raise DataError(
             f"The file unpacks to over {FREE_BYTES >> 30} GiB, where the limit is {MAX_INFLATION} "
             "times its size. Save fewer rows, or save it without compression."
         )
 
 
-def check_line(size: int, line: int) -> None:
-    if size > MAX_LINE_BYTES:
-        raise DataError(f"Line {line} is too long: the limit is {MAX_LINE_BYTES >> 20} MiB.")
-
-
-def check_blank_lines(blank: int, filled: int) -> None:
-    if blank > filled + MAX_BLANK_LINES:
+def check_lines(lines: int, filled: int, last_line_bytes: int) -> None:
+    """Refuse a text by its lines so far, and by the length of the one that has not ended yet."""
+    if last_line_bytes > MAX_LINE_BYTES:
+        raise DataError(f"Line {lines + 1} is too long: the limit is {MAX_LINE_BYTES >> 20} MiB.")
+    if lines - filled > filled + MAX_BLANK_LINES:
         raise DataError(
             f"Blank lines outnumber the rows by over {MAX_BLANK_LINES:,}, which is the limit. "
             "Remove them."

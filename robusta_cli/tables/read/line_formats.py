@@ -1,347 +1,304 @@
-"""ARFF as Weka reads it, and KEEL's dialect. SciPy's reader lacks text, accents and sparse rows."""
+"""Text formats that describe their own columns: ARFF, Zeek's logs, JSON lines and LIBSVM."""
 
 import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
+from robusta_cli.tables.read.delimited import read_delimited
 from robusta_cli.tables.read.limits import check_columns, check_shape
 from robusta_cli.tables.read.names import listing, quoted, tidy
-from robusta_cli.tables.read.raw import CHUNK_CELLS, RawTable, Request, text_chunks
-from robusta_cli.tables.read.source import Line, Text
+from robusta_cli.tables.read.raw import CHUNK_CELLS, RawTable, Request, chunk_rows, text_chunks
+from robusta_cli.tables.read.source import Line, Text, bad_line
+
+
+def read_text(text: Text, request: Request) -> Iterator[RawTable]:
+    """Return the chunks of a text, read as the format that its first lines show, or as CSV."""
+    if text.starts_with("(?i)@relation|@attribute", "%"):
+        return _read_arff(text, request)
+    if text.starts_with(r"#(separator|fields)\s"):
+        return _read_zeek(text)
+    if text.starts_with(r'\s*\{\s*".*\}\s*$', "#", "//"):
+        return _read_json_lines(text, request)
+    if not request.options.sep and _is_libsvm(text):
+        return _read_libsvm(text, request)
+    return read_delimited(text, request)
+
+
+def _declared_chunks(
+    names: list[str], categories: list[int], rows: Iterator[Any], notes: list[str]
+) -> Iterator[RawTable]:
+    """Yield rows of text in chunks, for a format that says which columns are categories."""
+    for columns in text_chunks(rows, len(names)):
+        for position in categories:
+            columns[position] = columns[position].dictionary_encode()
+        yield RawTable(list(map(tidy, names)), columns, notes=notes, decimal=".")
+
+
+# ARFF as Weka reads it, and KEEL's dialect. SciPy's reader lacks text, accents and sparse rows.
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 # As in Weka, commas and spaces both separate, and a per cent sign starts a comment.
-_TOKEN = re.compile(rf"{_QUOTED}|[{{}}]|%.*|[^\s,{{}}%]+")
+_TOKEN = re.compile(rf"%.*|({_QUOTED}|[{{}}]|[^\s,{{}}%]+)")
 # Many files that Weka would refuse leave the spaces in a value unquoted.
 _BETWEEN_COMMAS = re.compile(rf"(?:^|,)\s*({_QUOTED}|[^,]*)")
-_SPECIAL = re.compile(r"""['"{%]""")
+_ATTRIBUTE = re.compile(
+    rf"(?i)@attribute\s*(?P<name>{_QUOTED}|[^\s{{]++)\s*"
+    r"(\{(?P<levels>.*)|(numeric|real|integer|string|date)\b)"
+)
+_SPECIAL = re.compile(r"""['"{%]|<null>""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
-_ATTRIBUTE = re.compile(rf"@attribute\s*({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
-_KIND = re.compile(r"(numeric|real|integer|string|date)\b", re.IGNORECASE)
-_NO_COLUMN = ("@relation", "@input", "@output")
 
 
-def is_arff(text: Text, request: Request) -> bool:
-    _, first = next(text.content(request.options, "%"), (0, ""))
-    return first.lower().startswith(("@relation", "@attribute"))
-
-
-def read_arff(text: Text, request: Request) -> Iterator[RawTable]:
-    lines = text.content(request.options, "%")
-    header = _Header.read(lines)
-    if not request.streaming:  # a short sparse row stands for every column
-        check_shape(text.filled_lines - header.lines, len(header.names))
-    weighted: list[int] = []
-    for columns in text_chunks(_rows(lines, header, weighted), len(header.names)):
-        for position in header.nominal:
-            columns[position] = columns[position].dictionary_encode()
-        notes = [
-            f"Row weights, such as that on line {line}, are not used: every row counts once."
-            for line in weighted
-        ]
-        yield RawTable(header.names, columns, notes=notes, decimal=".")
-
-
-@dataclass
-class _Header:
-    names: list[str] = field(default_factory=list)
-    nominal: list[int] = field(default_factory=list)
-    zeros: list[str] = field(default_factory=list)  # what a sparse row leaves unsaid
-    lines: int = 0
-
-    @classmethod
-    def read(cls, lines: Iterator[Line]) -> "_Header":
-        header = cls()
-        for number, line in lines:
-            line = line.strip()
-            if line.lower().startswith("@data"):
-                if not header.names:
-                    raise DataError("The ARFF header has no @attribute line.")
-                header.lines = number
-                return header
-            if not line.lower().startswith(_NO_COLUMN):
-                header._add(number, line, lines)
-        raise DataError("The ARFF header does not end with a @data line.")
-
-    def _add(self, number: int, line: str, lines: Iterator[Line]) -> None:
+def _read_arff(text: Text, request: Request) -> Iterator[RawTable]:
+    lines = ((number, line.strip()) for number, line in text.content("%"))
+    names: list[str] = []
+    nominal = []
+    zeros = []  # what a sparse row leaves unsaid
+    for number, line in lines:
+        if line.lower().startswith("@data"):
+            break
+        if line.lower().startswith(("@relation", "@input", "@output")):
+            continue
         attribute = _ATTRIBUTE.match(line)
-        if attribute and attribute[2].startswith("{"):
-            piece = attribute[2]
-            first = _unquoted(_BETWEEN_COMMAS.findall(piece[1:])[0].removesuffix("}"))
-            tokens = _tokens(piece)
-            while "}" not in piece and not piece.lstrip().startswith("@"):  # levels that run on
-                piece = next(lines, (0, "@"))[1]
-                tokens += _tokens(piece)
-            if "}" not in piece:
-                raise DataError(f"Line {number} opens a list of levels that is not closed.")
-            self.nominal.append(len(self.names))
-            self.zeros.append(first if first and "," in attribute[2] else _unquoted(tokens[1]))
-        elif attribute and _KIND.match(attribute[2]):
-            self.zeros.append("0")
-        else:
+        if not attribute:
             raise DataError(
                 f"Line {number} is neither @data nor a numeric, nominal, string or date "
                 f"@attribute: {quoted(line)}."
             )
-        self.names.append(tidy(_unquoted(attribute[1])))
-        check_columns(len(self.names))
+        if attribute["levels"] is None:
+            zeros.append("0")
+        else:
+            nominal.append(len(names))
+            zeros.append(_first_level(number, attribute["levels"], lines))
+        names.append(_unquoted(attribute["name"]))
+        check_columns(len(names))
+    else:
+        raise DataError("The ARFF header does not end with a @data line.")
+    if not names:
+        raise DataError("The ARFF header has no @attribute line.")
+    if not request.streaming:  # a short sparse row stands for every column
+        check_shape(text.filled_lines - number, len(names))
+    notes: list[str] = []
+    return _declared_chunks(names, nominal, _arff_rows(lines, zeros, notes), notes)
 
 
-def _rows(lines: Iterator[Line], header: _Header, weighted: list[int]) -> Iterator[list[str]]:
-    """Yield each row's cells, and put the first line that has a weight in `weighted`."""
-    width = len(header.names)
+def _first_level(number: int, levels: str, lines: Iterator[Line]) -> str:
+    """Return the first of a list of levels, and consume the `lines` on which the list runs on."""
+    line = levels
+    tokens = _tokens(line)
+    while "}" not in line:
+        _, line = next(lines, (0, "@"))
+        if line.startswith("@"):
+            raise DataError(f"Line {number} opens a list of levels that is not closed.")
+        tokens += _tokens(line)
+    first = _unquoted(_BETWEEN_COMMAS.findall(levels)[0].removesuffix("}"))
+    return first if first and "," in levels else _unquoted(tokens[0])
+
+
+def _arff_rows(lines: Iterator[Line], zeros: list[str], notes: list[str]) -> Iterator[list[str]]:
+    """Yield each row's cells, and add a note at the first row that has a weight."""
+    width = len(zeros)
     for number, line in lines:
-        line = line.strip()
-        if not _SPECIAL.search(line) and len(cells := line.split(",")) == width:
-            yield list(map(_unquoted, cells)) if "<null>" in line else cells
+        cells = line.split(",")
+        if len(cells) == width and not _SPECIAL.search(line):
+            yield cells
             continue
         tokens = _tokens(line)
         if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
             del tokens[-3:]
-            weighted[:] = weighted or [number]
+            if not notes:
+                notes.append(
+                    f"Row weights, such as that on line {number}, are not used: "
+                    "every row counts once."
+                )
         if tokens[:1] == ["{"]:
-            yield _sparse_row(number, tokens, header.zeros)
+            yield _sparse_row(number, tokens, zeros)
             continue
         cells = tokens if len(tokens) == width else _BETWEEN_COMMAS.findall(line.split(" %")[0])
         if len(cells) != width:
-            raise DataError(
-                f"Line {number} has {len(tokens)} values, but there are {width} attributes. "
-                f"Mend it, or leave it out with omit={number}."
-            )
+            raise bad_line(number, f"has {len(tokens)} values, but there are {width} attributes")
         yield list(map(_unquoted, cells))
 
 
 def _sparse_row(number: int, tokens: list[str], zeros: list[str]) -> list[str]:
-    indices, values = tokens[1:-1:2], tokens[2:-1:2]
-    inside = all(i.isdecimal() and len(i) < 10 and int(i) < len(zeros) for i in indices)
-    if tokens[-1] != "}" or len(indices) != len(values) or not inside:
-        raise DataError(
-            f"Line {number} is not a valid sparse row. Mend it, or leave it out with omit={number}."
-        )
+    """Return all the cells of a row that is written as `{index value, index value}`."""
     cells = zeros.copy()
-    for index, value in zip(indices, values, strict=True):
-        cells[int(index)] = _unquoted(value)
-    return cells
+    if tokens[-1] == "}" and all(map(str.isdecimal, tokens[1:-1:2])):
+        with suppress(ValueError, IndexError):
+            for index, value in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
+                cells[int(index)] = _unquoted(value)
+            return cells
+    raise bad_line(number, "is not a valid sparse row")
 
 
 def _tokens(line: str) -> list[str]:
-    tokens = _TOKEN.findall(line)
-    return tokens[:-1] if tokens and tokens[-1].startswith("%") else tokens
+    return list(filter(None, _TOKEN.findall(line)))  # a comment is found as ""
 
 
 def _unquoted(token: str) -> str:
     token = token.strip()
     if len(token) > 1 and token[0] == token[-1] and token[0] in "'\"":
-        if "\\" not in token:
-            return token[1:-1]
-        return re.sub(r"\\(.)", lambda sign: _ESCAPES.get(sign[1], sign[1]), token[1:-1])
+        return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
     return "?" if token == "<null>" else token  # KEEL's missing value
 
 
-_ZEEK_START = re.compile(r"#(separator|fields)\s")
-_CATEGORIES = ("string", "enum", "addr", "subnet", "bool")
-_JSON_COMMENTS = ("#", "//")
+# Zeek's own format. Logs that were joined end to end repeat their header.
+
+
+def _read_zeek(text: Text) -> Iterator[RawTable]:
+    header: dict[str, list[str]] = {"#fields": [], "#types": []}
+    rows = _zeek_rows(text, header)
+    first = list(islice(rows, 1))  # the header has been read by then
+    names = header["#fields"]
+    categories = [
+        position
+        for position, kind in enumerate(header["#types"][: len(names)])
+        if kind in ("string", "enum", "addr", "subnet", "bool")
+    ]
+    return _declared_chunks(names, categories, chain(first, rows), [])
+
+
+def _zeek_rows(text: Text, header: dict[str, list[str]]) -> Iterator[list[str | None]]:
+    """Yield each row's cells, and put the header's lines in `header` as they come."""
+    separator = "\t"
+    gap = ""  # IoT-23 sets its labels off by spaces
+    marks = {"#unset_field": "-", "#empty_field": "(empty)"}
+
+    def split(line: str) -> list[str]:
+        cells = line.split(separator)
+        return cells[:-1] + cells[-1].split(gap or separator)
+
+    for number, line in text.content():
+        if not line.startswith("#"):
+            cells = split(line)
+            width = len(header["#fields"])
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise bad_line(number, f"has {len(cells)} fields, but #fields names {width}")
+            missing = set(marks.values())
+            yield [None if cell in missing else cell for cell in cells[:width]]
+            continue
+        key = line.split()[0].split(separator)[0]
+        value = line.strip()[len(key) + 1 :]
+        if key == "#separator" and value:
+            separator = re.sub(r"\\x([0-9a-fA-F]{2})", lambda code: chr(int(code[1], 16)), value)
+        elif key in marks:
+            marks[key] = value
+        elif key == "#fields":
+            gap = next(iter(re.findall("  +", value)), "")
+            if header[key] and header[key] != split(value):
+                raise DataError(f"Line {number} starts a log with other fields. Split the file.")
+        header[key] = split(value)
+        check_columns(len(header[key]))
+
+
+# One JSON object a line, as Zeek and Suricata write.
+
 _AS_TYPED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def is_zeek(text: Text, request: Request) -> bool:
-    return bool(_ZEEK_START.match(next(text.content(request.options), (0, ""))[1]))
-
-
-def read_zeek(text: Text, request: Request) -> Iterator[RawTable]:
-    header = _ZeekHeader()
-    rows = header.rows(text.content(request.options))
-    if (first := next(rows, None)) is None:
-        return
-    names = list(map(tidy, header.fields))
-    for columns in text_chunks(chain([first], rows), len(names)):
-        for position, kind in enumerate(header.types[: len(names)]):
-            if kind in _CATEGORIES:
-                columns[position] = columns[position].dictionary_encode()
-        yield RawTable(names, columns, decimal=".")
-
-
-@dataclass
-class _ZeekHeader:
-    separator: str = "\t"
-    gap: str = ""  # IoT-23 sets its labels off by spaces
-    marks: dict[str, str] = field(
-        default_factory=lambda: {"#unset_field": "-", "#empty_field": "(empty)"}
-    )
-    fields: list[str] = field(default_factory=list)
-    types: list[str] = field(default_factory=list)
-
-    def rows(self, lines: Iterator[Line]) -> Iterator[list[str | None]]:
-        """Yield the rows. Logs that were joined end to end repeat their header."""
-        blank = set(self.marks.values())
-        for number, line in lines:
-            if line.startswith("#"):
-                self._read(number, line.strip())
-                blank = set(self.marks.values())
-                continue
-            cells = self._split(line)
-            if len(cells) != len(self.fields) and (
-                len(cells) < len(self.fields) or "".join(cells[len(self.fields) :]).strip()
-            ):
-                raise DataError(
-                    f"Line {number} has {len(cells)} fields, but #fields names {len(self.fields)}. "
-                    f"Mend it, or leave it out with omit={number}."
-                )
-            yield [None if cell in blank else cell for cell in cells[: len(self.fields)]]
-
-    def _split(self, line: str) -> list[str]:
-        cells = line.split(self.separator)
-        if self.gap:
-            cells[-1:] = cells[-1].split(self.gap)
-        return cells
-
-    def _read(self, number: int, line: str) -> None:
-        key = line.split()[0].split(self.separator)[0]
-        value = line[len(key) + 1 :]
-        if key == "#separator" and value:
-            self.separator = re.sub(r"\\x([0-9a-fA-F]{2})", lambda x: chr(int(x[1], 16)), value)
-        elif key in self.marks:
-            self.marks[key] = value
-        elif key == "#types":
-            self.types = self._split(value)
-        elif key == "#fields":
-            self.gap = next(iter(re.findall("  +", value)), "")
-            if self.fields and self.fields != self._split(value):
-                raise DataError(f"Line {number} starts a log with other fields. Split the file.")
-            self.fields = self._split(value)
-            check_columns(len(self.fields))
-
-
-def is_json_lines(text: Text, request: Request) -> bool:
-    _, first = next(text.content(request.options, _JSON_COMMENTS), (0, ""))
-    return bool(re.fullmatch(r'\s*\{\s*".*\}\s*', first))
-
-
-def read_json_lines(text: Text, request: Request) -> Iterator[RawTable]:
-    """A column for each key, in the order first met. A key that a line lacks is missing there."""
+def _read_json_lines(text: Text, request: Request) -> Iterator[RawTable]:
+    """Yield a column for each key, in the order first met. An absent key is missing."""
+    records = (dict(_flattened(_json_object(*line))) for line in text.content("#", "//"))
     keys: dict[str, Any] = {}
-    batch: list[dict[str, str | None]] = []
-    for number, line in text.content(request.options, _JSON_COMMENTS):
-        try:
-            record = _AS_TYPED.decode(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise DataError(
-                f"Line {number} is no JSON object. Mend it, or leave it out with omit={number}."
-            )
-        batch.append(dict(_flattened(record, "")))
-        keys |= batch[-1]
-        check_columns(len(keys))
-        if len(batch) * len(keys) >= CHUNK_CELLS:
-            yield _json_chunk(batch, keys, request)
-            batch = []
-    if batch:
-        yield _json_chunk(batch, keys, request)
+    while True:
+        batch = []
+        for record in records:
+            batch.append(record)
+            keys |= record
+            check_columns(len(keys))
+            if len(batch) * len(keys) >= CHUNK_CELLS:
+                break
+        if not batch:
+            return
+        notes = []
+        absent = [name for name in request.wanted if name not in keys]
+        if 0 < len(absent) < len(request.wanted):  # if all are absent, this is the wrong file
+            keys |= dict.fromkeys(absent)
+            notes = [f"The first lines lack the keys {listing(absent)}, which count as missing."]
+        columns = [pa.array([record.get(key) for record in batch], pa.string()) for key in keys]
+        last = tidy(next(reversed(batch[-1]), ""))  # a rare key may have been met after it
+        yield RawTable(list(map(tidy, keys)), columns, notes=notes, decimal=".", last=last)
 
 
-def _json_chunk(
-    batch: list[dict[str, str | None]], keys: dict[str, Any], request: Request
-) -> RawTable:
-    notes = []
-    absent = [name for name in request.wanted if name not in keys]
-    if 0 < len(absent) < len(request.wanted):  # if all are absent, this is the wrong file
-        keys |= dict.fromkeys(absent)
-        notes.append(f"The first lines lack the keys {listing(absent)}, which count as missing.")
-    columns = [pa.array([record.get(key) for record in batch], pa.string()) for key in keys]
-    last = tidy(next(reversed(batch[-1]), ""))  # a rare key may have been met after it
-    return RawTable(list(map(tidy, keys)), columns, notes=notes, decimal=".", last=last)
+def _json_object(number: int, line: str) -> dict[str, Any]:
+    if line.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return _AS_TYPED.decode(line)
+    raise bad_line(number, "is no JSON object")
 
 
-def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    """Yield each key with its value as text. A nested key is named `outer.inner`."""
     for key, value in record.items():
-        if value is None or isinstance(value, str):
-            yield prefix + key, value
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, list):  # in brackets, lest [1,5] pass for a number
-            yield prefix + key, f"[{','.join(map(str, value))}]" if value else None
-        else:
-            yield prefix + key, str(value).lower()
+            continue
+        if isinstance(value, list):  # in brackets, lest [1,5] pass for a number
+            value = f"[{','.join(map(str, value))}]" if value else None
+        elif isinstance(value, bool):
+            value = str(value).lower()
+        yield prefix + key, value
 
 
-_START = re.compile(  # of a line; one with several labels is refused later, and by name
+# LIBSVM and SVMlight: a label, and then index:value for each feature that is not 0.
+
+_LIBSVM_START = re.compile(  # of a line; one with several labels is refused later, and by name
     r"\s*[-+]?[\d.]++(e[-+]?\d+|[,\d]*+)"
     r"(\s+qid:\d+)?(?P<pair>\s+\d+:[-+.\w]+)?(\s+\d+:|\s*#|\s*$)"
 )
 _LINES_AT_ONCE = 2000
 
 
-def is_libsvm(text: Text, request: Request) -> bool:
-    starts = [_START.match(line) for _, line in islice(text.content(request.options, "#"), 20)]
-    pairs = sum(bool(start and start["pair"]) for start in starts)
-    return not request.options.sep and pairs > starts.count(None) and starts[0] is not None
+def _is_libsvm(text: Text) -> bool:
+    starts = [_LIBSVM_START.match(line) for _, line in islice(text.content("#"), 20)]
+    with_pairs = [start for start in starts if start and start["pair"]]
+    return len(with_pairs) > starts.count(None) and starts[0] is not None
 
 
-def read_libsvm(text: Text, request: Request) -> Iterator[RawTable]:
-    """The columns are `label`, `qid` if there is one, and `f1`, `f2`, … after their indices."""
+def _read_libsvm(text: Text, request: Request) -> Iterator[RawTable]:
+    """Yield the columns `label`, `qid` if there is one, and `f1`, `f2`, … after their indices."""
     wanted = [int(name[1:]) for name in request.wanted if re.fullmatch(r"f\d{1,6}", name)]
-    first, end = min([1, *wanted]), max([0, *wanted]) + 1
-    lines, held, rows = text.content(request.options, "#"), [], 0
+    first = 0 if 0 in wanted else 1
+    end = max(wanted, default=0) + 1
+    lines = text.content("#")
     while batch := list(islice(lines, _LINES_AT_ONCE)):
-        part = _parse(batch)
-        first = min(first, int(part.x.indices.min(initial=1)))
-        end = max(end, part.x.shape[1])
-        rows += len(batch)
-        check_columns(end - first + 1)
-        if request.streaming:
-            step = max(100, CHUNK_CELLS // end)
-            for start in range(0, len(batch), step):
-                piece = slice(start, start + step)
-                yield _table([_Rows(part.x[piece], part.y[piece], part.qid[piece])], first, end)
-        else:
-            check_shape(rows, end - first + 1)
-            held.append(part)
-    if held:
-        yield _table(held, first, end)
+        matrix, labels, queries = _parse_libsvm(batch)
+        first = int(matrix.indices.min(initial=first))
+        end = max(end, matrix.shape[1])
+        check_shape(0 if request.streaming else text.filled_lines, end - first + 1)
+        matrix.resize(len(batch), end)
+        vectors = {"label": labels}
+        if len(queries) == len(batch):
+            vectors["qid"] = queries
+        names = [*vectors, *(f"f{index}" for index in range(first, end))]
+        step = chunk_rows(end) if request.streaming else len(batch)
+        for start in range(0, len(batch), step):
+            rows = slice(start, start + step)
+            columns = [vector[rows] for vector in vectors.values()]
+            columns.extend(matrix[rows].toarray(order="F").T[first:])
+            yield RawTable(names, list(map(pa.array, columns)), libsvm=True)
 
 
-@dataclass(frozen=True)
-class _Rows:
-    x: Any  # a sparse matrix whose columns are the indices as written
-    y: np.ndarray
-    qid: np.ndarray  # empty without queries
-
-
-def _parse(batch: list[Line]) -> _Rows:
+def _parse_libsvm(batch: list[Line]) -> Any:
+    """Return a sparse matrix with the indices as written, the labels, and any query ids."""
     from sklearn.datasets import load_svmlight_file
 
     data = io.BytesIO("\n".join(line for _, line in batch).encode())
     try:
-        return _Rows(*load_svmlight_file(data, zero_based=True, query_id=True))
+        return load_svmlight_file(data, zero_based=True, query_id=True)
     except (ValueError, OverflowError):
-        if len(batch) > 1:
-            for each in batch:
-                _parse([each])
-        number, line = batch[0]
-        raise DataError(
-            f"Line {number} is not LIBSVM's one numeric label and index:value pairs in rising "
-            f"order: {quoted(line)}. Mend it, or leave it out with omit={number}."
+        for number_and_line in batch[:-1]:  # raises at the first line that is at fault
+            _parse_libsvm([number_and_line])
+        number, line = batch[-1]
+        raise bad_line(
+            number,
+            "is not LIBSVM's one numeric label and index:value pairs in rising order: "
+            + quoted(line),
         ) from None
-
-
-def _table(parts: list[_Rows], first: int, end: int) -> RawTable:
-    vectors = {"label": np.concatenate([part.y for part in parts])}
-    rows = len(vectors["label"])
-    if len(qid := np.concatenate([part.qid for part in parts])) == rows:
-        vectors["qid"] = qid
-    dense, top = np.zeros((end, rows)), 0
-    for part in parts:
-        cells = part.x.tocoo()
-        dense[cells.col, top + cells.row] = cells.data
-        top += len(part.y)
-    vectors |= {f"f{index}": dense[index] for index in range(first, end)}
-    return RawTable(list(vectors), list(map(pa.array, vectors.values())), libsvm=True)

@@ -3,7 +3,6 @@
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from robusta_cli.errors import DataError
@@ -55,48 +54,45 @@ class Names:
 
     def __init__(self, names: Iterable[str], noun: str = "column", last: str | None = None) -> None:
         self.names = list(names)
-        self._last = [last] if last else self.names[-1:]
         self.noun = noun
+        self._last = last
         self._exact = set(self.names)
-        self._folded = defaultdict(list)
+        self._folded: dict[str, str | None] = {}  # None where several names fold alike
         for name in self.names:
-            self._folded[fold(name)].append(name)
+            key = fold(name)
+            self._folded[key] = None if key in self._folded else name
 
     def get(self, typed: str) -> str | None:
-        if typed in self._exact:
-            return typed
-        alike = self._folded.get(fold(typed), [])
-        return alike[0] if len(alike) == 1 else None
+        """Return the name that was meant, or None if there is not exactly one."""
+        return typed if typed in self._exact else self._folded.get(fold(typed))
 
     def find(self, typed: str, key: str) -> str:
         """Return the name meant by a name, a position from 1 or `last`, given for option `key`."""
-        name = self._named_or_placed(typed)
-        if name is None:
+        name = self.get(typed)
+        if name is not None:
+            return name
+        if fold(typed) == "last" and self.names:
+            return self._last or self.names[-1]
+        if re.fullmatch(r"-?\d+", typed):
+            if 1 <= float(typed) <= len(self.names):
+                return self.names[int(typed) - 1]
+            hint = f"Positions run from 1 to {len(self.names)}."
+        else:
             hint = suggest(typed, self.names)
-            if typed.lstrip("-").isdecimal():
-                hint = f"Positions run from 1 to {len(self.names)}."
-            elif not (typed.isascii() or all(map(str.isascii, self.names))):
-                hint += " If those look garbled, name the file's encoding, as in encoding=cp1251."
-            raise DataError(f"{key}= names no {self.noun}: {quoted(typed)}. {hint}")
-        return name
+        if not (typed.isascii() or "".join(self.names).isascii()):
+            hint += " If those look garbled, name the file's encoding, as in encoding=cp1251."
+        raise DataError(f"{key}= names no {self.noun}: {quoted(typed)}. {hint}")
 
     def find_all(self, items: Sequence[str], key: str) -> list[str]:
         """Like `find`, and rejoins a name that was split at its own commas."""
-        most_pieces = 1 + max(name.count(",") for name in self.names) if items else 0
-        found, start = [], 0
-        while start < len(items):
-            end = start + 1
-            for stop in range(start + 2, min(start + most_pieces, len(items)) + 1):
-                pieces = items[start:stop]
-                if self.get(",".join(pieces)) and not all(map(self.get, pieces)):
-                    end = stop
-            found.append(self.find(",".join(items[start:end]), key))
-            start = end
-        return list(dict.fromkeys(found))
-
-    def _named_or_placed(self, typed: str) -> str | None:
-        if (name := self.get(typed)) is not None:
-            return name
-        if typed.isdecimal() and len(typed) < 10 and 1 <= int(typed) <= len(self.names):
-            return self.names[int(typed) - 1]
-        return self._last[0] if fold(typed) == "last" and self._last else None
+        most_pieces = 1 + max((name.count(",") for name in self.names), default=0)
+        names = []
+        while items:
+            for count in range(most_pieces, 0, -1):
+                pieces = items[:count]
+                typed = ",".join(pieces)
+                if self.get(typed) and not all(map(self.get, pieces)):
+                    break
+            names.append(self.find(typed, key))
+            items = items[count:]
+        return list(dict.fromkeys(names))

@@ -1,6 +1,7 @@
 """Numbers as people write them, and the record of how one table wrote them."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -19,12 +20,13 @@ from robusta_cli.tables.read.cells import (
     PLAIN_NUMBER,
     SPACES,
     UNIT,
+    Column,
     looks_numeric,
     trim,
 )
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column
+from robusta_cli.tables.read.raw import concatenated
 
 _OTHER = {".": ",", ",": "."}
 _GRAMMAR = {
@@ -61,7 +63,7 @@ class Notation(BaseModel):
         """Write a number as the column did, and so that it reads back exactly."""
         text = repr(float(value)).removesuffix(".0").replace(".", self.decimal or ".")
         unit = (self.units or {}).get(name, "")
-        return text + (f" {unit}" if unit[:1].isalpha() or unit[:1] == "°" else unit)
+        return f"{text} {unit}" if re.match("[A-Za-zµ°]", unit) else text + unit
 
 
 class NumberReader:
@@ -69,15 +71,15 @@ class NumberReader:
 
     def __init__(self, options: TableOptions, learnt: Notation | None = None) -> None:
         self._given = options.decimal
-        self._learnt, self._is_later = learnt or Notation(), learnt is not None
-        self._missing = tuple(dict.fromkeys((*self._learnt.missing, *options.missing)))
-        self._not_missing = tuple(dict.fromkeys((*self._learnt.not_missing, *options.not_missing)))
+        self._is_later = learnt is not None
+        self._learnt = learnt or Notation()
+        self._missing = tuple(dict.fromkeys(self._learnt.missing + options.missing))
+        self._not_missing = tuple(dict.fromkeys(self._learnt.not_missing + options.not_missing))
         self.marks = MISSING.union(self._missing).difference(self._not_missing)
-        self._codes = [float(mark) for mark in self._missing if PLAIN_NUMBER.fullmatch(mark)]
         self._shown: set[str] = set()  # the marks that some cell can only have as its decimal one
         self._likely: str | None = None  # the decimal mark where no other sign occurs
         self._trusted = False  # whether the other mark may be taken to group thousands
-        self._used: set[str] = set()
+        self._used: set[str] = set()  # the decimal marks that columns were read with
         self._grouped = False
         self._units: dict[str, str] = {}
         self._infinite: dict[str, None] = {}
@@ -85,7 +87,7 @@ class NumberReader:
     def notes(self) -> list[str]:
         """Say what was assumed, beyond what the options and training had settled."""
         notes = []
-        if "," in self._used and "," not in (self._given, self._learnt.decimal):
+        if "," in self._used - {self._given, self._learnt.decimal}:
             notes.append("Commas in numbers were read as decimal marks; decimal= changes that.")
         if self._units and self._learnt.units is None:
             units = listing(f"{name} ({unit})" for name, unit in self._units.items())
@@ -95,34 +97,32 @@ class NumberReader:
         return notes
 
     def notation(self, had_header: bool) -> Notation:
-        used: Any = self._given or (next(iter(self._used)) if len(self._used) == 1 else None)
+        """Return how the columns that were read so far are written."""
+        used: Any = min(self._used) if len(self._used) == 1 else None
         return Notation(
             had_header=had_header,
             missing=self._missing,
             not_missing=self._not_missing,
-            decimal=used,
+            decimal=self._given or used,
             grouped=self._grouped,
             units=self._units,
         )
 
     def look_at(self, columns: Sequence[Column], sep: str | None, decimal: str | None) -> None:
-        """Settle the decimal mark by the first cells of a table, or of its next chunk."""
-        texts = [column for column in columns if pa.types.is_string(column.type)]
-        if texts and not self._given:
-            rows = max(10, 100_000 // len(texts))
-            heads = [cell for column in texts for cell in column[:rows].to_pylist()]
-            cells = trim(pa.array(heads, pa.string()), ())
-            cells = cells.filter(pc.invert(pc.match_substring_regex(cells, _ADDRESS)))
-            fits = {mark: pc.match_substring_regex(cells, _GRAMMAR[mark]) for mark in _OTHER}
-            for mark, other in _OTHER.items():
-                if pc.any(pc.and_not(fits[mark], fits[other])).as_py():
-                    self._shown.add(mark)
-        if self._given or decimal:
-            self._likely, self._trusted = self._given or decimal, True
-        elif self._shown == {"."} or (self._shown == {","} and sep != ","):
-            self._likely, self._trusted = next(iter(self._shown)), True
+        """Settle the decimal mark by the first cells of a table, or of its next chunk.
+
+        `decimal` is the mark that the file's format prescribes, if any.
+        """
+        self._likely = self._given or decimal
+        self._trusted = True
+        if self._likely:
+            return
+        self._shown |= _decimal_marks(columns)
+        if self._shown == {"."} or (self._shown == {","} and sep != ","):
+            (self._likely,) = self._shown
         elif self._learnt.decimal and self._shown <= {self._learnt.decimal}:
-            self._likely, self._trusted = self._learnt.decimal, self._learnt.grouped
+            self._likely = self._learnt.decimal
+            self._trusted = self._learnt.grouped
         else:
             self._likely = "." if sep != ";" and "," not in self._shown else None
             self._trusted = False
@@ -130,30 +130,31 @@ class NumberReader:
     def read(self, name: str, column: Column, first_row: int = 0) -> np.ndarray | None:
         """Return a column as float64, NaN where missing, or None if some cell is no number."""
         if pa.types.is_string(column.type):
-            values = self._read_text(name, trim(column, self.marks), first_row)
-            if values is None:
+            column = self._read_text(name, column, first_row)
+            if column is None:
                 return None
-        else:
-            values = column.to_numpy(zero_copy_only=False)
+        values = np.asarray(column)
         missing = np.isinf(values)
         if missing.any():
             self._infinite[name] = None
-        if self._codes:
+        for mark in filter(PLAIN_NUMBER.fullmatch, self._missing):
             with np.errstate(over="ignore"):  # -999.9 is another number in each precision
-                missing |= np.isin(values, np.array(self._codes).astype(values.dtype))
-        return np.where(missing, np.nan, values).astype(np.float64, copy=False)
+                missing |= values == float(mark)
+        return np.where(missing, np.nan, values).astype(float, copy=False)
 
     def require(self, name: str, column: Column, first_row: int = 0) -> np.ndarray:
         """Like `read`, for a column that has to hold numbers: name the cell that is none."""
-        if (values := self.read(name, column, first_row)) is not None:
+        values = self.read(name, column, first_row)
+        if values is not None:
             return values
-        good, bad = 0, len(column)  # the longest start that reads, and the shortest that does not
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            fails = self.read(name, column[:middle], first_row) is None
-            good, bad = (good, middle) if fails else (middle, bad)
-        cell = trim(column[good:bad], ())[0].as_py()
-        unit, expected = _unit_of(cell), self._unit(name)
+        row = bisect_left(
+            range(len(column)),
+            True,
+            key=lambda last: self.read(name, column[: last + 1], first_row) is None,
+        )
+        cell = trim(column, ())[row].as_py()
+        unit = _unit_of(cell)
+        expected = self._unit(name)
         if not looks_numeric(cell):
             fault = "is not a number. Mend it, or list it in missing="
         elif unit and unit != expected:
@@ -161,57 +162,72 @@ class NumberReader:
             fault = f"is in {unit}, but the column's numbers are {trained}. Convert it"
         else:
             fault = "is not written like the other numbers. Mend it, or check decimal="
-        raise DataError(f"{_place(name, first_row + good)}: {quoted(cell)} {fault}.")
+        raise _bad_cell(name, first_row + row, cell, fault)
 
     def _unit(self, name: str) -> str | None:
-        """The unit that a column's cells may carry. None: any that they share."""
-        learnt = self._learnt.units
-        return self._units.get(name) if learnt is None else learnt.get(name, "")
+        """Return the unit that a column's cells may carry, or None for any that they share."""
+        if self._learnt.units is None:
+            return self._units.get(name)
+        return self._learnt.units.get(name, "")
 
     def _read_text(self, name: str, text: Column, first_row: int) -> np.ndarray | None:
+        """Return the numbers by the one decimal mark that fits, or None if neither does."""
+        if self._likely == "." and len(text) and PLAIN_NUMBER.fullmatch(str(text[0])):
+            with suppress(pa.ArrowInvalid):  # most columns are plain, and need no closer look
+                values = _floats(text, ".")
+                if "." not in self._used and _has(text, "."):
+                    self._used.add(".")
+                return values
+        text = trim(text, self.marks)
         readings = {}
         for mark in self._given or (",." if self._likely == "," else ".,"):
-            if (values := self._parse(name, text, mark)) is not None:
-                readings[mark] = values
+            reading = self._parse(name, text, mark)
+            if reading is not None:
+                readings[mark] = reading
                 if self._trusted or (mark == self._likely and not _has(text, _OTHER[mark])):
                     break
-        if len(readings) == 2:
-            for row in np.flatnonzero(np.abs(readings["."] - readings[","]) > 0)[:1]:
-                raise DataError(
-                    f"{_place(name, first_row + row)}: {quoted(text[row].as_py())} could "
-                    f"be {readings['.'][row]:g} or {readings[','][row]:g}. "
-                    "Give decimal=point or decimal=comma."
-                )
-        elif readings:
+        if len(readings) == 1:
             (mark,) = readings
-            if not (self._grouped and mark in self._used):
-                grouped = _has(text, _OTHER[mark])
-                self._grouped |= grouped
-                if grouped or (mark not in self._used and _has(text, mark)):
-                    self._used.add(mark)
+            if _has(text, _OTHER[mark]):
+                self._grouped = True
+                self._used.add(mark)
+            elif mark not in self._used and _has(text, mark):
+                self._used.add(mark)
+        elif readings:
+            differs = abs(readings["."] - readings[","]) > 0
+            if differs.any():
+                row = int(differs.argmax())
+                fault = (
+                    f"could be {readings['.'][row]:g} or {readings[','][row]:g}. "
+                    "Give decimal=point or decimal=comma"
+                )
+                raise _bad_cell(name, first_row + row, text[row].as_py(), fault)
         return next(iter(readings.values()), None)
 
     def _parse(self, name: str, text: Column, mark: str) -> np.ndarray | None:
+        """Return the numbers as written with that decimal mark, or None if some cell is none."""
         if mark == "." or not _has(text, "."):
             with suppress(pa.ArrowInvalid):
                 return _floats(text, mark)
-        blank = pc.is_in(pc.utf8_lower(text), pa.array(MISSING_NUMBER))
-        text = pc.if_else(blank, NO_TEXT, text)
-        first = pc.drop_null(text)[:1].to_pylist()
-        if not first:  # words such as "none" alone are a category, unless training knew better
-            return np.full(len(text), np.nan) if self._is_later else None
-        if not looks_numeric(first[0]):
-            return None
-        if not (self._trusted and self._likely == ",") and re.match(_ADDRESS, first[0]):
+        is_missing = pc.is_in(pc.utf8_lower(text), pa.array(MISSING_NUMBER))
+        text = pc.if_else(is_missing, NO_TEXT, text)
+        if text.null_count == len(text):
+            # Words such as "none" alone are a category, unless training knew better.
+            return _floats(text, mark) if self._is_later else None
+        first = text.drop_null()[0].as_py()
+        has_thousands_points = self._trusted and self._likely == ","
+        if not looks_numeric(first) or (re.match(_ADDRESS, first) and not has_thousands_points):
             return None
         unit = self._unit(name)
-        unit = _unit_of(first[0]) if unit is None else unit
+        if unit is None:
+            unit = _unit_of(first)
         if unit:  # a column that mixes units keeps some of them, and so is not read as numbers
             pattern = rf"[{SPACES}]?{re.escape(unit)}[{SPACES}]?"
-            pattern += "$" if unit not in "$€£¥" else ""
+            if unit not in "$€£¥":
+                pattern += "$"
             text = pc.replace_substring_regex(text, pattern, "", max_replacements=1)
         text = pc.replace_substring(_without_hexadecimals(text), "−", "-")
-        text = pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+        text = pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")  # (12) and 12-
         if not pc.all(pc.match_substring_regex(text, _GRAMMAR[mark])).as_py():
             return None
         if unit:
@@ -219,8 +235,20 @@ class NumberReader:
         return _floats(pc.replace_substring_regex(text, rf"[^\deE{mark}+-]", ""), mark)
 
 
-def _place(name: str, row: int) -> str:
-    return f"Column {quoted(name)}, data row {row + 1}"
+def _decimal_marks(columns: Sequence[Column]) -> set[str]:
+    """Return the marks that one of the first cells can only have as its decimal mark."""
+    texts = [column for column in columns if pa.types.is_string(column.type)]
+    if not texts:
+        return set()
+    rows = max(10, 100_000 // len(texts))
+    cells = trim(concatenated(column[:rows] for column in texts).unique(), ())
+    cells = cells.filter(pc.invert(pc.match_substring_regex(cells, _ADDRESS)))
+    fits = {mark: pc.match_substring_regex(cells, _GRAMMAR[mark]) for mark in _OTHER}
+    return {mark for mark in fits if pc.and_not(fits[mark], fits[_OTHER[mark]]).true_count}
+
+
+def _bad_cell(name: str, row: int, cell: str, fault: str) -> DataError:
+    return DataError(f"Column {quoted(name)}, data row {row + 1}: {quoted(cell)} {fault}.")
 
 
 def _unit_of(cell: str) -> str:
@@ -229,17 +257,17 @@ def _unit_of(cell: str) -> str:
 
 
 def _without_hexadecimals(text: Column) -> Column:
-    found = pc.unique(text.filter(pc.match_substring_regex(text, f"^{HEXADECIMAL}$")))
-    if not len(found):
-        return text
-    decimals = pa.array([str(int(cell, 16)) for cell in found.to_pylist()])
-    return pc.coalesce(decimals.take(pc.index_in(text, found)), text)
+    """Return the text with its hexadecimal numbers written as decimal ones."""
+    hexadecimals = text.filter(pc.match_substring_regex(text, f"^{HEXADECIMAL}$")).unique()
+    decimals = pa.array([str(int(cell, 16)) for cell in hexadecimals.to_pylist()], pa.string())
+    return pc.coalesce(decimals.take(pc.index_in(text, hexadecimals)), text)
 
 
 def _has(text: Column, sign: str) -> bool:
-    return bool(pc.any(pc.match_substring(text, sign)).as_py())
+    return pc.any(pc.match_substring(text, sign)).as_py()
 
 
 def _floats(text: Column, mark: str) -> np.ndarray:
-    pointed = text if mark == "." else pc.replace_substring(text, mark, ".")
-    return pc.cast(pointed, pa.float64()).to_numpy(zero_copy_only=False)
+    if mark != ".":
+        text = pc.replace_substring(text, mark, ".")
+    return np.asarray(text.cast(pa.float64()))

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import level, trim
+from robusta_cli.tables.read.cells import MISSING, Column, level, trim
 from robusta_cli.tables.read.names import Names, listing, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Column, RawTable, unique_names
+from robusta_cli.tables.read.raw import RawTable, unique_names
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
@@ -41,42 +41,44 @@ def interpret(table: RawTable, options: TableOptions) -> TypedTable:
     notes = list(table.notes)
     if renamed := [new for old, new in zip(table.names, names, strict=False) if old and old != new]:
         notes.append(f"Repeated names were given their positions: {listing(renamed)}.")
-    columns = dict(zip(names, table.columns, strict=False))
+    columns = {}
+    declared = set()  # as categories, by the file
+    for name, column in zip(names, table.columns, strict=False):
+        columns[name] = simplified(name, column, notes)
+        if pa.types.is_dictionary(column.type):
+            declared.add(name)
     table.columns.clear()
-    declared = {name for name, column in columns.items() if pa.types.is_dictionary(column.type)}
-    columns = {name: simplified(name, column, notes) for name, column in columns.items()}
     kept = filled_rows(columns.values(), notes)
     if not kept.all():
-        mask = pa.array(kept)
-        columns = {name: columns.pop(name).filter(mask) for name in names}
+        columns = {name: columns.pop(name).filter(kept) for name in names}
     known = Names(names, last=table.last)
     verbatim = declared.union(known.find_all(options.categorical, "categorical"))
-    verbatim.update([known.find(options.group, "group")] if options.group else [])
+    if options.group:
+        verbatim.add(known.find(options.group, "group"))
 
     numbers = NumberReader(options)
     numbers.look_at(list(columns.values()), table.sep, table.decimal)
-    data, marked = {}, []
-    rows = pd.RangeIndex(int(kept.sum()))
+    data = {}
+    with_marks = []
     for name in names:
         column = columns.pop(name)
+        values = None
         if pa.types.is_timestamp(column.type):
-            data[name] = column.to_pandas()
-            continue
-        is_verbatim = name in verbatim and pa.types.is_string(column.type)
-        values = None if is_verbatim else numbers.read(name, column)
+            values = column.to_pandas()
+        elif name not in verbatim or pa.types.is_floating(column.type):
+            values = numbers.read(name, column)
         if values is None:
-            values, found = tidy_text(column, numbers.marks)
-            marked += [name] if found - {"", "?"} else []
-        data[name] = pd.Series(
-            pd.Categorical(values) if name in declared else values, rows, copy=False
-        )
+            values, marks = tidy_text(column, numbers.marks)
+            if marks - {"", "?"}:
+                with_marks.append(name)
+        data[name] = pd.Series(pd.Categorical(values) if name in declared else values, copy=False)
         if len(column) > 50_000:  # Arrow keeps freed memory, which NumPy cannot reuse
             pa.default_memory_pool().release_unused()
 
     notes += numbers.notes()
-    if marked:
+    if with_marks:
         notes.append(
-            f"Marks such as NA count as missing in {listing(marked)}; not_missing= keeps them."
+            f"Marks such as NA count as missing in {listing(with_marks)}; not_missing= keeps them."
         )
     notation = numbers.notation(table.had_header)
     return TypedTable(data, known, table.index, np.flatnonzero(kept), notation, notes, table.libsvm)
@@ -91,18 +93,16 @@ def used_width(table: RawTable) -> int:
 
 
 def simplified(name: str, column: Column, notes: list[str]) -> Column:
-    """Cast a column to floats, text or timestamps."""
+    """Return a column as floats, text or timestamps. Any other type is missing, with a note."""
     with suppress(pa.ArrowException):
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         kind = column.type
         if pa.types.is_floating(kind) or pa.types.is_string(kind) or pa.types.is_timestamp(kind):
             return column
-        if pa.types.is_integer(kind) or pa.types.is_null(kind):
+        if pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
             with suppress(pa.ArrowInvalid):  # codes too long for a float pass through text
                 return column.cast(pa.float64())
-        if pa.types.is_decimal(kind):
-            return column.cast(pa.float64())
         if pa.types.is_duration(kind):
             return pa.array(column.to_pandas().dt.total_seconds())
         return column.cast(pa.timestamp("ms") if pa.types.is_date(kind) else pa.string())
@@ -119,12 +119,15 @@ def filled_rows(columns: Collection[Column], notes: list[str]) -> np.ndarray:
     if blank.all():
         raise DataError("There are no rows of data.")
     last = np.flatnonzero(~blank)[-1]
-    texts = [column for column in columns if pa.types.is_string(column.type)]
-    words = [(column, tidy(column[last].as_py() or "")) for column in texts]
-    words = [(column, word) for column, word in words if word[:1].isalpha()]
-    if last and len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
+    words = []
+    for column in columns:
+        if pa.types.is_string(column.type):
+            cell = tidy(column[last].as_py() or "")
+            if cell[:1].isalpha() and cell not in MISSING:
+                words.append((column, cell))
+    if last and len(words) == 1:
         column, word = words[0]
-        if pc.index(column, column[last]).as_py() == last:
+        if _TOTAL.fullmatch(word) and column.index(column[last]).as_py() == last:
             blank[last] = True
             notes.append(f"The last row, {quoted(word)}, was left out.")
     return ~blank
@@ -132,7 +135,7 @@ def filled_rows(columns: Collection[Column], notes: list[str]) -> np.ndarray:
 
 def tidy_text(column: Column, marks: Collection[str]) -> tuple[Any, set[str]]:
     """Return a column's tidy text, and the marks for missing values that it held."""
-    distinct = pc.unique(column)
+    distinct = column.unique()
     texts = [tidy(text or "") for text in distinct.to_pylist()]
     texts = [level(text) if text.lower() in ("true", "false") else text for text in texts]
     cleaned = pa.array([None if text in marks else text for text in texts], pa.string())
@@ -142,4 +145,4 @@ def tidy_text(column: Column, marks: Collection[str]) -> tuple[Any, set[str]]:
 def _blank(column: Column) -> np.ndarray:
     if pa.types.is_string(column.type):
         column = trim(column, [""])
-    return pc.is_null(column, nan_is_null=True).to_numpy(zero_copy_only=False)
+    return np.asarray(column.is_null(nan_is_null=True))
