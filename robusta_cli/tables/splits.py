@@ -27,6 +27,7 @@ def stratified_split(
     part_of_group = np.empty(len(sizes), dtype=np.int64)
     for label in np.unique(labels[first_row]):
         members = rng.permutation(np.flatnonzero(labels[first_row] == label))
+        # A group goes to the part in which its middle row falls.
         middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
         start = 0
         for part, end in enumerate(np.searchsorted(middles, np.cumsum(shares) / sum(shares))):
@@ -48,11 +49,8 @@ def duplicate_groups(x: np.ndarray) -> np.ndarray:
     """Number the rows so that equal rows, and no others, share a number."""
     numbers: dict[bytes, int] = {}
     # Adding zero turns -0.0 into 0.0, whose bytes differ.
-    return np.array([numbers.setdefault(_digest(row + 0), len(numbers)) for row in x])
-
-
-def _digest(row: np.ndarray) -> bytes:
-    return hashlib.blake2b(row.tobytes(), digest_size=16).digest()
+    digests = (hashlib.blake2b((row + 0).tobytes(), digest_size=16).digest() for row in x)
+    return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
 
 
 def sample_rows(count: int, most: int | None, seed: int = 0) -> np.ndarray:

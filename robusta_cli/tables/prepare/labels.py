@@ -26,18 +26,24 @@ class Labels:
 def merge_spellings(
     codes: np.ndarray, levels: list[str]
 ) -> tuple[np.ndarray, list[str], list[str]]:
-    """Merge levels that differ in case or spacing into the commonest. Also list the merges."""
+    """Merge levels that differ in case or spacing into the commonest.
+
+    Return the new codes, the new levels, and a description of each merge.
+    """
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     alike = defaultdict(list)
     for code in np.argsort(-counts, kind="stable"):
         alike[fold(levels[code])].append(code)
-    renumbered = np.full(len(levels) + 1, -1)
+    renumbered = np.full(len(levels) + 1, -1)  # the last place is for the missing, coded -1
+    kept: list[str] = []
     merges = []
-    for number, (first, *others) in enumerate(alike.values()):
-        renumbered[[first, *others]] = number
+    for group in alike.values():
+        commonest, *others = [levels[code] for code in group]
+        renumbered[group] = len(kept)
+        kept.append(commonest)
         if others:
-            merges.append(f"{listing(levels[i] for i in others)} as {quoted(levels[first])}")
-    return renumbered[codes], [levels[first] for first, *_ in alike.values()], merges
+            merges.append(f"{listing(others)} as {quoted(commonest)}")
+    return renumbered[codes], kept, merges
 
 
 def read_labels(
@@ -49,24 +55,24 @@ def read_labels(
     Rows without a label are left out, unless `blank` names their class.
     """
     codes, levels = factorize(column)
-    notes: list[str] = []
-    warnings: list[str] = []
+    notes = []
+    warnings = []
     if blank is not None:
         levels = list(dict.fromkeys([*levels, level(blank)]))
         codes = np.where(codes < 0, levels.index(level(blank)), codes)
-    unlabelled = int((codes < 0).sum())
-    remedy = "If a blank is a class, name it, as in blank_class=normal."
     if not declared:
         codes, levels, merges = merge_spellings(codes, levels)
         if merges:
             notes.append(f"Merged labels that differ in case or spacing: {'; '.join(merges[:8])}.")
-    counts = np.bincount(codes[:rows] + 1, minlength=len(levels) + 1)[1:].tolist()
-    pairs = sorted(zip(levels, counts, strict=True), key=lambda pair: level_order(pair[0]))
-    classes = {label: count for label, count in pairs if count}
+    labels = pd.Categorical.from_codes(codes, pd.Index(levels))
+    counts = labels[:rows].value_counts().to_dict()
+    classes = {label: counts[label] for label in sorted(levels, key=level_order) if counts[label]}
     small = {label: count for label, count in classes.items() if count < MIN_CLASS_ROWS}
     if not declared:
         _refuse_non_classes(name, classes, sum(small.values()))
     in_use = [label for label in classes if label not in small]
+    unlabelled = labels.isna().sum()
+    remedy = "If a blank is a class, name it, as in blank_class=normal."
     if len(in_use) < 2:
         raise DataError(
             f"The target {quoted(name)} needs two classes of at least {MIN_CLASS_ROWS} rows, and "
@@ -78,28 +84,31 @@ def read_labels(
             f"The target {quoted(name)} has {len(in_use):,} classes, and the limit is "
             f"{MAX_CLASSES:,}. Check target=, or merge the rare ones."
         )
-    number = {label: index for index, label in enumerate(in_use)}
-    y = np.array([*(number.get(label, -1) for label in levels), -1], dtype=np.int64)[codes]
     if unlabelled:
-        (warnings if unlabelled >= len(codes) / 20 else notes).append(
-            f"Rows without a label were left out: {unlabelled:,} of {len(codes):,}. {remedy}"
-        )
+        note = f"Rows without a label were left out: {unlabelled:,} of {len(codes):,}. {remedy}"
+        if unlabelled >= len(codes) / 20:
+            warnings.append(note)
+        else:
+            notes.append(note)
     if small:
         notes.append(
             f"Classes under {MIN_CLASS_ROWS} rows are too small to split, and were left out: "
             f"{_counted(small)}."
         )
-    if new := [label for label, count in pairs if not count]:
+    if new := sorted(counts.keys() - classes, key=level_order):
         notes.append(f"Test rows of classes that training lacks were left out: {listing(new)}.")
+    y = labels.set_categories(in_use).codes.astype(np.int64)
     return Labels(classes, in_use, y, notes, warnings)
 
 
-def _counted(classes: dict[str, int], most: int = 20) -> str:
-    shown = [f"{quoted(label)} ({count})" for label, count in list(classes.items())[:most]]
-    return ", ".join(shown) + (f" and {len(classes) - most} more" if len(classes) > most else "")
+def _counted(classes: dict[str, int]) -> str:
+    """List the first few classes with their numbers of rows."""
+    shown = ", ".join(f"{quoted(label)} ({classes[label]})" for label in list(classes)[:20])
+    return f"{shown} and {len(classes) - 20} more" if len(classes) > 20 else shown
 
 
 def _refuse_non_classes(name: str, classes: dict[str, int], rows_in_small: int) -> None:
+    """Refuse a target that is a quantity, an id or free text."""
     scattered = len(classes) > 10 and rows_in_small > sum(classes.values()) / 2
     if all(map(PLAIN_NUMBER.fullmatch, classes)):
         whole = all(label.lstrip("-").isdigit() for label in classes)

@@ -62,7 +62,7 @@ def split_rows(
     if first_test_row is None:
         train, test = cut(np.arange(len(y)), TRAIN_TEST)
     else:
-        train, test = np.arange(first_test_row), np.arange(first_test_row, len(y))
+        train, test = np.split(np.arange(len(y)), [first_test_row])
         for numbers, relation in ((copies, "repeat"), (groups, "share a group with")):
             if numbers is not None and (count := np.isin(numbers[test], numbers[train]).sum()):
                 notes.append(f"{count:,} test rows {relation} training rows, flattering the score.")
@@ -106,6 +106,7 @@ def _can_separate(
 def _at_random(
     y: np.ndarray, related: np.ndarray, shares: Sequence[float], seed: int
 ) -> list[np.ndarray]:
+    """Return parts with those shares of every class, and with related rows in one part."""
     # A mixed group counts for the class of which it holds the largest share.
     held = pd.Series(1 / np.bincount(y)[y]).groupby([related, y]).transform("sum")
     strata = y[held.groupby(related).transform("idxmax").to_numpy(np.int64)]
@@ -132,12 +133,14 @@ def _at_random(
 
 def _by_time(times: np.ndarray, related: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
     """Cut between different times, and leave out rows related to those of an earlier part."""
-    _, moments = np.unique(times, return_inverse=True)
-    ends = np.cumsum(np.bincount(moments)) / len(times)
+    _, moments, counts = np.unique(times, return_inverse=True, return_counts=True)
+    ends = np.cumsum(counts) / len(times)
     part_of_row = np.zeros(len(times), dtype=np.int64)
-    last = -1
-    for later_parts, share in zip(range(len(shares) - 1, 0, -1), np.cumsum(shares), strict=False):
-        last = max(last + 1, min(int(np.abs(ends - share).argmin()), len(ends) - 1 - later_parts))
+    last = -1  # the last moment of the part
+    for part, share in enumerate(np.cumsum(shares[:-1])):
+        nearest = int(abs(ends - share).argmin())
+        latest = len(ends) - len(shares) + part  # leaves a moment for each later part
+        last = max(last + 1, min(nearest, latest))
         part_of_row += moments > last
     earliest = pd.Series(part_of_row).groupby(related).transform("min").to_numpy()
     fresh = part_of_row == earliest
@@ -147,19 +150,20 @@ def _by_time(times: np.ndarray, related: np.ndarray, shares: Sequence[float]) ->
 def read_times(name: str, column: pd.Series, order: str | None) -> np.ndarray:
     """Return values that sort as the column's numbers or dates do."""
     if column.isna().any():
-        row = column.index[column.isna()][0] + 1
+        row = column.isna().idxmax() + 1
         raise DataError(f"The time column {quoted(name)} is empty in data row {row}. Fill it in.")
     if is_numeric(column) or column.dtype.kind == "M":
         return column.factorize(sort=True)[0]
     text = column.astype(str)
-    readings = [pd.to_numeric(text, errors="coerce"), _dates(text, format="ISO8601")]
-    if all(reading.isna().any() for reading in readings):
-        year_first = bool(re.match(r"\d{4}", text.iloc[0]))
-        orders = ["mdy"] if year_first else [order] if order else ["dmy", "mdy"]
-        readings = [_dates_in_order(text, each) for each in orders]
-    ranks = [each.factorize(sort=True)[0] for each in readings if each.notna().all()]
+    for reading in (pd.to_numeric(text, errors="coerce"), _dates(text, "ISO8601")):
+        if reading.notna().all():
+            return reading.factorize(sort=True)[0]
+    if re.match(r"\d{4}", text.iloc[0]):
+        order = "mdy"  # after the year comes the month
+    readings = [_dates_in_order(text, tried) for tried in ("dmy", "mdy") if order in (None, tried)]
+    ranks = [dates.factorize(sort=True)[0] for dates in readings if dates.notna().all()]
     if not ranks:
-        row = min((each.index[each.isna()] for each in readings), key=len)[0]
+        row = max(readings, key=pd.Series.count).isna().idxmax()
         raise DataError(
             f"The time column {quoted(name)} has {quoted(text[row])} in data row {row + 1}, which "
             "is not a date like the others. Write dates as 2024-01-31, or check dates=."
@@ -173,15 +177,14 @@ def read_times(name: str, column: pd.Series, order: str | None) -> np.ndarray:
 
 
 def _dates_in_order(text: pd.Series, order: str) -> pd.Series:
+    """Return the dates as read in the order "dmy" or "mdy", and NaT where there is none."""
     # pandas treats `dayfirst` as a mere hint, so numeric dates are rewritten as ISO ones.
     swap = r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2"
     text = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])([7-9]\d)\b", r"\g<1>19\2", regex=True)
     text = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
     text = text.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", swap, regex=True)
-    days = _dates(
-        text.str.extract(r"^(\d{4}-\d\d?-\d\d?)")[0].fillna("2000-1-1"), format="%Y-%m-%d"
-    )
-    return _dates(text, format="mixed").where(days.notna())
+    days = text.str.extract(r"^(\d{4}-\d\d?-\d\d?)")[0].fillna("2000-1-1")
+    return _dates(text, "mixed").where(_dates(days, "%Y-%m-%d").notna())
 
 
 def _dates(text: pd.Series, format: str) -> pd.Series:
