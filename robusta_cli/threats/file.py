@@ -1,7 +1,7 @@
 """Reading and writing threat files."""
 
 import math
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,34 +9,19 @@ import yaml
 from pydantic import ValidationError
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.settings.base import requirement
 from robusta_cli.tables.read.names import listing, quoted
+from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.source import survey
-from robusta_cli.tables.schema import Feature, numeric_features
+from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.budgets import short
-from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ColumnRule, ThreatSpec
-from robusta_cli.threats.threat import Threat, resolve_threat
+from robusta_cli.threats.spec import DEFAULT_EPS, VERSION, ThreatSpec
+from robusta_cli.threats.threat import Threat
 
 if TYPE_CHECKING:
     from robusta_cli.tables.prepare.table import PreparedTable
 
-__all__ = [
-    "ColumnRule",
-    "Threat",
-    "ThreatSpec",
-    "load_threat",
-    "numeric_features",
-    "resolve_threat",
-    "starting_file",
-    "threat_spec",
-]
-
 MOST_CHARACTERS = 4_000_000
 MOST_VALUES = 1_000_000
-_NO_BALL = "# ball: {norm: l2, radius: 0.5}  # limits all the changes to a row together"
-_NO_CHANGES = "# changes: 2  # how many columns may change in one row"
-_NO_DERIVED = '# derived: {share: "links / (words + 1)"}  # columns that follow their parts'
-_NO_RELATIONS = '# relations: ["a + 3 * b <= c + 1", "if a >= 20 then b >= 3"]'
 _STARTING_FILE = """\
 # What the attacker may do. Edit this file, then pass it as threat=FILE.
 version: {version}
@@ -44,10 +29,7 @@ version: {version}
 flips: {flips}  # how many categories or flags may change in one row
 deletions: {deletions}  # how many columns may be deleted from one row
 attackers: [{attackers}]  # the classes that attack
-{changes}
-{ball}
-{derived}
-{relations}
+{rules}
 
 # Under a column or a pattern such as word_*, in its own units:
 #   budget: 5             or 10%; or different ones, as up: 5 and down: 1
@@ -61,10 +43,32 @@ attackers: [{attackers}]  # the classes that attack
 #   cost: 0.1             the length of one unit, under a ball; or as {{up: 1, down: 5}}
 columns:
 """
+# For each rule that a threat may lack, the comment that stands in its place.
+_EXAMPLES = {
+    "changes": "# changes: 2  # how many columns may change in one row",
+    "ball": "# ball: {norm: l2, radius: 0.5}  # limits all the changes to a row together",
+    "derived": '# derived: {share: "links / (words + 1)"}  # columns that follow their parts',
+    "relations": '# relations: ["a + 3 * b <= c + 1", "if a >= 20 then b >= 3"]',
+}
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(yaml.SafeLoader):
     """Leaves every scalar as text, so that `1`, `null` and `no` can name columns."""
+
+    yaml_constructors = {}  # noqa: RUF012 (PyYAML's own attribute)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise RobustaError(
+                        f"Line {line} repeats the key {quoted(key.value)}. Keep one."
+                    )
+                seen.add(key.value)
+        return node
 
     def construct_document(self, node: yaml.Node) -> Any:
         if _size(node, {}) > MOST_VALUES:
@@ -73,25 +77,6 @@ class _TextLoader(yaml.BaseLoader):
                 "Use patterns or `others` to say it in fewer."
             )
         return super().construct_document(node)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode):
-                raise RobustaError(f"Line {line}: put quotes around a name that has brackets.")
-            content = self.construct_object(value, deep=True)
-            if key.value == "<<" and not key.style and not isinstance(content, str):
-                for source in content if isinstance(content, list) else [content]:
-                    if not isinstance(source, dict):
-                        raise RobustaError(f"Line {line}: << can only merge keys with values.")
-                    merged = source | merged
-            elif key.value in own:
-                raise RobustaError(f"Line {line} repeats the key {quoted(key.value)}. Keep one.")
-            else:
-                own[key.value] = content
-        return merged | own
 
 
 def _size(node: yaml.Node, known: dict[yaml.Node, float]) -> float:
@@ -108,7 +93,7 @@ def _size(node: yaml.Node, known: dict[yaml.Node, float]) -> float:
 def load_threat(path: str | Path) -> ThreatSpec:
     """Read a threat file. Any fault in it raises `RobustaError`."""
     try:
-        with survey(Path(path).expanduser()).open() as file:
+        with survey(Path(path).expanduser(), TableOptions()).open() as file:
             text = file.read(MOST_CHARACTERS + 1).replace("\u00a0", " ")  # as pasted from a page
         if len(text) > MOST_CHARACTERS:
             raise RobustaError(f"A threat file has at most {MOST_CHARACTERS:,} characters.")
@@ -142,39 +127,40 @@ def threat_spec(threat: ThreatSpec | dict[str, Any] | str | Path) -> ThreatSpec:
 
 
 def _explain(error: ValidationError) -> str:
+    """Return pydantic's first complaint, after the keys that lead to it."""
     fault = error.errors()[0]
-    keys = [str(part) for part in fault["loc"] if not isinstance(part, int)]
-    where = "".join(f"{key if key.isidentifier() else quoted(key)}: " for key in keys)
-    shown = isinstance(fault["input"], str) and keys[:1] not in (["relations"], ["derived"])
-    return where + requirement(fault) + (f" (found {quoted(fault['input'])})" if shown else "")
+    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if isinstance(fault["input"], str):
+        message += f" (found {quoted(fault['input'])})"
+    return ": ".join([*map(str, fault["loc"]), message])
 
 
 def starting_file(prepared: "PreparedTable", resolved: Threat) -> str:
-    """Write a threat as commented YAML. Default budgets are comments, so `eps` still rules them."""
-    attackers = zip(prepared.labels, resolved.attackers, strict=True)
-    ball, relations = resolved.ball, dict.fromkeys(each.text for each in resolved.relations)
+    """Return a threat as commented YAML. Default budgets are comments, so `eps` rules them."""
+    written = resolved.spec.model_dump(exclude_defaults=True)
+    rules = _EXAMPLES | {
+        key: f"{key}: {_value(written[key])}" for key in _EXAMPLES if key in written
+    }
+    if ball := resolved.ball:
+        rules["ball"] = f"ball: {{norm: {ball.norm}, radius: {ball.radius!r}}}"
     text = _STARTING_FILE.format(
         version=VERSION,
         eps=f"# eps: {DEFAULT_EPS}" if resolved.eps is None else f"eps: {resolved.eps!r}",
         flips=resolved.flips,
         deletions=resolved.deletions,
-        attackers=", ".join(_scalar(label) for label, attacks in attackers if attacks),
-        ball=f"ball: {{norm: {ball.norm}, radius: {ball.radius!r}}}" if ball else _NO_BALL,
-        changes=_NO_CHANGES if resolved.changes is None else f"changes: {resolved.changes}",
-        derived=f"derived: {_value(derived)}"
-        if (derived := resolved.spec.derived)
-        else _NO_DERIVED,
-        relations=f"relations: {_value(tuple(relations))}" if relations else _NO_RELATIONS,
+        attackers=", ".join(map(_scalar, compress(prepared.labels, resolved.attackers))),
+        rules="\n".join(rules.values()),
     )
     lines = []
     for index, description in enumerate(resolved.describe()):
-        feature, rule = prepared.encoder.features[index], resolved.rules[index]
+        feature = prepared.encoder.features[index]
         key = _scalar(feature.name)
-        key = key if len(key) < 1000 else f"? {key}\n  "  # YAML limits the length of a bare key
+        if len(key) >= 1000:  # YAML limits the length of a bare key
+            key = f"? {key}\n  "
         lines.append(f"  {key}:  # {description}; {_seen(feature)}")
         if feature.name in resolved.derived:
             continue
-        settings = rule.model_dump(exclude_defaults=True)
+        settings = resolved.rules[index].model_dump(exclude_defaults=True)
         lines += [f"    {name}: {_value(value)}" for name, value in settings.items()]
         if not settings and feature.kind == "number":
             lines.append(f"    # budget: {short(resolved.up[index])}")
@@ -182,6 +168,7 @@ def starting_file(prepared: "PreparedTable", resolved: Threat) -> str:
 
 
 def _value(value: Any) -> str:
+    """Return a value as YAML on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_scalar(key)}: {_value(value[key])}" for key in value) + "}"
     if isinstance(value, tuple):
@@ -196,5 +183,7 @@ def _scalar(text: str) -> str:
 def _seen(feature: Feature) -> str:
     if feature.kind == "category":
         return f"levels {listing(feature.levels, 4)}"
-    low, middle, high = map(short, (feature.minimum, feature.center, feature.maximum))
-    return f"seen from {low} to {high}, median {middle}"
+    return (
+        f"seen from {short(feature.minimum)} to {short(feature.maximum)}, "
+        f"median {short(feature.center)}"
+    )

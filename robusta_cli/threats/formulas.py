@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +14,12 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import quoted
 
 MOST_NESTING = 20
-_TOKEN = re.compile(
-    r"""\s*(?:
-      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
-    | (?P<name>\w[\w.]*|`[^`]+`|"[^"]+"|'[^']+')
-    | (?P<sign><=|>=|==|!=|\*\*|\S)
-    )""",
-    re.VERBOSE,
-)
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.])"
+_NAME = r"""\w[\w.]*|`[^`]+`|"[^"]+"|'[^']+'"""
+_TOKEN = rf"{_NUMBER}|{_NAME}|<=|>=|==|!=|\*\*|\S"
 _SPELLINGS = {"≤": "<=", "≥": ">=", "=": "==", "≠": "!=", "−": "-", "×": "*", "^": "**"}
+_OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
+ARITHMETIC = {"+": 4, "-": 4, "*": 5, "/": 5, "**": 6}  # how tightly each operator binds
 
 Value = TypeVar("Value")
 Interval = tuple[np.ndarray, np.ndarray]
@@ -31,22 +29,27 @@ class Operator(NamedTuple):
     sign: str
 
 
+Step = str | float | Operator  # a column, a number or an operator
+
+
 @dataclass(frozen=True)
 class Formula:
     """Columns, numbers and operators, each operator after its two operands."""
 
-    steps: tuple[str | float | Operator, ...]
+    steps: tuple[Step, ...]
 
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(step for step in self.steps if isinstance(step, str)))
 
     def renamed(self, names: Mapping[str, str | float]) -> "Formula":
-        return Formula(tuple(names[s] if isinstance(s, str) else s for s in self.steps))
+        """Return the formula with each column replaced by another name, or by a number."""
+        return Formula(tuple(names[step] if isinstance(step, str) else step for step in self.steps))
 
     def fold(
         self, leaf: Callable[[str | float], Value], apply: Callable[[str, Value, Value], Value]
     ) -> Value:
+        """Return the formula's value, given that of each column or number and of each operator."""
         stack: list[Value] = []
         for step in self.steps:
             if isinstance(step, Operator):
@@ -56,122 +59,113 @@ class Formula:
         return stack[0]
 
     def between(self, low: np.ndarray, high: np.ndarray) -> Interval:
-        """Enclose its values, given the limits (names, n) of its columns. NaN where it may have
-        none. On single numbers this is the value itself."""
+        """Return bounds on its values, given the limits (names, n) of its columns.
+
+        They are NaN where it may have no value. On single numbers they are the value itself.
+        """
 
         def leaf(step: str | float) -> Interval:
             if isinstance(step, str):
-                return low[self.names.index(step)].copy(), high[self.names.index(step)].copy()
+                column = self.names.index(step)
+                return low[column].copy(), high[column].copy()
             return np.full(low.shape[1], step), np.full(low.shape[1], step)
 
         with np.errstate(all="ignore"):
             return self.fold(leaf, _on_intervals)
 
 
-_OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
-
-
 def _on_intervals(sign: str, left: Interval, right: Interval) -> Interval:
-    """Each operation has its extremes at the corners, unless it passes through zero."""
+    """Return an operation's bounds, which lie at the corners unless it passes through zero."""
+    left_low, left_high = left
+    right_low, right_high = right
     corners = np.array([_OPERATIONS[sign](a, b) for a in left for b in right])
-    low, high = corners.min(0), corners.max(0)
+    low = corners.min(0)
+    high = corners.max(0)
     defined = np.isfinite([*left, *right, low, high]).all(0)
     if sign == "/":
-        defined &= (right[0] > 0) | (right[1] < 0)
+        defined &= (right_low > 0) | (right_high < 0)
     if sign == "**":
-        through_zero = (left[0] <= 0) & (left[1] >= 0)
-        defined &= (left[0] >= 0) | (right[0] == right[1])
-        defined &= ~through_zero | (right[0] >= 0)
-        low = np.where(through_zero & (right[1] > 0), np.minimum(low, 0), low)
-        error = 1e-15 * (low < high)  # a power is not always rounded to the nearest float
-        low, high = low - error * abs(low), high + error * abs(high)
+        through_zero = (left_low <= 0) & (left_high >= 0)
+        defined &= (left_low >= 0) | (right_low == right_high)
+        defined &= ~through_zero | (right_low >= 0)
+        low = np.where(through_zero & (right_high > 0), np.minimum(low, 0), low)
+        error = np.where(low < high, 1e-15, 0)  # a power is not always the nearest float
+        low = low - error * abs(low)
+        high = high + error * abs(high)
     return np.where(defined, low, np.nan), np.where(defined, high, np.nan)
 
 
 class Parser:
-    noun, example = "formula", "links / (words + 1), from + - * / ** and brackets"
+    """Reads operands and operators from the left, by the operators' precedence."""
+
+    noun = "formula"
+    example = "links / (words + 1), from + - * / ** and brackets"
+    precedence = ARITHMETIC
 
     def __init__(self, text: str) -> None:
-        self.text, self.place = text, 0
-        found = [(str(each.lastgroup), each[0].strip()) for each in _TOKEN.finditer(text.strip())]
-        self.tokens = [(kind, _SPELLINGS.get(token, token)) for kind, token in found]
-        self.tokens.append(("end", ""))
+        self.text = text
+        self.tokens = deque(_SPELLINGS.get(token, token) for token in re.findall(_TOKEN, text))
+        self.tokens.append("")  # the end
 
     def fault(self, problem: str) -> RobustaError:
         return RobustaError(f"the {self.noun} {quoted(self.text)} {problem}")
 
-    def unexpected(self) -> RobustaError:
-        token = self.tokens[self.place][1]
+    def unexpected(self, token: str) -> RobustaError:
         return self.fault(
             f"cannot be read at {quoted(token) if token else 'its end'}. "
             f"Write it as {self.example}, with `backticks` around unusual names"
         )
 
-    def take(self, *signs: str) -> str | None:
-        if (token := self.tokens[self.place][1].lower()) not in signs:
-            return None
-        self.place += 1
-        return token
+    def until(self, closing: str, depth: int = 0) -> Formula:
+        """Return the expression before the token `closing`, and consume both."""
+        steps = self._expression(1, depth)
+        token = self.tokens.popleft()
+        if token.lower() != closing:
+            raise self.unexpected(token)
+        return Formula(tuple(steps))
 
-    def finish(self) -> None:
-        if self.tokens[self.place][0] != "end":
-            raise self.unexpected()
+    def _expression(self, weakest: int, depth: int) -> list[Step]:
+        """Return the steps up to the first operator that binds less tightly than `weakest`."""
+        steps = self._operand(depth)
+        while self.precedence.get(self.tokens[0].lower(), 0) >= weakest:
+            sign = self.tokens.popleft().lower()
+            if sign == "**":  # groups from the right
+                steps += self._expression(self.precedence[sign], depth + 1)
+            else:
+                steps += self._expression(self.precedence[sign] + 1, depth)
+            steps.append(Operator(sign))
+        return steps
 
-    def check_depth(self, depth: int) -> None:
+    def _operand(self, depth: int) -> list[Step]:
         if depth > MOST_NESTING:
             raise self.fault("is nested too deeply")
-
-    def sum(self, depth: int = 0) -> list[str | float | Operator]:
-        steps = self._product(depth)
-        while sign := self.take("+", "-"):
-            steps += [*self._product(depth), Operator(sign)]
-        return steps
-
-    def _product(self, depth: int) -> list[str | float | Operator]:
-        steps = self._power(depth)
-        while sign := self.take("*", "/"):
-            steps += [*self._power(depth), Operator(sign)]
-        return steps
-
-    def _power(self, depth: int) -> list[str | float | Operator]:
-        self.check_depth(depth)
-        if sign := self.take("+", "-"):
-            return [0.0, *self._power(depth + 1), Operator(sign)]
-        base = self._operand(depth)
-        return [*base, *self._power(depth + 1), Operator("**")] if self.take("**") else base
-
-    def _operand(self, depth: int) -> list[str | float | Operator]:
-        kind, token = self.tokens[self.place]
-        if self.take("("):
-            inner = self.sum(depth + 1)
-            if self.take(")"):
-                return inner
-        elif kind in ("number", "name"):
-            self.place += 1
-            if kind == "name":
-                return [token[1:-1] if token[0] in "`\"'" else token]
+        token = self.tokens.popleft()
+        if token == "(":
+            return list(self.until(")", depth + 1).steps)
+        if token in ("+", "-"):
+            return [0.0, *self._expression(ARITHMETIC["**"], depth + 1), Operator(token)]
+        if re.fullmatch(_NUMBER, token):
             if math.isinf(float(token)):
                 raise self.fault("should have only finite numbers")
             return [float(token)]
-        raise self.unexpected()
-
-
-def _constant(sign: str, left: float | None, right: float | None) -> float | None:
-    """None stands for what depends on a column."""
-    if sign == "/" and right == 0:
-        raise ZeroDivisionError
-    with np.errstate(all="ignore"):
-        return None if left is None or right is None else _OPERATIONS[sign](left, right)
+        if re.fullmatch(_NAME, token):
+            return [token[1:-1] if token[0] in "`\"'" else token]
+        raise self.unexpected(token)
 
 
 def parse_formula(text: str) -> Formula:
+    """Return the formula that a text spells, or raise `RobustaError`."""
     parser = Parser(text)
-    formula = Formula(tuple(parser.sum()))
-    parser.finish()
+    formula = parser.until("")
     if not formula.names:
         raise parser.fault("names no column")
-    try:
-        formula.fold(lambda step: None if isinstance(step, str) else step, _constant)
-    except ZeroDivisionError:
-        raise parser.fault("divides by zero") from None
+
+    def constant(sign: str, left: float, right: float) -> float:
+        """Return an operation's value, which is NaN if it depends on a column."""
+        if sign == "/" and right == 0:
+            raise parser.fault("divides by zero")
+        return _OPERATIONS[sign](left, right)
+
+    with np.errstate(all="ignore"):
+        formula.fold(lambda step: math.nan if isinstance(step, str) else step, constant)
     return formula

@@ -1,11 +1,11 @@
 """Relations between columns, such as `a + 3 * b <= c + 1` or `if a >= 20 then b >= 3 or c == 0`."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from itertools import chain, product
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
-from robusta_cli.threats.formulas import Formula, Parser
+from robusta_cli.threats.formulas import ARITHMETIC, Parser
 
 MOST_CLAUSES = 100  # of one relation
 _COMPARISONS = ("<=", ">=", "==", "<", ">", "!=")
@@ -23,6 +23,7 @@ class Inequality:
     premise: bool = False  # it says that the `if` of its relation does not apply
 
     def denied(self) -> "Inequality":
+        """Return the opposite, as it stands for an `if` that does not apply."""
         weights = {name: -weight for name, weight in self.weights.items()}
         return Inequality(weights, -self.bound, not self.strict, premise=True)
 
@@ -36,108 +37,94 @@ class Clause:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self.inequalities for name in each.weights))
+        return list(dict.fromkeys(name for part in self.inequalities for name in part.weights))
 
 
-Condition = list[tuple[Inequality, ...]]  # all of these, and of each any one
+Clauses = list[tuple[Inequality, ...]]  # all of these must hold, and of each any one
+
+
+@dataclass(frozen=True)
+class _Condition:
+    clauses: Clauses
+    last_side: Linear | None = None  # of a comparison, which a chain goes on from
 
 
 def parse_relation(text: str) -> list[Clause]:
-    """An equation gives two clauses, and a chain such as `0 <= a <= b` one for each link."""
-    return [Clause(text, each) for each in _Relation(text).whole()]
+    """Return a relation's clauses: two for an equation, and one for each link of `0 <= a <= b`."""
+    return [Clause(text, inequalities) for inequalities in _Relation(text).clauses()]
+
+
+def _term(step: str | float) -> Linear | _Condition:
+    return {step: 1.0} if isinstance(step, str) else {None: step}
 
 
 class _Relation(Parser):
-    noun, example = "relation", "a + 3 * b <= c + 1, or as if a >= 2 then b <= 0 or c == 1"
+    noun = "relation"
+    example = "a + 3 * b <= c + 1, or as if a >= 2 then b <= 0 or c == 1"
+    precedence = {"or": 1, "and": 2} | dict.fromkeys(_COMPARISONS, 3) | ARITHMETIC
 
-    def whole(self) -> Condition:
+    def clauses(self) -> Clauses:
+        """Return the whole relation, with `if` and `or` written out."""
+        excused: Clauses = [()]  # the cases in which the `if` does not apply
         # The words are known by their place, so a column may still be called `if`.
-        if "then" in (token.lower() for _, token in self.tokens) and self.take("if"):
-            premise = self._any(0)
-            if not self.take("then"):
-                raise self.unexpected()
-            denied = self._either([[(each.denied(),) for each in clause] for clause in premise])
-            found = self._either([denied, self._any(0)])
-        else:
-            found = self._any(0)
-        self.finish()
-        if any(len(clause) == 1 and clause[0].strict for clause in found):
+        if self.tokens[0].lower() == "if" and "then" in map(str.lower, self.tokens):
+            self.tokens.popleft()
+            for clause in self._condition_until("then"):
+                excused = self._either(excused, [(part.denied(),) for part in clause])
+        clauses = self._either(excused, self._condition_until(""))
+        if any(len(clause) == 1 and clause[0].strict for clause in clauses):
             raise self.fault("should use <= or >=. For whole numbers, a < b is a + 1 <= b")
-        return found
+        return clauses
 
-    def _either(self, conditions: list[Condition]) -> Condition:
-        if len(conditions) > 1 and math.prod(map(len, conditions)) > MOST_CLAUSES:
+    def _condition_until(self, closing: str) -> Clauses:
+        value = self.until(closing).fold(_term, self._apply)
+        if not isinstance(value, _Condition):
+            raise self.unexpected(closing)
+        return value.clauses
+
+    def _either(self, left: Clauses, right: Clauses) -> Clauses:
+        if left != [()] and len(left) * len(right) > MOST_CLAUSES:
             raise self.fault("has too many cases. Write it as several relations")
-        return [tuple(chain(*clauses)) for clauses in product(*conditions)]
+        return [first + second for first, second in product(left, right)]
 
-    def _any(self, depth: int) -> Condition:
-        conditions = [self._all(depth)]
-        while self.take("or"):
-            conditions.append(self._all(depth))
-        return self._either(conditions)
+    def _apply(self, sign: str, left: Any, right: Any) -> Linear | _Condition:
+        """Return what an operator makes of two sums or conditions."""
+        match left, right:
+            case dict(), dict() if sign in ARITHMETIC:
+                return self._calculate(sign, left, right)
+            case dict(), dict() if sign in _COMPARISONS:
+                return _Condition(self._compare(sign, left, right), right)
+            case _Condition(clauses, dict() as middle), dict() if sign in _COMPARISONS:
+                return _Condition(clauses + self._compare(sign, middle, right), right)
+            case _Condition(), _Condition() if sign == "and":
+                return _Condition(left.clauses + right.clauses)
+            case _Condition(), _Condition() if sign == "or":
+                return _Condition(self._either(left.clauses, right.clauses))
+        raise self.unexpected(sign)
 
-    def _all(self, depth: int) -> Condition:
-        found = self._comparison(depth)
-        while self.take("and"):
-            found += self._comparison(depth)
-        return found
+    def _compare(self, sign: str, left: Linear, right: Linear) -> Clauses:
+        strict = sign in ("<", ">", "!=")
+        below = self._at_most(left, right, strict)
+        above = self._at_most(right, left, strict)
+        if sign == "==":
+            return [(below,), (above,)]
+        if sign == "!=":
+            return [(below, above)]
+        return [(below if "<" in sign else above,)]
 
-    def _opens_condition(self) -> bool:
-        """Whether a bracket comes next that holds a comparison, and not just a sum."""
-        depth = 0
-        for _, token in self.tokens[self.place :]:
-            depth += (token == "(") - (token == ")")
-            if not depth or token in _COMPARISONS:
-                break
-        return depth > 0 and token != ""
-
-    def _comparison(self, depth: int) -> Condition:
-        self.check_depth(depth)
-        found: Condition = []
-        if self._opens_condition() and self.take("("):
-            found = self._any(depth + 1)
-            if not self.take(")"):
-                raise self.unexpected()
-            return found
-        left = self._linear(depth)
-        while sign := self.take(*_COMPARISONS):
-            right = self._linear(depth)
-            at_most, at_least = self._at_most(left, right), self._at_most(right, left)
-            below, above = replace(at_most, strict=True), replace(at_least, strict=True)
-            meanings: dict[str, Condition] = {
-                "<=": [(at_most,)],
-                ">=": [(at_least,)],
-                "==": [(at_most,), (at_least,)],
-                "<": [(below,)],
-                ">": [(above,)],
-                "!=": [(below, above)],
-            }
-            found, left = found + meanings[sign], right
-        if not found:
-            raise self.unexpected()
-        return found
-
-    def _at_most(self, left: Linear, right: Linear) -> Inequality:
-        difference = self._apply("-", left, right)
+    def _at_most(self, left: Linear, right: Linear, strict: bool) -> Inequality:
+        difference = self._calculate("-", left, right)
         weights = {name: weight for name, weight in difference.items() if name and weight}
         if not weights or not all(map(math.isfinite, difference.values())):
             raise self.fault("should compare columns, with finite numbers")
-        return Inequality(weights, -difference.get(None, 0.0))
+        return Inequality(weights, -difference.get(None, 0.0), strict)
 
-    def _linear(self, depth: int) -> Linear:
-        def leaf(step: str | float) -> Linear:
-            return {step: 1.0} if isinstance(step, str) else {None: step}
-
-        return Formula(tuple(self.sum(depth))).fold(leaf, self._apply)
-
-    def _apply(self, sign: str, left: Linear, right: Linear) -> Linear:
+    def _calculate(self, sign: str, left: Linear, right: Linear) -> Linear:
         if sign in "+-":
-            total = defaultdict(float, left)
-            for name, weight in right.items():
-                total[name] += weight if sign == "+" else -weight
-            return total
-        if sign == "*" and left.keys() == {None}:
-            left, right = right, left
+            direction = 1 if sign == "+" else -1
+            return left | {name: left.get(name, 0.0) + direction * right[name] for name in right}
+        if sign == "*" and left.keys() == {None} != right.keys():
+            return self._calculate(sign, right, left)
         if sign == "**" or right.keys() != {None}:
             raise self.fault(
                 "is not linear: multiply or divide a column by numbers only. "

@@ -1,5 +1,7 @@
 """What a user says about their attacker, in Python or as a threat file's content."""
 
+from collections.abc import Iterable
+from numbers import Number
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -7,80 +9,89 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
+    FiniteFloat,
     TypeAdapter,
-    ValidationError,
-    field_validator,
     model_validator,
 )
 
-from robusta_cli.settings.base import Numeric, requirement
+from robusta_cli.settings.base import Numeric, read_number
 from robusta_cli.tables.read.names import fold, quoted, suggest
 from robusta_cli.threats.formulas import parse_formula
 from robusta_cli.threats.relations import parse_relation
 
 VERSION = 1
-DEFAULT_EPS, DEFAULT_FLIPS = 0.25, 1
-MOST_EPS, MOST_BUDGET = 1e15, 1e30  # attacks compute in float32
+DEFAULT_EPS = 0.25
+MOST_EPS = 1e15  # attacks compute in float32
+MOST_BUDGET = 1e30
 MOST_RELATIONS = 1000  # and as many derived columns
 ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
 SEEN = "seen"  # as a bound: the least or the greatest value in the training rows
 
-Finite = Annotated[float, Field(allow_inf_nan=False), Numeric]
-Amount = Annotated[float, Field(ge=0, le=MOST_BUDGET), Numeric]
-Price = Annotated[float, Field(ge=1 / MOST_EPS, le=MOST_EPS), Numeric]
 Count = Annotated[int, Field(ge=0), Numeric]
+Radius = Annotated[float, Field(ge=0, le=MOST_EPS), Numeric]
+Price = Annotated[float, Field(ge=1 / MOST_EPS, le=MOST_EPS), Numeric]
+_AMOUNT = TypeAdapter[float](Annotated[float, Field(ge=0, le=MOST_BUDGET), Numeric])
+_PRICE = TypeAdapter[float](Price)
 
 
-def _listed(value: Any) -> Any:
-    items = [value] if isinstance(value, str | int | float) else value
-    if isinstance(items, list | tuple):
-        return [str(item) if isinstance(item, bool) else item for item in items]
-    return items
-
-
-def _read(adapter: TypeAdapter[float], value: Any) -> float:
-    try:
-        return adapter.validate_python(value)
-    except ValidationError as error:
-        raise ValueError(requirement(error.errors()[0])) from None
-
-
-_AMOUNT, _NUMBER = TypeAdapter[float](Amount), TypeAdapter[float](Annotated[float, Numeric])
-
-
-def _budget(value: Any) -> float | str:
-    if isinstance(value, str) and value.rstrip().endswith("%"):
-        percent = _read(_AMOUNT, value.rstrip()[:-1])
-        return f"{percent:.15g}%" if percent else 0.0
-    return _read(_AMOUNT, value)
-
-
-def _bound(value: Any) -> float | str:
-    return SEEN if isinstance(value, str) and fold(value) == SEEN else _read(_NUMBER, value)
+def _texts(value: Any) -> Any:
+    """Return a name, a number or a list of them as a tuple of texts."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str | dict) else [value]
+    texts = []
+    for item in items:
+        if not isinstance(item, str | Number):
+            raise ValueError("should be a name or a list of names")
+        texts.append(str(item))
+    return tuple(texts)
 
 
 def _any_case(value: Any) -> Any:
     return fold(value) if isinstance(value, str) else value
 
 
-Budget = Annotated[float | str, PlainValidator(_budget, json_schema_input_type=float | str)]
-Bound = Annotated[float | str, PlainValidator(_bound, json_schema_input_type=float | str)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+def _budget(value: Any) -> float | str:
+    """Return an amount, or a share as text such as "10%"."""
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        percent = _AMOUNT.validate_python(value.rstrip()[:-1])
+        return f"{percent:.15g}%" if percent else 0.0
+    return _AMOUNT.validate_python(value)
+
+
+def _bound(value: Any) -> Any:
+    return SEEN if _any_case(value) == SEEN else read_number(value)
+
+
+def _cost(value: Any) -> Any:
+    """Choose between one price and two, so that a fault is explained for that form alone."""
+    if isinstance(value, dict | Cost):
+        return Cost.model_validate(value)
+    return _PRICE.validate_python(value)
+
+
+def _levels(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(level): _texts(targets) for level, targets in value.items()}
+    return _texts(value)
+
+
+Budget = Annotated[float | str, BeforeValidator(_budget)]
+Bound = Annotated[float | str, BeforeValidator(_bound)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
 AnyCase = BeforeValidator(_any_case)
-_PRICE = TypeAdapter[float](Price)
-_TEXTS = TypeAdapter[tuple[str, ...]](Texts, config=ConfigDict(coerce_numbers_to_str=True))
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
+    @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                hint = suggest(str(key), list(cls.model_fields))
-                raise ValueError(f"unknown key {quoted(str(key))}. {hint}")
+    def _known_keys(cls, data: Any) -> Any:
+        """Offer the nearest key for an unknown one. This runs after a subclass's own validator."""
+        if isinstance(data, dict):
+            for key in map(str, data):
+                if key not in cls.model_fields:
+                    hint = suggest(key, list(cls.model_fields))
+                    raise ValueError(f"unknown key {quoted(key)}. {hint}")
         return data
 
 
@@ -89,11 +100,6 @@ class Cost(_Strict):
 
     up: Price | None = None
     down: Price | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        return cls._check_keys(data)
 
 
 class ColumnRule(_Strict):
@@ -108,27 +114,15 @@ class ColumnRule(_Strict):
     max: Bound | None = None
     integer: bool | None = None
     deletable: bool | None = None
-    deleted_value: Finite | None = None
-    cost: Cost | float | None = None
-    becomes: tuple[str, ...] | dict[str, tuple[str, ...]] | None = None  # from any level, or by it
+    deleted_value: Annotated[FiniteFloat, Numeric] | None = None
+    cost: Annotated[Cost | float, BeforeValidator(_cost)] | None = None
+    # The levels that it may flip to: from any level, or by the level that it has.
+    becomes: (
+        Annotated[tuple[str, ...] | dict[str, tuple[str, ...]], BeforeValidator(_levels)] | None
+    ) = None
 
     def __hash__(self) -> int:
         return hash(frozenset(self.model_dump(exclude_defaults=True)))
-
-    # These choose the form themselves, so that a fault is explained for that form alone.
-    @field_validator("cost", mode="before")
-    @classmethod
-    def _one_cost_or_two(cls, cost: Any) -> Any:
-        if isinstance(cost, dict | Cost):
-            return Cost.model_validate(cost)
-        return None if cost is None else _PRICE.validate_python(cost)
-
-    @field_validator("becomes", mode="before")
-    @classmethod
-    def _list_or_map(cls, levels: Any) -> Any:
-        if isinstance(levels, dict):
-            return {_TEXTS.validate_python(k)[0]: _TEXTS.validate_python(levels[k]) for k in levels}
-        return None if levels is None else _TEXTS.validate_python(levels)
 
     @model_validator(mode="before")
     @classmethod
@@ -141,7 +135,7 @@ class ColumnRule(_Strict):
             if fold(data) not in words:
                 raise ValueError(f"give a budget, keys or a keyword. {suggest(data, words)}")
             return {"frozen": True} if fold(data) == "frozen" else {"direction": data}
-        return {"budget": data} if isinstance(data, str | int | float) else cls._check_keys(data)
+        return {"budget": data} if isinstance(data, str | int | float) else data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -149,10 +143,11 @@ class ColumnRule(_Strict):
             raise ValueError("a frozen column can have no budget, and cannot flip or be deleted")
         if {"increase": self.down, "decrease": self.up}.get(self.direction):
             raise ValueError(f"a column that may only {self.direction} has a budget the other way")
-        for way, barred_by in (("up", "decrease"), ("down", "increase")):
-            barred = self.direction == barred_by or getattr(self, way) == 0
-            if isinstance(self.cost, Cost) and not (getattr(self.cost, way) or barred):
-                raise ValueError(f"the cost lacks {way}. Give it, or direction: {barred_by}")
+        if isinstance(self.cost, Cost):
+            if not (self.cost.up or self.up == 0 or self.direction == "decrease"):
+                raise ValueError("the cost lacks up. Give it, or direction: decrease")
+            if not (self.cost.down or self.down == 0 or self.direction == "increase"):
+                raise ValueError("the cost lacks down. Give it, or direction: increase")
         return self
 
 
@@ -160,12 +155,7 @@ class Ball(_Strict):
     """A limit on the length of all the changes to a row together."""
 
     norm: Annotated[Literal["l1", "l2"], AnyCase] = "l2"
-    radius: Annotated[float, Field(ge=0, le=MOST_EPS), Numeric]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        return cls._check_keys(data)
+    radius: Radius
 
     @property
     def power(self) -> int:
@@ -180,8 +170,8 @@ class ThreatSpec(_Strict):
 
     version: int = VERSION
     # The default budget, in robust spreads. For both, None leaves it to the ball.
-    eps: Annotated[float, Field(ge=0, le=MOST_EPS), Numeric] | None = DEFAULT_EPS
-    flips: Count | None = DEFAULT_FLIPS
+    eps: Radius | None = DEFAULT_EPS
+    flips: Count | None = 1
     deletions: Count = 0
     attackers: Texts | None = None  # None: every class
     frozen: Texts = ()
@@ -201,42 +191,27 @@ class ThreatSpec(_Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_version_and_keys(cls, data: Any) -> Any:
-        # The version comes first, since a newer file may well have keys unknown here.
-        if isinstance(data, dict) and str(data.get("version", VERSION)) not in ("1", "1.0"):
+    def _with_defaults(cls, data: Any) -> Any:
+        """Check the version, allow blank sections, and let a ball replace eps and flips."""
+        if not isinstance(data, dict):
+            return data
+        version = str(data.get("version", VERSION))
+        if version not in ("1", "1.0"):
             raise ValueError(
-                f"version {quoted(str(data['version']))} is not one this release reads. "
+                f"version {quoted(version)} is not one this release reads. "
                 f"Upgrade robusta-fs, or write version: {VERSION}"
             )
-        if isinstance(data, dict) and data.get("ball"):
+        if data.get("ball"):
             data = {"eps": None, "flips": None} | data
-        return cls._check_keys(data)
-
-    @field_validator("columns", "frozen", "relations", "derived", mode="before")
-    @classmethod
-    def _may_be_empty(cls, value: Any, info: Any) -> Any:
-        if value == "":
-            return {} if info.field_name in ("columns", "derived") else ()
-        return value
-
-    @field_validator("relations")
-    @classmethod
-    def _readable(cls, relations: tuple[str, ...]) -> tuple[str, ...]:
-        for text in relations:
-            parse_relation(text)
-        return relations
-
-    @field_validator("derived")
-    @classmethod
-    def _computable(cls, derived: dict[str, str]) -> dict[str, str]:
-        for text in derived.values():
-            parse_formula(text)
-        return derived
+        sections = {"columns": {}, "frozen": (), "relations": (), "derived": {}}
+        return data | {key: empty for key, empty in sections.items() if data.get(key) == ""}
 
     @model_validator(mode="after")
-    def _has_the_ball_it_needs(self) -> Self:
-        if self.ball is None and None in (self.eps, self.flips):
-            raise ValueError("eps and flips should be numbers, unless there is a ball")
-        if self.ball is None and any(rule.cost for rule in (self.others, *self.columns.values())):
-            raise ValueError("a cost needs a ball to be paid from, such as ball: {radius: 10}")
+    def _consistent(self) -> Self:
+        _ = self.related  # parses every relation and formula, which raises at a fault
+        if self.ball is None:
+            if self.eps is None or self.flips is None:
+                raise ValueError("eps and flips should be numbers, unless there is a ball")
+            if any(rule.cost for rule in (self.others, *self.columns.values())):
+                raise ValueError("a cost needs a ball to be paid from, such as ball: {radius: 10}")
         return self

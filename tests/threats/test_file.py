@@ -7,14 +7,10 @@ import pytest
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.schema import Feature, Schema
-from robusta_cli.threats.file import (
-    ThreatSpec,
-    load_threat,
-    resolve_threat,
-    starting_file,
-)
+from robusta_cli.threats.file import load_threat, starting_file
 from robusta_cli.threats.formulas import parse_formula
-from robusta_cli.threats.threat import Scope, Threat
+from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.threat import Scope, Threat, resolve_threat
 
 FEATURES = [
     Feature("amount", "number", scale=40, minimum=-5, maximum=500),
@@ -103,22 +99,24 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("columns: {city: increase}", "category or flag"),
         ("columns:\n\tamount: 1", "Line 2 is not valid YAML"),
         ("eps: !!python/name:math.pi", "eps: should be a number"),
-        ("eps: 1e308", "eps: should be at most 1e"),
-        ("columns: [a]", "columns: should be keys with values"),
+        ("eps: 1e308", "eps: should be less than or equal to 10{15}"),
+        ("columns: [a]", "columns: should be a valid dictionary"),
         ("columns: {amount: -5%}", "amount: budget: should be greater than or equal to 0"),
         ("columns: {amount: {cost: 2}}", "a cost needs a ball"),
         ("columns: {amount: {becomes: Bern}}", "it is a number"),
         ("columns: {city: {becomes: Berne}}", "Did you mean 'Bern'"),
         ("columns: {z*: 1}", "'z.', which is not a column"),
         ("columns: {am*: 1, '*t': 2}", "both match 'amount'"),
-        ("columns: {<<: [1]}", "can only merge keys"),
+        ("columns: {<<: [1]}", "Line 1 .*a mapping for merging"),
         ("columns: &loop {amount: *loop}", "aliases written out"),
         ("ball: {norm: l3, radius: 1}", "ball: norm: should be 'l1' or 'l2'"),
-        ("ball: {norm: l1}", "radius: lacks a value"),
+        ("ball: {norm: l1}", "radius: Field required"),
         ("relations: [amount < links]", "should use <= or >="),
         ("relations: [amount * links <= 1]", "not linear"),
         ("relations: [amount / 0 <= 1]", "divides by zero"),
         ("relations: [amount + links]", "cannot be read at its end"),
+        ("relations: [amount or links <= 1]", "cannot be read at 'or'"),
+        ("relations: [(amount <= 1) + links <= 2]", "cannot be read at '.'"),
         ("relations: [amount <= 1e999]", "finite numbers"),
         ("relations: ['exit(1) <= 2']", "cannot be read at '.'"),
         ("relations: [amount <= link]", "Did you mean 'links'"),
@@ -305,15 +303,3 @@ def test_a_formula_is_pythons_and_its_interval_holds_its_values(text):
         value, eval(text.replace("^", "**"), dict(zip("ab", middle, strict=True)))
     )
     assert ((least <= value) & (value <= most)).all()
-
-
-def test_a_threat_pickled_before_the_ball_existed_has_none():
-    state = ThreatSpec(eps=1).__getstate__()
-    state["__dict__"] = {
-        k: v
-        for k, v in state["__dict__"].items()
-        if k not in ("ball", "relations", "changes", "derived")
-    }
-    spec = ThreatSpec.__new__(ThreatSpec)
-    spec.__setstate__(state)
-    assert resolve_threat(spec, Scope(FEATURES, LABELS)).up.tolist() == [40, 2, 0]
