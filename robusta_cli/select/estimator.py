@@ -26,8 +26,7 @@ from robusta_cli.tables.prepare.labels import MIN_CLASS_ROWS
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.inputs import is_file
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import unique_names
-from robusta_cli.tables.read.typed import from_frame
+from robusta_cli.tables.read.raw import from_frame, unique_names
 from robusta_cli.threats.spec import ThreatSpec
 
 # A table under both is too small to split.

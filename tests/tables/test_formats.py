@@ -128,7 +128,7 @@ def test_zeek_logs_may_be_joined_or_labelled_as_in_iot23(read):
 
 
 def test_json_lines_are_flattened_and_may_gain_keys(read, monkeypatch):
-    monkeypatch.setattr("robusta_cli.tables.read.logs.CHUNK_CELLS", 1)
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats.CHUNK_CELLS", 1)
     frame = read('{"id": {"p": 53}, "ok": true}\n{"ok": false, "ttls": [1, 5], "id": {"p": null}}')
     assert cells(frame) == {"id.p": [53, None], "ok": ["true", "false"], "ttls": [None, "[1,5]"]}
 
@@ -146,7 +146,7 @@ def test_times_of_day_are_not_taken_for_libsvm(read):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_libsvm_round_trips(read, monkeypatch, seed):
-    monkeypatch.setattr("robusta_cli.tables.read.libsvm._LINES_AT_ONCE", 7)
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats._LINES_AT_ONCE", 7)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(30, 6)).round(4) * (rng.random((30, 6)) < 0.4)
     x[-1] = 1
@@ -159,6 +159,12 @@ def test_random_libsvm_round_trips(read, monkeypatch, seed):
     features = [f"f{index + first}" for index in range(6)]
     assert list(frame) == ["label", *["qid"] * len(queries), *features]
     np.testing.assert_allclose(frame[["label", *features]], np.c_[y, x])
+
+
+def test_libsvm_indices_that_first_occur_far_down_are_zero_above(read, monkeypatch):
+    monkeypatch.setattr("robusta_cli.tables.read.line_formats._LINES_AT_ONCE", 2)
+    frame = read("1 1:5\n-1 1:6\n1 0:7 2:8\n")
+    assert cells(frame) == {"label": [1, -1, 1], "f0": [0, 0, 7], "f1": [5, 6, 0], "f2": [0, 0, 8]}
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 from brute_force import THREATS, small_table, stands, variants
+from robusta_cli.attacks.on_cells import cell_threat, table_threat
+from robusta_cli.classifiers.scaled import on_cells
+from robusta_cli.classifiers.widened import widened
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
-from robusta_cli.attacks.on_cells import cell_threat, table_threat
 from robusta_cli.attacks.thermometer import Thermometer
 from robusta_cli.classifiers.base import Task
 from robusta_cli.classifiers.network import Network, random_layer
-from robusta_cli.classifiers.scaled import on_cells
 from robusta_cli.classifiers.trainers import restore
-from robusta_cli.classifiers.widened import widened
 from robusta_cli.evaluation.measure import measure
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.settings.classifier import AttackSettings

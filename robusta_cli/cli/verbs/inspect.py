@@ -55,7 +55,7 @@ def run(arguments: Arguments) -> None:
     show(result, _text(result, prepared.warnings), options.format)
     if out:
         try:
-            write_atomically(out, starting_file(prepared, threat))
+            write_atomically(out, starting_file(threat))
             note(f"Wrote a starting threat to {out}. Edit it, and pass it as threat={out}.")
         except OSError as error:
             if options.out:

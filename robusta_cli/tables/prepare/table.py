@@ -15,9 +15,16 @@ from robusta_cli.tables.later_files import (
     source_of,
     with_natives,
 )
-from robusta_cli.tables.prepare.columns import as_arrays, date_like, find_leaks, id_like
+from robusta_cli.tables.prepare.columns import (
+    Roles,
+    as_arrays,
+    choose_features,
+    date_like,
+    find_leaks,
+    find_roles,
+    id_like,
+)
 from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
-from robusta_cli.tables.prepare.roles import Roles, choose_features, find_roles
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.inputs import as_table
@@ -46,14 +53,6 @@ class PreparedTable:
     def reading(self) -> dict[str, Any]:
         """How the table was read, as JSON, for reading later rows alike."""
         return self.table.given.notation.to_json()
-
-    @property
-    def labels(self) -> list[str]:
-        return self.table.labels
-
-    @property
-    def encoder(self) -> Schema:
-        return self.table.schema
 
 
 def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None) -> PreparedTable:

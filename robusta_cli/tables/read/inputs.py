@@ -1,24 +1,48 @@
 """The one way in for rows: a file, a pandas or polars frame, an array or a sparse matrix."""
 
+import csv
+import lzma
 import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineError
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.formats import blaming, load
-from robusta_cli.tables.read.limits import check_shape
-from robusta_cli.tables.read.names import quoted
+from robusta_cli.tables.read.binary_formats import read_binary
+from robusta_cli.tables.read.cells import looks_numeric
+from robusta_cli.tables.read.limits import check_columns, check_shape
+from robusta_cli.tables.read.line_formats import read_text
+from robusta_cli.tables.read.names import quoted, tidy
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.read.raw import Request
-from robusta_cli.tables.read.reading import Table, interpret
-from robusta_cli.tables.read.typed import from_frame
+from robusta_cli.tables.read.raw import RawTable, Request, concatenated, from_frame, joined
+from robusta_cli.tables.read.reading import TypedTable, interpret
+from robusta_cli.tables.read.source import survey
+
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    csv.Error,
+    CalamineError,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
-def as_table(rows: Any, options: TableOptions) -> Table:
+def as_table(rows: Any, options: TableOptions) -> TypedTable:
     """Give each column the type that its cells show. `rows` is left as it is.
 
     Rows that are damaged, ambiguous or too many raise `DataError`.
@@ -35,7 +59,7 @@ def as_frame(rows: Any) -> pd.DataFrame:
     The columns of an array or a sparse matrix are named x0, x1 and so on.
     """
     if is_file(rows):
-        return as_table(Path(rows).expanduser(), TableOptions()).frame()
+        return as_table(rows, TableOptions()).frame()
     if not (hasattr(rows, "columns") or sparse.issparse(rows)):
         rows = np.asarray(rows)
     if len(rows.shape) != 2:
@@ -44,8 +68,10 @@ def as_frame(rows: Any) -> pd.DataFrame:
             "Reshape your data to two dimensions."
         )
     check_shape(*rows.shape)
+    if isinstance(rows, pd.DataFrame):
+        return rows
     if hasattr(rows, "columns"):
-        return rows if isinstance(rows, pd.DataFrame) else rows.to_pandas()
+        return rows.to_pandas()
     array = rows.toarray() if sparse.issparse(rows) else rows
     return pd.DataFrame(array).infer_objects().add_prefix("x")
 
@@ -60,15 +86,88 @@ def has_names(rows: Any) -> bool:
 
 def usable(frame: pd.DataFrame) -> pd.DataFrame:
     """Refuse what no model can be fitted or audited on. The words are those of scikit-learn."""
-    for count, unit in zip(frame.shape, ("sample", "feature"), strict=True):
-        if not count:
-            raise DataError(
-                f"X is empty: it has 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is "
-                "required."
-            )
+    if frame.empty:
+        unit = "feature" if len(frame) else "sample"
+        raise DataError(
+            f"X is empty: it has 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is "
+            "required."
+        )
     for name, column in frame.items():
         if column.dtype.kind == "c":
             raise DataError(f"Column {quoted(str(name))}: Complex data not supported.")
         if column.dtype.kind == "f" and np.isinf(column.to_numpy(float, na_value=0)).any():
             raise DataError(f"Column {quoted(str(name))} holds infinity. Use NaN for a blank.")
     return frame
+
+
+@contextmanager
+def blaming(path: str | Path) -> Iterator[None]:
+    """Put the file's name before every complaint about it."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def load(path: str | Path, request: Request) -> RawTable:
+    """Return all the rows of a file."""
+    return joined(read_chunks(path, request))
+
+
+def read_chunks(path: str | Path, request: Request) -> Iterator[RawTable]:
+    """Yield a file's rows, those of empty cells too. Each chunk has the notes that are new."""
+    read = _transposed if request.options.transpose else _chunks
+    rows = 0
+    noted = set()
+    try:
+        for chunk in read(Path(path).expanduser(), request):
+            if chunk.rows:
+                notes = [note for note in dict.fromkeys(chunk.notes) if note not in noted]
+                noted.update(notes)
+                yield replace(chunk, notes=notes, first_row=rows)
+                rows += chunk.rows
+    except (DataError, MemoryError):
+        raise
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None)
+        detail = str(error).partition("\n")[0]
+        raise DataError(f"{cause}." if cause else f"The file is damaged: {detail}") from error
+    if not rows:
+        raise DataError("There are no rows below the header.")
+
+
+def _chunks(path: Path, request: Request) -> Iterator[RawTable]:
+    """Yield a file's rows by the reader of the format that its content shows."""
+    if path.exists() and not path.is_file():
+        raise DataError("This is a folder or a stream, not a file. Name the table's file.")
+    if not path.stat().st_size:
+        raise DataError("The file is empty.")
+    if chunks := read_binary(path, request):
+        yield from chunks
+        return
+    text = survey(path, request.options, request.streaming)
+    notes = []
+    if text.encoding == "cp1252" and not request.options.encoding:
+        notes.append("The file is not UTF-8 and was read as cp1252; encoding= changes that.")
+    for chunk in read_text(text, request):
+        yield replace(chunk, notes=notes + chunk.notes)
+
+
+def _transposed(path: Path, request: Request) -> Iterator[RawTable]:
+    """Make each line a column, which its first field names unless those are all numbers."""
+    options = request.options.model_copy(update={"header": True})
+    table = joined(_chunks(path, Request(options)))
+    check_columns(table.rows + table.had_header)
+    cells = concatenated(map(table.as_typed, range(len(table.names)))).combine_chunks()
+    columns = [cells[row :: table.rows] for row in range(table.rows)]
+    if table.had_header:
+        columns.insert(0, pa.array(table.names))
+    names = [tidy(column[0].as_py()) for column in columns]
+    had_header = request.options.header
+    if had_header is None:
+        had_header = not all(map(looks_numeric, names[:-1]))  # the last line may be the labels
+    if had_header:
+        columns = [column[1:] for column in columns]
+    else:
+        names = [""] * len(columns)
+    yield replace(table, names=names, columns=columns, had_header=had_header)
