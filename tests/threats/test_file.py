@@ -1,12 +1,11 @@
 import json
 from dataclasses import fields
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.schema import Feature, Schema
+from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.file import load_threat, starting_file
 from robusta_cli.threats.formulas import parse_formula
 from robusta_cli.threats.spec import ThreatSpec
@@ -172,7 +171,6 @@ def test_the_starting_file_loads_back_whatever_the_names(resolve, seed):
         ball={"radius": 3} if seed > 5 else None,
     )
     threat = resolve_threat(spec, Scope(features, names))
-    prepared = SimpleNamespace(labels=names, encoder=Schema(features))
     loaded = resolve(starting_file(threat), features, names)
     stored = Threat.from_json(json.loads(json.dumps(threat.to_json())))
     for name in {field.name for field in fields(threat)} - {"spec", "scope"}:
@@ -268,7 +266,6 @@ def test_the_attacker_is_described_in_words_and_prices(resolve):
 
 def test_every_rule_survives_an_export_and_a_starting_file(resolve):
     threat = resolve(EVERY_RULE)
-    prepared = SimpleNamespace(labels=LABELS, encoder=Schema(FEATURES))
     stored = Threat.from_json(json.loads(json.dumps(threat.on([0, 1, 2]).to_json())))
     for again in (stored, resolve(starting_file(threat))):
         assert (again.describe(), again.sentences()) == (threat.describe(), threat.sentences())
