@@ -149,17 +149,17 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
             groups = None
             cautions.append(REUSED)
 
-        origin = Origin(repr(self), hashes(data=X if is_file(X) else frame, labels=y[:, None]))
         self._selected = select(
             labelled,
             self._reading(),
             settings,
-            origin,
             started,
             groups=groups,
             weights=weights,
             cautions=cautions,
         )
+        given = hashes(data=X if is_file(X) else frame, labels=y[:, None])
+        self._origin = Origin(repr(self), given | self._selected.threat_hash)
         self.export_ = self._selected.export
         self.model_ = self._selected.findings.chosen.model
         self.summary_ = summary(self._selected.findings)
@@ -197,13 +197,13 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         """Write what `robusta select` writes to `out=`."""
         check_is_fitted(self, "order_")
         with replacing(Path(folder), overwrite, STALE) as staged:
-            self._selected.write(staged)
+            self._selected.write(staged, self._origin)
 
     def _repr_html_(self) -> str:
         if not hasattr(self, "order_"):
             return f"<pre>{html.escape(repr(self))}</pre>"
         findings = self._selected.findings
-        text = html.escape(page(findings.audit, self._selected.origin, findings.file, findings))
+        text = html.escape(page(findings.audit, self._origin, findings.file, findings))
         return f'<iframe sandbox srcdoc="{text}" style="width: 100%; height: 40rem"></iframe>'
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:

@@ -37,12 +37,12 @@ class Selected:
     export: Export
     findings: Findings
     evasions: str  # as CSV
-    origin: Origin
+    threat_hash: dict[str, str]  # for an `Origin`
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, origin: Origin) -> None:
         """Write the export, its report and its evasions to an empty folder."""
         self.export.write(folder)
-        origin = replace(self.origin, hashes=hashes(model=folder) | self.origin.hashes)
+        origin = replace(origin, hashes=hashes(model=folder) | origin.hashes)
         findings = self.findings
         write_files(
             folder, report_files(findings.audit, self.evasions, origin, findings.file, findings)
@@ -53,7 +53,6 @@ def select(
     source: Path | pd.DataFrame,
     reading: TableOptions,
     settings: SelectSettings,
-    origin: Origin,
     started: float,
     *,
     groups: Any = None,
@@ -82,7 +81,7 @@ def select(
         findings = _findings(Comparison(choice, winner, audit), export, theirs, file)
         evasions = audit.evasions_csv()
     threat_hash = hashes(threat=file_or(settings.threat, task.threat))
-    return Selected(export, findings, evasions, replace(origin, hashes=origin.hashes | threat_hash))
+    return Selected(export, findings, evasions, threat_hash)
 
 
 def _export(candidates: Candidates, winner: Candidate) -> Export:

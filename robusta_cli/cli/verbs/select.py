@@ -35,13 +35,11 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robusta_cli.auditing.gate import GateOptions, gate
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
 from robusta_cli.cli.gating import exit_code
 from robusta_cli.cli.table_input import table_keys
 from robusta_cli.errors import RobustaError
-from robusta_cli.select.settings import SelectSettings
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.read.options import TableOptions
 
@@ -52,7 +50,7 @@ __doc__ = __doc__.format(table_keys=table_keys())
 MOST_NAMED = 50
 
 
-class Options(Output, GateOptions):
+class Options(Output):
     out: Path | None = None
     overwrite: bool = False
     baseline: Path | None = None
@@ -60,9 +58,14 @@ class Options(Output, GateOptions):
 
 def run(arguments: Arguments) -> int:
     started = time.monotonic()
+    # The help need not wait for these.
+    from robusta_cli.auditing.gate import GateOptions, gate
+    from robusta_cli.select.settings import SelectSettings
+
     command = arguments.command()
     (path,) = arguments.files("FILE")
     options = arguments.take(Options)
+    bars = arguments.take(GateOptions)
     reading = arguments.take(TableOptions)
     keys = arguments.only(SelectSettings.known_keys())
     nulls = [key for key in keys if keys[key] == "null" and key != "positive"]  # that is a label
@@ -70,17 +73,17 @@ def run(arguments: Arguments) -> int:
     if options.out is None:
         raise RobustaError("Add out=DIR: the folder for the model and the report.")
 
-    # The help, and a mistake above, need not wait for these.
+    # Nor need a mistake above wait for these.
     from robusta_cli.report.origin import Origin, hashes
     from robusta_cli.report.selection_words import summary
     from robusta_cli.select.run import STALE, select
 
     with replacing(options.out, options.overwrite, STALE) as folder:
-        origin = Origin(command, hashes(data=path, test_data=reading.test))
         selected = select(
-            path, reading, settings, origin, started, baseline=options.baseline, progress=Bars()
+            path, reading, settings, started, baseline=options.baseline, progress=Bars()
         )
-        selected.write(folder)
+        given = hashes(data=path, test_data=reading.test) | selected.threat_hash
+        selected.write(folder, Origin(command, given))
 
     audit = selected.findings.audit
     for text in audit.notes:
@@ -89,9 +92,7 @@ def run(arguments: Arguments) -> int:
     result = summary(selected.findings)
     result["out"] = str(out)
     show(result, _text(selected.findings, result["verdict"], out), options.format)
-    return exit_code(
-        gate(audit.scores, options.fail_under, options.fail_under_proved, audit.timed_out)
-    )
+    return exit_code(gate(audit.scores, bars.fail_under, bars.fail_under_proved, audit.timed_out))
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
