@@ -1,11 +1,20 @@
 """Compiling with Numba, once for each installation."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 njit: Any = numba.njit  # its stubs lack some options
+Record = Any  # one element of an array of records
+
+# These are for functions that allocate nothing, and so need not count references to arrays.
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled: Callable[..., Any] = njit(error_model="numpy", **_INNER)
+inlined: Callable[..., Any] = njit(error_model="numpy", forceinline=True, **_INNER)
 
 
 def cached(**options: bool) -> Callable[[Callable[..., Any]], Any]:
@@ -18,3 +27,20 @@ def cached(**options: bool) -> Callable[[Callable[..., Any]], Any]:
             return njit(error_model="numpy", **options)(function)
 
     return compile_
+
+
+def entry(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and that allocates nothing.
+
+    Numba's cache watches only the function's own file. So its name gets a hash of each file beside
+    it that has compiled code.
+    """
+    sources = map(Path.read_bytes, sorted(Path(function.__code__.co_filename).parent.glob("*.py")))
+    code = b"".join(source for source in sources if __name__.encode() in source)
+    function.__qualname__ += "_" + hashlib.sha256(code).hexdigest()[:12]
+    return cached(nogil=True, _nrt=False, no_cfunc_wrapper=True)(function)
+
+
+def record(**fields: type) -> np.dtype:
+    """Return the type of a record, which compiled code reads and writes as a C struct."""
+    return np.dtype(list(fields.items()), align=True)

@@ -17,8 +17,9 @@ from robusta_cli.tables.schema import Feature, Schema, same
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Scope, resolve_threat
+from robusta_cli.threats.verdicts import run_searches
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.search import rounds, scores, search
+from robusta_cli.trees.search import forest_searches, rounds, scores, search
 
 TABLE = small_table(300, 1, derived=True)[0]
 SCHEMA = Schema.fit(TABLE)
@@ -104,6 +105,8 @@ def test_answers_and_least_costs_equal_brute_force(name):
     outcomes = set()
     for seed in range(SEEDS):
         forest = random_forest(VALUES, seed, 5 + seed % 3 * 4, 3, categories=[3, 4], votes=seed % 2)
+        # A power's last digit is in doubt, so a threshold right on its value would be undecided.
+        forest.threshold[forest.feature == 6] += 1e-9
         forest.base[seed % 3] = 1 + seed % 4  # so that some rows are safe
         labels = forest.scores(x).argmax(1)
         fooling = [forest.scores(rows).argmax(1) != y for rows, y in zip(made, labels, strict=True)]
@@ -158,6 +161,7 @@ def in_l2_ball(x, low, high):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "can_reach"),
     [
@@ -243,6 +247,32 @@ def test_a_tie_of_votes_is_exact_unless_a_fraction_is_in_it():
     assert search(stumps((0, 0.5, 0.7), (0, 0.5, 0.3), base=(1, 0)), rising()).floors < np.inf
     huge = stumps((0, 0.5, 1e9), (0, 0.5, -1e9), base=(1, 0))
     assert search(huge, rising(), tolerance=huge.tolerance(np.float32)).floors < np.inf
+
+
+@pytest.mark.parametrize("wrong", [None, *product([0, 1], repeat=3)])
+def test_the_real_model_is_asked_about_each_near_tie(wrong):
+    """Each of the eight cells is a near tie, and the model errs in one of them, or in none."""
+    forest = stumps(*((feature, 0.5, 1e-9) for feature in range(3)), base=(0.3, 0.3))
+    region = numbers({"others": 1}, [[0, 0, 0] if wrong != (0, 0, 0) else [1, 1, 1]])
+
+    def predict(values):
+        return np.array([tuple(row > 0.5) == wrong for row in values], int)
+
+    verdicts = run_searches(
+        forest_searches(forest, None, "exact", predict=predict), region, predict
+    )
+    assert verdicts.certified == (wrong is None)
+    assert verdicts.broken == (wrong is not None)
+
+
+def test_an_evasion_that_the_real_model_denies_is_no_near_tie():
+    """The forest misreads the model, so nothing that it says may count as a proof."""
+
+    def predict(values):
+        return np.zeros(len(values), int)
+
+    searches = forest_searches(stumps((0, 0.5, 2), base=(1, 0)), None, "exact", predict=predict)
+    assert run_searches(searches, rising(), predict).undecided.all()
 
 
 def test_the_answer_does_not_depend_on_the_threads(monkeypatch):

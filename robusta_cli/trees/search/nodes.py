@@ -1,48 +1,98 @@
 """A node of the search: a box of rows. Its *point*, the one nearest to the row, is its cheapest.
 
 A feature that may yet be deleted has not been moved, so the point spends least of every budget.
+A *length* is a part of the threat's ball, raised to the ball's power so that lengths add up.
+A category's levels, among which is the blank, are numbered from the cheapest to flip to, and a
+set of them is a *mask*: an array of 64-bit words.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from robusta_cli.trees.search.compiling import compiled, inlined
-from robusta_cli.trees.search.packing import DELETABLE, DELETED, KEPT, Rules
+from robusta_cli.compiling import Record, compiled, inlined, record
 
-SPAN = np.dtype(
-    [(name, float) for name in ("low", "high", "point", "was", "length")]
-    + [("fate", np.int8), ("touched", bool)],
-    align=True,
-)
-"""What a node leaves of one feature. `length` is its point's part of the ball. `touched` marks a
-narrowing since the last bound, when the point `was` there."""
-
-Record = Any  # one element of an array of records
-
-# Counts are packed into one integer. Taking too much of one from the spare clears its guard bit.
-FLIP, DELETION, CHANGE, MISS = (1 << 15 * place for place in range(4))
-GUARDS = (FLIP + DELETION + CHANGE) << 14
 ROUNDING = 1e-9  # what a length may exceed the radius by, as a share
-BY_DELETION, BY_LEVELS, BELOW, ABOVE = range(4)  # ways to split a node
-HOLDS, CLOSED = -1, -2  # in place of a feature to split
+KEPT, DELETABLE, DELETED = range(3)  # a feature's fate in a node. A derived blank is "deleted"
+
+# Counts share one integer, 15 bits for each. A miss is a test that the point fails.
+FLIP = 1
+DELETION = 1 << 15
+CHANGE = 1 << 30
+MISS = 1 << 45
+MANY = 2**14 - 1  # the greatest count, which stands for no limit
+GUARDS = (FLIP + DELETION + CHANGE) << 14  # taking too much from a spare count clears its guard
+
+CELL = record(  # one feature of the row
+    x=float,  # a number, NaN for a blank number, or a level
+    low=float,
+    high=float,
+    down=float,  # the budgets that, without a ball, a cost is a share of
+    up=float,
+    price_down=float,  # of a unit, in a ball
+    price_up=float,
+    deleted_value=float,
+    first_level=np.int32,  # where a category's levels start in `Rules`
+    levels=np.int32,  # how many it has; 0 for a number
+    integer=bool,
+    deletable=bool,
+    derived=bool,
+)
+SPAN = record(  # what a node leaves of one feature
+    low=float,
+    high=float,
+    point=float,
+    bounded_at=float,  # the point, when the node was last bounded
+    length=float,  # of the move to the point
+    fate=np.int8,
+    touched=bool,  # whether it was narrowed since the last bound
+)
+FRAME = record(  # the rest of a node
+    spare_length=float,  # what the point leaves of the budgets
+    spare_counts=np.int64,
+    fixed=float,  # the lead from the trees that have one leaf left
+    votes=bool,  # whether all those leaves hold whole numbers
+    open_trees=np.int64,  # how many have more
+    source=np.int64,  # the depth at which their states lie; -1 before the first bound
+    top=np.int64,  # where their lists of sides end
+)
+
+
+class Rules(NamedTuple):
+    """What the threat says of all rows alike."""
+
+    radius: float  # infinite without a ball
+    power: int
+    flips: int
+    deletions: int
+    changes: int
+    level_lengths: np.ndarray  # of a flip to each level of each category in turn
+    level_numbers: np.ndarray  # what each counts as in a relation or a formula; NaN for the blank
+    terms: np.ndarray  # of TERM: those of each inequality in turn
+    inequalities: np.ndarray  # where each one's terms start, and the last end
+    clauses: np.ndarray  # the same for each clause's inequalities
+    formulas: np.ndarray  # of FORMULA, each after those that it is made of
+    steps: np.ndarray  # of STEP
+    sources: np.ndarray  # (formulas, features) the attacker's own features that each depends on
 
 
 class Node(NamedTuple):
     cells: np.ndarray  # the row's
+    bounds: np.ndarray  # of the row's inequalities
     spans: np.ndarray
-    levels: np.ndarray  # (features, words)
+    levels: np.ndarray  # a mask for each feature
+    frame: Record
     operands: np.ndarray  # room for working out a formula
 
 
 @inlined
-def has(mask: np.ndarray, level: float) -> bool:
+def has_level(mask: np.ndarray, level: float) -> bool:
     return (mask[int(level) >> 6] >> np.uint64(int(level) & 63)) & np.uint64(1) != 0
 
 
 @inlined
-def first_of(mask: np.ndarray, other: np.ndarray) -> int:
+def cheapest_level(mask: np.ndarray, other: np.ndarray) -> int:
     """Return the cheapest level in both masks, or -1."""
     for word in range(len(mask)):
         both = mask[word] & other[word]
@@ -52,128 +102,172 @@ def first_of(mask: np.ndarray, other: np.ndarray) -> int:
 
 
 @inlined
-def only(level: float, word: int) -> np.uint64:
-    """Return one word of the mask of one level."""
+def level_word(level: float, word: int) -> np.uint64:
+    """Return one word of the mask that has only this level."""
     return np.uint64(int(level) >> 6 == word) << np.uint64(int(level) & 63)
 
 
 @inlined
-def length_of(cell: Record, value: float, power: int) -> float:
-    length = (value - cell.x) * (cell.price_up if value > cell.x else -cell.price_down)
-    return length * length if power == 2 else length
+def raised(distance: float, rules: Rules) -> float:
+    return distance * distance if rules.power == 2 else distance
 
 
 @inlined
-def unchanged(cell: Record, span: Record) -> bool:
+def rooted(length: float, rules: Rules) -> float:
+    return np.sqrt(length) if rules.power == 2 else length
+
+
+@inlined
+def length_of_move(cell: Record, value: float, rules: Rules) -> float:
+    price = cell.price_up if value > cell.x else -cell.price_down
+    return raised((value - cell.x) * price, rules)
+
+
+@inlined
+def is_beyond(frame: Record, length: float, counts: int) -> bool:
+    """Whether a change takes more than the point leaves of the budgets."""
+    return length > frame.spare_length or ~(frame.spare_counts - counts) & GUARDS != 0
+
+
+@inlined
+def is_unchanged(cell: Record, span: Record) -> bool:
+    """Whether the point has a feature as the row has it, be that a blank."""
     return span.fate != DELETED and not (span.point < cell.x or span.point > cell.x)
 
 
 @inlined
 def clip(cell: Record, span: Record, low: float, high: float) -> None:
     """Narrow a number's span. A fraction in a column of whole numbers may stay as it is."""
-    if cell.whole:
+    if cell.integer:
         low = min(np.ceil(low), cell.x) if low <= cell.x else np.ceil(low)
         high = max(np.floor(high), cell.x) if high >= cell.x else np.floor(high)
     if low > span.low:
-        span.low, span.touched = low, True
+        span.low = low
+        span.touched = True
     if high < span.high:
-        span.high, span.touched = high, True
+        span.high = high
+        span.touched = True
 
 
 @compiled
-def copy(node: Node, into: Node) -> None:
-    for feature in range(len(node.spans)):
-        into.spans[feature] = node.spans[feature]
-        for word in range(node.levels.shape[1]):
-            into.levels[feature, word] = node.levels[feature, word]
-
-
-@compiled
-def place(node: Node, rules: Rules, cap: float) -> tuple[float, float, int]:
+def find_point(node: Node, rules: Rules, cap: float) -> float:
     """Find the point, and narrow the node to what the budgets leave at a cost of at most `cap`.
 
-    Return the point's cost (infinite if the node is empty), and the spare length and counts.
+    Return the point's cost, which is infinite if the node is empty.
     """
-    ball = rules.radius < np.inf
     length = share = 0.0
     flips = deletions = changes = 0
     for feature in range(len(node.spans)):
-        cell, span = node.cells[feature], node.spans[feature]
-        span.point, span.length = cell.x, 0.0
+        cell = node.cells[feature]
+        span = node.spans[feature]
+        span.point = cell.x
+        span.length = 0.0
         if span.fate == DELETED:
             span.point = np.nan
             deletions += not cell.derived
-        elif cell.category:
-            if not has(node.levels[feature], cell.x):
-                level = first_of(node.levels[feature], node.levels[feature])
+        elif cell.levels:
+            mask = node.levels[feature]
+            if not has_level(mask, cell.x):
+                level = cheapest_level(mask, mask)
                 if level < 0:
-                    return np.inf, 0.0, 0
-                span.point, span.length = level, rules.prices[cell.slot + level]
+                    return np.inf
+                span.point = level
+                span.length = rules.level_lengths[cell.first_level + level]
                 flips += 1
         elif span.low > span.high:
-            return np.inf, 0.0, 0
+            return np.inf
         elif cell.derived:
-            span.point = span.low  # until `follow` finds its value
-        elif cell.x < span.low or cell.x > span.high:
-            span.point = span.low if cell.x < span.low else span.high
-            span.length, move = length_of(cell, span.point, rules.power), span.point - cell.x
-            share = max(share, move / cell.up if move > 0 else -move / cell.down)
+            span.point = span.low  # until its formula is worked out
+        elif cell.x < span.low:
+            span.point = span.low
+            span.length = length_of_move(cell, span.low, rules)
+            share = max(share, (span.low - cell.x) / cell.up)
+        elif cell.x > span.high:
+            span.point = span.high
+            span.length = length_of_move(cell, span.high, rules)
+            share = max(share, (cell.x - span.high) / cell.down)
         length += span.length
-        changes += not (cell.derived or unchanged(cell, span))
-    share = max(share, flips / max(1, rules.flips), deletions / max(1, rules.deletions))
-    cost = (np.sqrt(length) if rules.power == 2 else length) if ball else share
-    radius, part = min(rules.radius * (1 + ROUNDING), cap), 1.0 if ball else min(cap, 1.0)
-    spare = (radius * radius if rules.power == 2 else radius) - length if ball else np.inf
-    flips, deletions = int(part * rules.flips) - flips, int(part * rules.deletions) - deletions
-    changes = rules.changes - changes
-    if cost > cap or spare < 0 or min(flips, deletions, changes) < 0:
-        return np.inf, 0.0, 0
+        changes += not (cell.derived or is_unchanged(cell, span))
 
+    if rules.radius < np.inf:
+        cost = rooted(length, rules)
+        usable = 1.0  # of the flips and deletions
+        spare_length = raised(min(rules.radius * (1 + ROUNDING), cap), rules) - length
+    else:
+        cost = max(share, flips / max(1, rules.flips), deletions / max(1, rules.deletions))
+        usable = min(cap, 1.0)
+        spare_length = np.inf
+    spare_flips = int(usable * rules.flips) - flips
+    spare_deletions = int(usable * rules.deletions) - deletions
+    spare_changes = rules.changes - changes
+    if cost > cap or min(spare_length, spare_flips, spare_deletions, spare_changes) < 0:
+        return np.inf
+    node.frame.spare_length = spare_length
+    node.frame.spare_counts = (
+        GUARDS + spare_flips * FLIP + spare_deletions * DELETION + spare_changes * CHANGE
+    )
+    _narrow_to_budgets(node, rules, cap, spare_flips, spare_deletions, spare_changes)
+    return cost
+
+
+@inlined
+def _narrow_to_budgets(
+    node: Node, rules: Rules, cap: float, flips: int, deletions: int, changes: int
+) -> None:
+    """Leave each feature what it can reach with the spare length and these spare counts."""
     for feature in range(len(node.spans)):
-        cell, span = node.cells[feature], node.spans[feature]
+        cell = node.cells[feature]
+        span = node.spans[feature]
         if cell.derived:
             continue
         if span.fate == DELETABLE and not (deletions and changes):
-            span.fate, span.touched = KEPT, True
-        if cell.category:
-            if not (flips and changes) and unchanged(cell, span):
+            span.fate = KEPT
+            span.touched = True
+        if cell.levels:
+            if not (flips and changes) and is_unchanged(cell, span):
                 for word in range(node.levels.shape[1]):
-                    node.levels[feature, word] = only(cell.x, word)
+                    node.levels[feature, word] = level_word(cell.x, word)
         elif span.low < span.high:
-            if not changes and unchanged(cell, span):
+            if not changes and is_unchanged(cell, span):
                 span.low = span.high = cell.x
-            elif ball or cap < 1:
-                down, up = cap * cell.down, cap * cell.up
-                if ball:
-                    most = np.sqrt(spare + span.length) if rules.power == 2 else spare + span.length
-                    down, up = most / cell.price_down, most / cell.price_up
-                low, high = min(cell.x - down, span.point), max(cell.x + up, span.point)
+            elif rules.radius < np.inf:
+                reach = rooted(node.frame.spare_length + span.length, rules)
                 touched = span.touched
-                clip(cell, span, low, high)
-                span.touched = touched if ball else span.touched  # `bound` sees to the length
-    return cost, spare, GUARDS + flips * FLIP + deletions * DELETION + changes * CHANGE
+                _limit_move(cell, span, reach / cell.price_down, reach / cell.price_up)
+                span.touched = touched  # the bound checks each tree's length by itself
+            elif cap < 1:
+                _limit_move(cell, span, cap * cell.down, cap * cell.up)
+
+
+@inlined
+def _limit_move(cell: Record, span: Record, down: float, up: float) -> None:
+    """Narrow a span to these moves from the row, but never lose the point to rounding."""
+    clip(cell, span, min(cell.x - down, span.point), max(cell.x + up, span.point))
 
 
 @compiled
-def split(
-    near: Node, far: Node, feature: int, way: int, cut: float, masks: np.ndarray, side: int
-) -> None:
-    """Share the node `near` between itself, which keeps the point, and `far`, which is searched
-    first. `far` takes the values from `cut` on, or the levels of `side` (if -1, all but the
-    point's). Of a feature that may be deleted, it takes the deletion if `cut` is 1."""
-    copy(near, far)
-    cell, mine, other = near.cells[feature], near.spans[feature], far.spans[feature]
-    mine.touched = other.touched = True
-    if way == BY_DELETION:
-        other.fate, mine.fate = (DELETED, KEPT) if cut else (KEPT, DELETED)
-    elif way == BY_LEVELS:
+def split(near: Node, far: Node, feature: int, cut: float, masks: np.ndarray, side: int) -> None:
+    """Share one feature between two copies of a node. `far` is searched first.
+
+    If the feature may be deleted, one of them takes the deletion: `far`, unless `cut` is 0.
+    Otherwise `near` keeps the point. `far` takes a number's values from `cut` on, or a category's
+    levels in `masks[side]`; if `side` is -1, all levels but the point's.
+    """
+    cell = near.cells[feature]
+    near_span = near.spans[feature]
+    far_span = far.spans[feature]
+    near_span.touched = far_span.touched = True
+    if near_span.fate == DELETABLE:
+        far_span.fate = DELETED if cut else KEPT
+        near_span.fate = KEPT if cut else DELETED
+    elif cell.levels:
         for word in range(near.levels.shape[1]):
-            mask = masks[side, word] if side >= 0 else ~only(mine.point, word)
-            far.levels[feature, word] &= mask
-            near.levels[feature, word] &= ~mask
-    elif way == ABOVE:
-        clip(cell, other, cut, np.inf)
-        clip(cell, mine, -np.inf, np.nextafter(cut, -np.inf))
+            taken = masks[side, word] if side >= 0 else ~level_word(near_span.point, word)
+            far.levels[feature, word] &= taken
+            near.levels[feature, word] &= ~taken
+    elif cut > near_span.point:
+        clip(cell, far_span, cut, np.inf)
+        clip(cell, near_span, -np.inf, np.nextafter(cut, -np.inf))
     else:
-        clip(cell, other, -np.inf, cut)
-        clip(cell, mine, np.nextafter(cut, np.inf), np.inf)
+        clip(cell, far_span, -np.inf, cut)
+        clip(cell, near_span, np.nextafter(cut, np.inf), np.inf)

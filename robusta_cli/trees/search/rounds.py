@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,9 @@ import numpy as np
 from robusta_cli.progress import SILENT, Progress
 from robusta_cli.threads import allowed_threads
 from robusta_cli.threats.region import Region
-from robusta_cli.threats.verdicts import Effort, Search, Verdicts
+from robusta_cli.threats.verdicts import Effort, OnValues, Search, Verdicts
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.search.depth_first import CHEAPER, TASK, workspace
-from robusta_cli.trees.search.kernel import search_rows
+from robusta_cli.trees.search.depth_first import CHEAPER, TASK, Batch, search_rows, workspace
 from robusta_cli.trees.search.nodes import SPAN
 from robusta_cli.trees.search.packing import Packing
 from robusta_cli.trees.search.scoring import scores
@@ -28,7 +28,8 @@ GROWTH = 8  # of the work, from one round to the next
 LOCAL_SHARE = 0.25  # of a round's work, which a local search gets on top
 CHEAPEST_ROUND = 2**28  # least costs get more than `WORK` only while few rows lack them
 
-PROVING = 4.0  # see `choose_split`
+MOST_TIES = 30  # of one row, that the real model is asked about
+PROVING = 4.0  # values of a task's `length_bias`
 ATTACKING = -4.0
 CELLS_AT_ONCE = 2**16
 ROWS_AT_ONCE = 256
@@ -40,20 +41,22 @@ def forest_searches(
     tolerance: np.ndarray | None = None,
     effort: Effort = "bounds",
     progress: Progress = SILENT,
+    predict: OnValues | None = None,
 ) -> list[Search]:
-    """Return the quick search, which is the attack on trees too, and if "exact" a long one."""
-    searches = [Search(_Searcher(forest, tolerance, False, WORK, progress), effort != "none")]
+    """Return the quick search, which is the attack on trees too, and if "exact" a long one.
+
+    Given the real model's `predict`, the long one goes on past the near ties that it gets right.
+    """
+    quick = _Searcher(forest, tolerance, progress)
+    searches = [Search(quick, proves=effort != "none")]
     if effort == "exact":
-        searcher = _Searcher(forest, tolerance, False, EXACT_WORK, progress)
-        searches.append(Search(searcher, costly=True))
+        searches.append(Search(replace(quick, work=EXACT_WORK, predict=predict), costly=True))
     return searches
 
 
-def cheapest_search(
-    forest: Forest, tolerance: np.ndarray | None = None, progress: Progress = SILENT
-) -> Search:
+def cheapest_search(forest: Forest, tolerance: np.ndarray | None, progress: Progress) -> Search:
     """Return the search for each row's cheapest evasion."""
-    return Search(_Searcher(forest, tolerance, True, CHEAPEST_WORK, progress))
+    return Search(_Searcher(forest, tolerance, progress, CHEAPEST_WORK, cheapest=True))
 
 
 def search(
@@ -73,15 +76,20 @@ def search(
     change, and the search goes on to the least `Region.cost`. The answer depends on `work` and not
     on the machine, unless it is cut short at `deadline`, on the clock of `time.monotonic`.
     """
-    return _Searcher(forest, tolerance, cheapest, work, progress)(region, deadline)
+    return _Searcher(forest, tolerance, progress, work, cheapest)(region, deadline)
 
 
-class _Searcher(NamedTuple):
+@dataclass
+class _Searcher:
+    """A forest, and how to search it."""
+
     forest: Forest
     tolerance: np.ndarray | None
-    cheapest: bool
-    work: float
     progress: Progress
+    work: float = WORK
+    cheapest: bool = False
+    predict: OnValues | None = None
+    ties_left: int = MOST_TIES
 
     def __call__(self, region: Region, deadline: float) -> Verdicts:
         with ThreadPoolExecutor(allowed_threads()) as pool:
@@ -92,15 +100,70 @@ class _Searcher(NamedTuple):
                     work = min(self.work, work * GROWTH, 2**60)
             finally:
                 rounds.stop[0] = True
+        if self.predict and self.ties_left:
+            self._pass_near_ties(rounds, self.predict)
         rounds.verdicts.floors[~region.bounded] = 0
         return rounds.verdicts
+
+    def _pass_near_ties(self, rounds: "_Rounds", predict: OnValues) -> None:
+        """Where the real model gets a near tie right, rule its leaves out and search again."""
+        verdicts = rounds.verdicts
+        tolerance = rounds.trees.tolerance
+        for row in np.flatnonzero(verdicts.broken & (rounds.costs == np.inf)):
+            label = verdicts.labels[row]
+            if time.monotonic() >= rounds.deadline or predict(verdicts.evasions[[row]]) != label:
+                continue
+            bonus = np.zeros(len(tolerance))
+            bonus[label] = np.ceil(4 * tolerance.max()) + 1
+            forest = _with_bonus(self.forest, verdicts.evasions[row], bonus)
+            searcher = replace(
+                self,
+                forest=forest,
+                tolerance=tolerance,
+                progress=SILENT,
+                ties_left=self.ties_left - 1,
+            )
+            again = searcher(rounds.region[row : row + 1], rounds.deadline)
+            verdicts.broken[row] = again.broken[0]
+            verdicts.evasions[row] = again.evasions[0]
+            verdicts.floors[row] = again.floors[0]
+
+
+def _with_bonus(forest: Forest, point: np.ndarray, bonus: np.ndarray) -> Forest:
+    """Return the forest and one more tree, which adds `bonus` to the scores of just those rows
+    that reach the same leaves as `point`, and so get the same answer from the real model."""
+    goes_left = forest.goes_left(np.arange(len(forest.feature)), point[forest.feature.clip(0)])
+    passed = []
+    for node in forest.roots:
+        while forest.feature[node] >= 0:
+            passed.append(node)
+            node = forest.left[node] if goes_left[node] else forest.right[node]
+
+    # The tree is a chain of those splits, then the leaf at its end, then a way out of each split.
+    count = len(passed)
+    onward = len(forest.feature) + 1 + np.arange(count)
+    out = onward + count
+    tests = ("feature", "threshold", "level_set", "blank_left")
+    chain = {name: getattr(forest, name)[passed] for name in tests}
+    chain["left"] = np.where(goes_left[passed], onward, out)
+    chain["right"] = np.where(goes_left[passed], out, onward)
+    nodes = {
+        name: np.pad(np.append(getattr(forest, name), splits), (0, count + 1), constant_values=-1)
+        for name, splits in chain.items()
+    }
+    return replace(
+        forest,
+        roots=np.append(forest.roots, len(forest.feature)),
+        value=np.vstack([forest.value, np.pad([bonus], [(count, count), (0, 0)])]),
+        **nodes,
+    )
 
 
 class _Pass(NamedTuple):
     """The fields of `TASK` that are the same for all rows."""
 
     work: int
-    dear: float
+    length_bias: float
     cheapest: bool = False
     local: bool = False
 
@@ -136,9 +199,9 @@ class _Rounds:
 
     def run(self, work: int) -> bool:
         """Give each open row so much work. Return whether another round could do more."""
-        dear = PROVING if work > FIRST_WORK else ATTACKING
+        length_bias = PROVING if work > FIRST_WORK else ATTACKING
         no_caps = np.full(len(self.region), np.inf)
-        self._search(~self.decided, no_caps, _Pass(work, dear))
+        self._search(~self.decided, no_caps, _Pass(work, length_bias))
         self._search(~self.decided, no_caps, _Pass(int(LOCAL_SHARE * work), ATTACKING, local=True))
         if work > WORK and work * self._may_be_cheaper().sum() > CHEAPEST_ROUND:
             self.least_cost_known |= self._may_be_cheaper()
@@ -146,7 +209,7 @@ class _Rounds:
         for share in (0.5, CHEAPER):
             caps = share * self.costs
             due = self._may_be_cheaper() & (self.verdicts.floors < caps)
-            self._search(due, caps, _Pass(work, dear, cheapest=True))
+            self._search(due, caps, _Pass(work, length_bias, cheapest=True))
         return not self.stop[0] and bool((~self.decided | self._may_be_cheaper()).any())
 
     def _may_be_cheaper(self) -> np.ndarray:
@@ -155,7 +218,7 @@ class _Rounds:
     def _search(self, due: np.ndarray, caps: np.ndarray, how: _Pass) -> None:
         """Search the rows that are `due`, in batches on all threads, at costs of up to `caps`."""
         rows = np.flatnonzero(due)
-        size = min(ROWS_AT_ONCE, CELLS_AT_ONCE // len(self.packing))
+        size = min(ROWS_AT_ONCE, CELLS_AT_ONCE // self.region.x.shape[1])
         if allowed_threads() > 1:  # some rows take far longer than others
             size = min(size, len(rows) // (8 * allowed_threads()))
         size += 1
@@ -177,25 +240,17 @@ class _Rounds:
             return
         cells, levels, bounds = self.packing.pack(self.region[rows])
         tasks = np.zeros(len(rows), TASK)
+        tasks["row"] = range(len(rows))
         tasks["cap"] = caps[rows]
         tasks["label"] = self.region.labels[rows]
         tasks["thin"] = self.cheapest
-        tasks["box"] = self.packing.only_box & ~np.isnan(cells["x"]).any(1)
+        tasks["only_box"] = self.packing.only_box & ~np.isnan(cells["x"]).any(1)
         for name, value in how._asdict().items():
             tasks[name] = value
         points = np.zeros(cells.shape, SPAN)
-        search_rows(
-            self.trees,
-            self.packing.rules,
-            *workspace(self.trees, self.packing),
-            cells,
-            levels,
-            bounds,
-            self.targets[rows],
-            tasks,
-            points,
-            self.stop,
-        )
+        batch = Batch(cells, levels, bounds, self.targets[rows], tasks, points, self.stop)
+        rules = self.packing.rules
+        search_rows(self.trees, rules, workspace(self.trees, rules, batch))
         self._record(rows, tasks, points)
 
     def _record(self, rows: np.ndarray, tasks: np.ndarray, points: np.ndarray) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from robusta_cli.compiling import entry
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.search.compiling import entry
 
 CELLS_AT_ONCE = 2**15  # they stay in the processor's cache, while one tree after another reads them
 
@@ -13,15 +13,19 @@ def scores(forest: Forest, values: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(values), len(forest.base)))
     step = max(1, CELLS_AT_ONCE // max(1, values.shape[1]))
     links = (forest.roots, forest.feature, forest.level_set, forest.left, forest.right)
-    # Numba compiles again for each other type or layout.
-    arrays = [np.require(array, np.int64, "CW") for array in links]
-    arrays += [np.require(array, float, "CW") for array in (forest.threshold, forest.value)]
-    arrays += [np.require(array, bool, "CW") for array in (forest.blank_left, forest.sets)]
+    arrays = [_plain(array, np.int64) for array in links]
+    arrays += [_plain(array, float) for array in (forest.threshold, forest.value)]
+    arrays += [_plain(array, bool) for array in (forest.blank_left, forest.sets)]
     nodes, walking = np.empty((2, step), np.uint64)
     for start in range(0, len(values), step):
-        rows = np.require(values[start : start + step], float, "CW")
+        rows = _plain(values[start : start + step], float)
         _add_leaves(*arrays, nodes, walking, rows, sums[start : start + step])
     return sums + forest.base
+
+
+def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Numba compiles again for each other type or layout, and for a read-only array."""
+    return np.require(array, dtype, ["C", "W"])
 
 
 @entry

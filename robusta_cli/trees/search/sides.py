@@ -4,22 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robusta_cli.compiling import entry, record
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.search.compiling import entry
 from robusta_cli.trees.search.packing import Packing
 
-SIDE = np.dtype(
-    [("low", float), ("high", float)]
-    + [("feature", np.uint32), ("end", np.uint32)]
-    + [(name, np.int32) for name in ("parent", "earlier")]
-    + [(name, bool) for name in ("blank", "deleted", "leaf", "votes")],
-    align=True,
+SIDE = record(  # what passes the parent's test, and all above it on the same feature
+    low=float,  # reversed if no number does
+    high=float,
+    feature=np.uint32,
+    end=np.uint32,  # of its subtree
+    parent=np.int32,  # -1 for a root
+    earlier=np.int32,  # the nearest side above it on the same feature, or -1
+    blank=bool,
+    deleted=bool,
+    leaf=bool,
+    votes=bool,  # whether it holds only whole numbers
 )
-"""Numbers from `low` to `high` pass the parent's test and all before it on that feature, of which
-`earlier` is the last; so may a `blank` or a `deleted` cell. A subtree runs up to `end`."""
-
-FORK = np.dtype([("threshold", float), ("feature", np.uint32), ("right", np.uint32)])
-"""A side's own test, with a NaN at a leaf or on a category. The left child comes next."""
+FORK = record(  # a side's own test. Its left child comes next
+    threshold=float,  # NaN at a leaf, or on a category
+    feature=np.uint32,
+    right=np.uint32,
+)
 VOTES = 0  # a leaf's `right`, if it holds whole numbers
 
 
@@ -35,6 +40,7 @@ class Trees(NamedTuple):
 
 
 def trees_of(forest: Forest, packing: Packing, tolerance: np.ndarray) -> Trees:
+    """Return the forest as sides, with its sets of levels numbered as `packing` has them."""
     place, size = _depth_first(forest)
     node = np.empty_like(place)
     node[place] = np.arange(len(place))
@@ -59,7 +65,7 @@ def trees_of(forest: Forest, packing: Packing, tolerance: np.ndarray) -> Trees:
     no_number = np.append(left[~on_number], right[~(threshold < np.inf)])
     sides["low"][no_number] = np.inf
     sides["high"][no_number] = -np.inf
-    deleted_left = forest.goes_left(splits, packing.deleted_value[feature])
+    deleted_left = forest.goes_left(splits, packing.threat.deleted_value[feature])
     for children, is_left in ((left, True), (right, False)):
         sides["parent"][children] = place[splits]
         sides["feature"][children] = feature
@@ -98,7 +104,8 @@ def _depth_first(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     size = np.ones(len(forest.feature), np.int64)
     for splits, left, right in reversed(layers):
         size[splits] += size[left] + size[right]
-    place = np.arange(len(size))
+    place = np.empty_like(size)
+    place[forest.roots] = size[forest.roots].cumsum() - size[forest.roots]
     for splits, left, right in layers:
         place[left] = place[splits] + 1
         place[right] = place[left] + size[left]
