@@ -84,12 +84,15 @@ def veritas_search(case: Case, eps: float) -> Callable[..., np.ndarray]:
     for each in case.model.booster_.dump_model()["tree_info"]:
         grow(tree := trees.add_tree(), tree.root(), each["tree_structure"])
     x, y = case.test.iloc[:, :-1], case.test.iloc[:, -1]
-    right, second = case.model.predict(x) == y, y == case.model.classes_[1]
-    towards_wrong, x = (trees, trees.negate_leaf_values()), x.to_numpy()
+    right = case.model.predict(x) == y
+    second = y == case.model.classes_[1]
+    towards_wrong = (trees, trees.negate_leaf_values())
+    x = x.to_numpy()
 
     def safe(focal: tuple[float, int], rows: int | None = None) -> np.ndarray:
         config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
-        config.ignore_state_when_worse_than, config.stop_when_num_solutions_exceeds = 0.0, 1
+        config.ignore_state_when_worse_than = 0.0
+        config.stop_when_num_solutions_exceeds = 1
         config.focal_eps, config.max_focal_size = focal
         found = right.to_numpy().copy()
         for at in np.flatnonzero(found[:rows]):
@@ -110,7 +113,7 @@ def against_veritas(title: str, train: pd.DataFrame, test: pd.DataFrame, eps: fl
     _ = case.audited(20)[1].costs
     runs = [(case.audited(), cpu_timed(lambda: safe(focal))) for _ in range(REPEATS)]
     (_, found), (_, proved) = runs[0]
-    if found.undecided or not np.array_equal(found.found.certified, proved):
+    if found.undecided or not np.array_equal(found.verdicts.certified, proved):
         raise SystemExit(f"{title}: the answers differ.")
     ours, theirs = (min(seconds for seconds, _ in side) for side in zip(*runs, strict=True))
     costs = cpu_timed(lambda: found.costs)[0]
