@@ -154,7 +154,7 @@ def _search_forest(
 
     bridge = Bridge(region.threat.box)
     rows = bridge.region(region, len(forest.base))
-    searches = forest_searches(forest, effort=effort)
+    searches = forest_searches(forest, effort=effort, predict=predict)
     return on_columns(run_searches(searches, rows, predict, proof_seconds=seconds), bridge, region)
 
 
