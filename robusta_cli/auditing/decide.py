@@ -40,8 +40,10 @@ def decide(
 ) -> Verdicts:
     """Attack the rows of `region`, and prove what `effort` and the time allow."""
     if isinstance(model.structure, Forest):
-        searches = tree_search.forest_searches(model.structure, model.tolerance, effort, progress)
-        if effort == "exact":  # for the near ties that only the model itself can settle
+        searches = tree_search.forest_searches(
+            model.structure, model.tolerance, effort, progress, model.predict
+        )
+        if effort == "exact":  # for what is left, as at a threshold on a power's very value
             searches.append(enumeration(model.scores))
     elif model.structure:
         searches = _network_searches(model, region, attack, effort, seed, progress)

@@ -1,7 +1,7 @@
 """Growing trees with LightGBM on doubled columns, and reading them back as a forest."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
@@ -57,6 +57,17 @@ def edges_of(values: np.ndarray) -> np.ndarray:
     return np.append(ordered[gaps] / 2 + ordered[gaps + 1] / 2, np.inf)
 
 
+@dataclass
+class Corners:
+    """The worst corners of some boxes. With many classes a box has two sides: the corner that
+    scores highest, and the one that scores lowest."""
+
+    rows: np.ndarray  # whose each box is
+    inputs: np.ndarray  # (sides, boxes, inputs)
+    added: Any = 0.0  # to their scores, by the boosters seen so far
+    boosters_seen: int = 0
+
+
 class Boosting:
     """LightGBM's *inputs* are a number's rank among its column's edges, and a level's code, with
     one more code for a blank. A number that moves in any of the `boxes` goes in twice."""
@@ -66,6 +77,7 @@ class Boosting:
     ) -> None:
         """`base` has each class's log prior, which is -inf if it has no rows."""
         self.schema = schema
+        width = len(schema.features)
         present, self.labels = np.unique(labels, return_inverse=True)
         self.base = np.maximum(base, NEVER)
         self.start = self.base[present]
@@ -73,47 +85,60 @@ class Boosting:
         if len(present) <= 2:
             self.start = np.diff(self.start)
             self.scored = present[1:]
-        self.sample_size = max(LEAST_SAMPLED_ROWS, SAMPLED_CELLS // x.shape[1])
+        self.sample_size = max(LEAST_SAMPLED_ROWS, SAMPLED_CELLS // width)
         ends = (x, boxes.low, boxes.high)
-        sample = np.vstack([end[sample_rows(len(end), self.sample_size)] for end in ends])
+        sample = np.vstack([end[sample_rows(len(end), self.sample_size), :width] for end in ends])
         self.edges = list(map(edges_of, sample.T))
-        self.doubled = np.flatnonzero((boxes.low < boxes.high).any(0))
-        self.features = np.r_[np.arange(x.shape[1]), self.doubled]  # of each input
-        self.clean = self._ranks(x)[:, self.features]
+        self.doubled = np.flatnonzero((boxes.low < boxes.high).any(0)[:width])
+        self.features = np.r_[np.arange(width), self.doubled]  # of each input
+        self.has_blanks = np.isnan(x).any(0)
+        self.clean = Corners(np.arange(len(x)), self._ranks(x)[None, :, self.features])
         self.boosters: list[lightgbm.Booster] = []
 
     def _ranks(self, values: np.ndarray) -> np.ndarray:
-        ranks = np.empty(values.shape[::-1], np.float32)
-        for index, (feature, column) in enumerate(zip(self.schema.features, values.T, strict=True)):
+        ranks = np.empty((len(self.edges), len(values)), np.float32)
+        for index, feature in enumerate(self.schema.features):
+            blank = np.isnan(values[:, index])
             if feature.levels:
-                ranks[index] = np.nan_to_num(column, nan=feature.width)
-            else:
-                ranks[index] = np.where(
-                    np.isnan(column), np.nan, self.edges[index].searchsorted(column)
-                )
+                ranks[index] = np.where(blank, feature.width, values[:, index])
+                continue
+            ranks[index] = self.edges[index].searchsorted(
+                np.where(blank, feature.center, values[:, index])
+            )
+            if self.has_blanks[index]:  # or else a deletion would only teach what was deleted
+                ranks[index, blank] = np.nan
         return ranks.T
 
-    def corners(self, boxes: Boxes) -> np.ndarray:
-        """Return the inputs at which each box does worst. With many classes there are two: first
-        all those that score highest, and then all that score lowest."""
+    def corners(self, boxes: Boxes) -> Corners:
+        """Return the inputs at which each box does worst."""
         low = self._ranks(boxes.low)
         high = self._ranks(boxes.high)
         upper = np.hstack([high, low[:, self.doubled]])
         lower = np.hstack([low, high[:, self.doubled]])
         if len(self.scored) > 1:
-            return np.vstack([upper, lower])
-        return np.where(self.labels[boxes.rows, None] == 0, upper, lower)
+            return Corners(boxes.rows, np.stack([upper, lower]))
+        return Corners(boxes.rows, np.where(self.labels[boxes.rows, None] == 0, upper, lower)[None])
 
-    def raw_scores(self, inputs: np.ndarray, first_booster: int = 0) -> Any:
-        """Return what the boosters from that one on add to the scores."""
-        boosters = self.boosters[first_booster:]
-        return sum(booster.predict(inputs, num_threads=_threads(inputs)) for booster in boosters)
+    def scores_at(self, corners: Corners) -> np.ndarray:
+        """Return the scores (sides, boxes, scored classes). Call it only between boosters."""
+        inputs = np.vstack(corners.inputs)
+        for booster in self.boosters[corners.boosters_seen :]:
+            corners.added += booster.predict(inputs, num_threads=_threads(inputs))
+        corners.boosters_seen = len(self.boosters)
+        scores = np.zeros((len(inputs), len(self.scored))) + self.start
+        scores += np.reshape(corners.added, (-1, len(self.scored))) if self.boosters else 0
+        return scores.reshape(len(corners.inputs), -1, len(self.scored))
 
-    def train_on(self, boxes: Boxes, clean_weight: float) -> None:
-        """Let the next trees see the clean rows and these boxes."""
-        inputs = np.vstack([self.clean, self.corners(boxes)])
-        self.objective = Objective(self.labels, boxes.rows, clean_weight)
-        self.scores = self._offsets = self.start + self.raw_scores(inputs)
+    def train_on(self, boxes: list[Corners], clean_weight: float) -> None:
+        """Start a booster on the clean rows and these boxes."""
+        inputs = np.vstack([*self.clean.inputs, *np.hstack([part.inputs for part in boxes])])
+        scores = np.vstack(
+            [*self.scores_at(self.clean), *np.hstack(list(map(self.scores_at, boxes)))]
+        )
+        self.scores = self._offsets = scores if len(self.scored) > 1 else scores[:, 0]
+        self.objective = Objective(
+            self.labels, np.hstack([part.rows for part in boxes]), clean_weight
+        )
         rising = np.isin(np.arange(len(self.edges)), self.doubled).astype(int)
         wide = len(self.features) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
         parameters = PARAMETERS | {
@@ -123,7 +148,7 @@ class Boosting:
             "num_class": len(self.scored),
             "monotone_constraints": [*rising, *[-1] * len(self.doubled)],
             "feature_fraction": min(1, COLUMNS_PER_TREE / len(self.features)),
-            "min_data_in_leaf": max(1, min(10, len(self.clean) // 10)),
+            "min_data_in_leaf": max(1, min(10, len(self.labels) // 10)),
             "num_threads": _threads(inputs),
             "seed": len(self.boosters),
         }

@@ -79,8 +79,8 @@ def worst_scores(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def log_odds(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the log odds of the right class, for each of `labels`."""
-    if scores.ndim == 1:
-        return np.where(labels == 1, scores, -scores)
+    if scores.size == len(labels):
+        return np.where(labels == 1, scores.ravel(), -scores.ravel())
     worst = worst_scores(scores, labels)
     own = np.arange(len(labels)), labels
     right = worst[own]

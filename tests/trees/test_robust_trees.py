@@ -41,9 +41,9 @@ def test_the_trained_bound_is_sound_and_the_forest_is_the_booster(classes):
     signs = rows[0] // 4 + (rows[1] > 4) * rows[2].isna() + rows[3].isin(["b", "e", None])
     y = (signs + (rng.random(300) < 0.1)).clip(1, classes).to_numpy(int) - 1
     region = region_of(rows, y, [1, 1], flips=0)
-    boxes = unswapped(region, 4)
+    boxes = unswapped(region)
     boosting = Boosting(region.threat.schema, region.x, y, np.zeros(classes), boxes)
-    boosting.train_on(boxes, clean_weight=0.5)
+    boosting.train_on([boosting.corners(boxes)], clean_weight=0.5)
     boosting.grow(20, np.ones(300))
     clean, bound = np.split(expit(log_odds(boosting.scores, np.r_[y, y])), 2)
     forest = boosting.forest()
@@ -73,7 +73,7 @@ def test_the_dial_moves_from_a_sharp_but_fragile_column_to_a_sturdy_one():
 
 
 @pytest.mark.parametrize("swap", ["deletion", "flip"])
-def test_the_worst_swaps_teach_a_vote(swap):
+def test_evasions_teach_a_vote(swap):
     """Each of five columns tells the class, and one can be made to lie."""
     y = np.arange(200) % 2
     x = np.repeat(y[:, None], 5, 1)
