@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.box import Box, CellBox
+from robusta_cli.attacks.budgets import Box, CellBox, Swaps
 from robusta_cli.attacks.region import TensorRegion
-from robusta_cli.attacks.swaps import Swaps
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.schema import Feature, Schema, same
 from robusta_cli.threats.region import Region
+from robusta_cli.threats.relations import ROUNDING
 from robusta_cli.threats.scope import Scope
-from robusta_cli.threats.spec import ROUNDING, ThreatSpec
+from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Threat, resolve_threat
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.box import Box, CellBox, TableBox
 from robusta_cli.attacks.bridge import TableRules
+from robusta_cli.attacks.budgets import Box, CellBox, Swaps, TableBox
 from robusta_cli.attacks.region import TensorRegion, TensorThreat
-from robusta_cli.attacks.swaps import Swaps
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.experiment import ThreatSettings
 from robusta_cli.tables.encoding import Encoding

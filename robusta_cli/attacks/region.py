@@ -8,8 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.box import Box
-from robusta_cli.attacks.swaps import Swaps
+from robusta_cli.attacks.budgets import Box, Swaps
 
 
 @dataclass(frozen=True)

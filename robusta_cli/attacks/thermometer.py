@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from robusta_cli.attacks.box import CellBox
+from robusta_cli.attacks.budgets import CellBox
 from robusta_cli.attacks.region import TensorRegion
 
 MULTIPLIERS = (0.1, 0.25, 0.5)  # as shares of the rise within the whole box

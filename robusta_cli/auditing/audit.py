@@ -11,20 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from robusta_cli.auditing.advice import Trial, fix, weaknesses
-from robusta_cli.auditing.budgets import budget_curve, cost_curve
-from robusta_cli.auditing.checks import checked
+from robusta_cli.auditing.checks import checked, rule_notes
 from robusta_cli.auditing.decide import cheapened, decide, is_exact, method_in_words
 from robusta_cli.auditing.evasions import Evasions
+from robusta_cli.auditing.evidence import Trial, budget_curve, cost_curve, fix, weaknesses
 from robusta_cli.auditing.gate import Gate, gate
-from robusta_cli.auditing.rule_notes import rule_notes
 from robusta_cli.progress import SILENT, Deadline, Progress, State
 from robusta_cli.readers.model import Model
-from robusta_cli.report.detection import Detection, Ranking
-from robusta_cli.report.files import page, report_files, write_files
+from robusta_cli.report.files import Origin, page, report_files, write_files
 from robusta_cli.report.findings import AuditFindings, Evidence, Fix
-from robusta_cli.report.origin import Origin
-from robusta_cli.report.scores import Estimate, Scores
+from robusta_cli.report.scores import Detection, Estimate, Ranking, Scores
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.tables.table import Table

@@ -1,12 +1,15 @@
-"""Every proof is checked against the real model before it is reported."""
+"""Checking every proof against the real model, and the rows against the threat's rules."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from robusta_cli.readers.model import Model
-from robusta_cli.tables.read.names import listing
+from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.threats.region import Region
+from robusta_cli.threats.relations import AS_SAVED
 from robusta_cli.threats.threat import Threat
 from robusta_cli.threats.verdicts import Verdicts
 from robusta_cli.trees.forest import Forest
@@ -14,6 +17,8 @@ from robusta_cli.trees.forest import Forest
 FEWEST_POINTS = 400
 MOST_POINTS = 1200  # and between those, one for every other row
 MOST_CELLS = 2_000_000
+MOST_NAMED = 10
+NEAR = 0.01  # of a derived column's value or spread: files hold rounded numbers
 
 
 def checked(model: Model, region: Region, verdicts: Verdicts) -> tuple[Model, Verdicts]:
@@ -68,9 +73,10 @@ def _unknown_levels(model: Model, threat: Threat) -> str | None:
 def _every_swap(threat: Threat) -> list[tuple[int, float]]:
     """Return each feature with each value that a flip or a deletion can give it."""
     swaps = [
-        (feature, threat.deleted_value[feature]) for feature in np.flatnonzero(threat.deletable)
+        (feature, threat.deleted_value[feature])
+        for feature in np.flatnonzero(threat.deletable).tolist()
     ]
-    for feature in np.flatnonzero(threat.flippable):
+    for feature in np.flatnonzero(threat.flippable).tolist():
         swaps += [(feature, value) for value in threat.flip_targets(feature)]
     return swaps
 
@@ -112,3 +118,47 @@ def _moved(model: Model, region: Region, rng: np.random.Generator) -> np.ndarray
     points = np.where(region.threat.integer, points.round(), points).clip(low, high)
     moving = (draw < 4 * rng.random((len(low), 1)) ** 3) & (low < high) & np.isfinite(high - low)
     return np.where(moving, points, region.x)
+
+
+def rule_notes(region: Region, ids: pd.Index) -> list[str]:
+    threat = region.threat
+    notes = []
+    for what, rows, outcome in _misfits(region):
+        if rows.any():
+            named = list(map(str, ids[rows][:MOST_NAMED]))
+            if rows.sum() > MOST_NAMED:
+                named.append("...")
+            notes.append(f"Rows {what}: {rows.sum():,} (source rows {', '.join(named)}). {outcome}")
+    if threat.spec.deletions and not threat.blankable.all():
+        refused = listing(np.array(threat.schema.names, object)[~threat.blankable])
+        notes.append(f"The model refuses blanks in {refused}; deleting needs a deleted_value.")
+    return notes
+
+
+def _misfits(region: Region) -> Iterator[tuple[str, np.ndarray, str]]:
+    """Yield a fault, the rows that have it, and what follows from it."""
+    threat = region.threat
+    numbers = threat.numbers(region.x)
+    inequalities = threat.inequalities
+    broken = inequalities.unmet(numbers, inequalities.bounds, inequalities.strict, AS_SAVED)
+    texts = np.array([clause.text for clause in threat.relations], object)[inequalities.clause]
+    for text in dict.fromkeys(texts):
+        yield (
+            f"that break {quoted(text)} to begin with",
+            broken[:, texts == text].sum(1) > 0,
+            "The attacker may not break it further there.",
+        )
+    for index, formula, parts in threat.formulas:
+        feature = threat.features[index]
+        value, _ = formula.between(numbers[:, parts].T, numbers[:, parts].T)
+        yield (
+            f"whose {quoted(feature.name)} is not what its formula gives",
+            abs(value - numbers[:, index]) > NEAR * (abs(value) + feature.scale),
+            "Check the formula: it replaces the value once a part changes.",
+        )
+        yield (
+            f"on which the formula for {quoted(feature.name)} may have no value, as by dividing "
+            "by zero",
+            region.enclosure.unbounded[:, index],
+            "They get no proof. Give its parts a min, or add a number to the divisor.",
+        )

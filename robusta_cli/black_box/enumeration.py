@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robusta_cli.threats.region import Region
-from robusta_cli.threats.spec import ROUNDING
+from robusta_cli.threats.relations import ROUNDING
 from robusta_cli.threats.verdicts import OnValues, Search, Verdicts
 
 MARGIN = 1e-6  # a lesser lead may be lost to rounding, in another batch of rows
@@ -50,17 +50,17 @@ def _plan(row: Region) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     power = threat.ball.power if threat.ball else 1
     changes = []
-    for feature in np.flatnonzero(moving):
+    for feature in np.flatnonzero(moving).tolist():
         down, up = threat.cost[feature]
         for value in np.arange(np.ceil(row.low[0, feature]), np.floor(row.high[0, feature]) + 1):
             if move := value - row.x[0, feature]:
                 changes.append(_Change(feature, value, 0, 0, max(move * up, -move * down) ** power))
-    for feature in np.flatnonzero(threat.flippable):
+    for feature in np.flatnonzero(threat.flippable).tolist():
         lengths = row.flip_lengths(feature)[0]
-        for code in np.flatnonzero(lengths < np.inf):
+        for code in np.flatnonzero(lengths < np.inf).tolist():
             value = code if code < len(lengths) - 1 else np.nan
             changes.append(_Change(feature, value, 1, 0, lengths[code] ** power))
-    for feature in np.flatnonzero(row.can_delete[0]):
+    for feature in np.flatnonzero(row.can_delete[0]).tolist():
         changes.append(_Change(feature, threat.deleted_value[feature], 0, 1, 0))
 
     table = np.array(changes, float).reshape(-1, len(_Change._fields))

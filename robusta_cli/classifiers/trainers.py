@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from robusta_cli import plugins
-from robusta_cli.attacks.box import Box, CellBox, TableBox
 from robusta_cli.attacks.bridge import Bridge
+from robusta_cli.attacks.budgets import Box, CellBox, TableBox
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.base import Classifier, Pixels, Task
 from robusta_cli.classifiers.catalog import trainer_of

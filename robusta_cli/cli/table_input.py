@@ -1,9 +1,14 @@
-"""What `inspect` and `select` share: reading the table, its threat, and their help."""
+"""What the verbs on a user's table share: help lines, their files and their gate."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from robusta_cli.cli.console import note
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.options import TableOptions
+
+if TYPE_CHECKING:
+    from robusta_cli.auditing.gate import Gate
 
 
 def table_keys(*names: str) -> str:
@@ -16,3 +21,9 @@ def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise RobustaError(f"{path} already exists. Choose another out=, or add overwrite=true.")
+
+
+def exit_code(gate: "Gate") -> int:
+    for text in (*gate.failures, *gate.remarks):
+        note(text)
+    return int(bool(gate.failures))

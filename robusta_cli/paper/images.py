@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks import build, run_attack
-from robusta_cli.attacks.box import Box
+from robusta_cli.attacks.budgets import Box
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.tensors import generator, seeded, to_arrays

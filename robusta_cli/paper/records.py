@@ -12,8 +12,8 @@ import numpy as np
 
 from robusta_cli.errors import StoreError
 from robusta_cli.progress import State
-from robusta_cli.store.atomic import write_atomically
 from robusta_cli.store.bundle import FORMAT, check_format
+from robusta_cli.store.folder import write_atomically
 
 MOST_ROWS = 10**7
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.progress import State
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.folder import write_atomically
 
 STYLES: tuple[dict[str, Any], ...] = (
     {"color": "#000000", "linestyle": "-", "marker": "o"},

@@ -11,12 +11,17 @@ import pandas as pd
 from scipy.special import expit
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import OnRows, OnScores, Split, Trees, Unreadable, check_size
 from robusta_cli.readers.library import (
     REGRESSION,
     LibraryModel,
+    OnRows,
+    OnScores,
+    Split,
+    Trees,
+    Unreadable,
     as_text,
     by_class,
+    check_size,
     library,
     numbers,
     of_logits,

@@ -14,8 +14,7 @@ from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.readers.any_model import model_of
-from robusta_cli.readers.insides import Insides, Layers, Unreadable
-from robusta_cli.readers.library import LibraryModel
+from robusta_cli.readers.library import Insides, Layers, LibraryModel, Unreadable
 from robusta_cli.readers.matching import class_numbers, model_columns, open_categories, probe_blanks
 from robusta_cli.readers.model import Model
 from robusta_cli.readers.operating_point import (

@@ -12,15 +12,21 @@ import scipy
 from scipy.special import expit
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Levels, OnScores, Split, Trees, check_size, linked, set_bits
 from robusta_cli.readers.library import (
     REGRESSION,
+    Levels,
     LibraryModel,
+    OnScores,
+    Split,
+    Trees,
     by_class,
+    check_size,
     codes_of,
     library,
+    linked,
     numbers,
     of_logits,
+    set_bits,
     unreadable,
     with_coded_levels,
 )

@@ -10,8 +10,7 @@ import pandas as pd
 import scipy
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Levels
-from robusta_cli.readers.library import LibraryModel, codes_of
+from robusta_cli.readers.library import Levels, LibraryModel, codes_of
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
 from robusta_cli.tables.read.names import Names, listing, quoted
 from robusta_cli.tables.schema import Feature, Native, Schema, is_numeric, locate

@@ -12,8 +12,16 @@ from onnx import NodeProto
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Split, Trees, Unreadable, check_size, linked
-from robusta_cli.readers.library import as_text, by_class, library
+from robusta_cli.readers.library import (
+    Split,
+    Trees,
+    Unreadable,
+    as_text,
+    by_class,
+    check_size,
+    library,
+    linked,
+)
 from robusta_cli.trees.forest import through_float32
 
 SHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout"}

@@ -17,11 +17,16 @@ from onnx import NodeProto, TensorProto
 from scipy.special import expit, log_softmax
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import Layers, Levels, OnScores, Stack, Trees, Unreadable
 from robusta_cli.readers.library import (
     REGRESSION,
+    Layers,
+    Levels,
     LibraryModel,
+    OnScores,
     Outputs,
+    Stack,
+    Trees,
+    Unreadable,
     of_logits,
     with_coded_levels,
 )

@@ -9,8 +9,15 @@ from pydantic import model_validator
 from scipy.special import logit
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.readers.insides import Insides, OnRows, OnScores, Unreadable
-from robusta_cli.readers.library import LibraryModel, greatest, of_logits
+from robusta_cli.readers.library import (
+    Insides,
+    LibraryModel,
+    OnRows,
+    OnScores,
+    Unreadable,
+    greatest,
+    of_logits,
+)
 from robusta_cli.readers.matching import class_number
 from robusta_cli.settings.base import Amount, Settings
 from robusta_cli.tables.read.names import listing

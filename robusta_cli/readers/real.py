@@ -13,8 +13,7 @@ from scipy import sparse
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.export.network import SavedNetwork
-from robusta_cli.readers.insides import Layers, OnScores, Trees, Unreadable
-from robusta_cli.readers.library import LibraryModel
+from robusta_cli.readers.library import Layers, LibraryModel, OnScores, Trees, Unreadable
 from robusta_cli.readers.model import Model
 from robusta_cli.readers.operating_point import SINGLE, OperatingPoint, shift_to
 from robusta_cli.readers.translation import Probe, forest_of, network_of

@@ -10,8 +10,7 @@ from scipy.sparse import issparse
 
 from robusta_cli.errors import DataError
 from robusta_cli.export.export import Export
-from robusta_cli.readers.insides import Trees, Unreadable
-from robusta_cli.readers.library import LibraryModel
+from robusta_cli.readers.library import LibraryModel, Trees, Unreadable
 from robusta_cli.readers.matching import model_columns, schema_of
 from robusta_cli.readers.real import Container
 from robusta_cli.tables.later_files import LaterReader, source_of

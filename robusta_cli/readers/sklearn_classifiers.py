@@ -8,16 +8,19 @@ import pandas as pd
 from sklearn import discriminant_analysis, ensemble, linear_model, neural_network, svm, tree
 from sklearn.linear_model._base import LinearClassifierMixin
 
-from robusta_cli.readers.insides import (
+from robusta_cli.readers.library import (
     Insides,
     Layers,
+    LibraryModel,
     Trees,
+    by_class,
     check_size,
     linked,
     nodes_of,
+    numbers,
+    of_logits,
     set_bits,
 )
-from robusta_cli.readers.library import LibraryModel, by_class, numbers, of_logits
 from robusta_cli.trees.forest import through_float32
 
 _AVERAGED = (

@@ -13,10 +13,13 @@ from sklearn.model_selection._search import BaseSearchCV
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.readers import catboost_models, lightgbm_models, xgboost_models
-from robusta_cli.readers.insides import Insides, Levels, OnScores, Unreadable
 from robusta_cli.readers.library import (
     REGRESSION,
+    Insides,
+    Levels,
     LibraryModel,
+    OnScores,
+    Unreadable,
     by_class,
     is_torch_module,
     reader,

@@ -11,8 +11,17 @@ import torch
 from scipy.special import log_softmax
 from torch import fx, nn
 
-from robusta_cli.readers.insides import Layers, OnScores, Stack, Unreadable
-from robusta_cli.readers.library import LibraryModel, Outputs, numbers, of_logits, unreadable
+from robusta_cli.readers.library import (
+    Layers,
+    LibraryModel,
+    OnScores,
+    Outputs,
+    Stack,
+    Unreadable,
+    numbers,
+    of_logits,
+    unreadable,
+)
 
 _PASSING = {"identity", "dropout", "flatten", "squeeze", "view", "reshape", "contiguous"}
 _LINKS: dict[str, OnScores] = {

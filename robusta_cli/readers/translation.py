@@ -8,8 +8,15 @@ import numpy as np
 
 from robusta_cli.errors import DataError
 from robusta_cli.export.network import SavedNetwork
-from robusta_cli.readers.insides import DAMAGED, Layers, Split, Trees, Unreadable, most_nodes
-from robusta_cli.readers.library import by_class
+from robusta_cli.readers.library import (
+    DAMAGED,
+    Layers,
+    Split,
+    Trees,
+    Unreadable,
+    by_class,
+    most_nodes,
+)
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.schema import Feature, Schema, same
 from robusta_cli.threats.verdicts import OnValues

@@ -12,20 +12,18 @@ import pandas as pd
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.insides import (
-    Levels,
-    Trees,
-    Unreadable,
-    check_size,
-    linked,
-    nodes_of,
-)
 from robusta_cli.readers.library import (
     REGRESSION,
+    Levels,
     LibraryModel,
+    Trees,
+    Unreadable,
     by_class,
+    check_size,
     greatest,
     library,
+    linked,
+    nodes_of,
     numbers,
     of_logits,
     with_coded_levels,

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
-from robusta_cli.report.detection import Detection
 from robusta_cli.report.findings import AuditFindings, CostCurve
-from robusta_cli.report.scores import Figures
+from robusta_cli.report.scores import Detection, Figures
 from robusta_cli.report.selection import FROZEN, Findings, Tried
 
 SIZE = (4.6, 3.6)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.progress import State
-from robusta_cli.report.detection import Detection
-from robusta_cli.report.scores import Scores
+from robusta_cli.report.scores import Detection, Scores
 
 
 @dataclass(frozen=True)

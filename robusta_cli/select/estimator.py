@@ -15,9 +15,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from robusta_cli.auditing.proving import prove
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.progress import State
-from robusta_cli.report.files import page
-from robusta_cli.report.origin import Origin, hashes
-from robusta_cli.report.selection_words import summary
+from robusta_cli.report.files import Origin, hashes, page
+from robusta_cli.report.selection import summary
 from robusta_cli.select.run import STALE, select
 from robusta_cli.select.settings import AUTO, SelectSettings
 from robusta_cli.selection.estimators.inputs import checked_frame, seed_of

@@ -15,8 +15,7 @@ from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import SILENT, Deadline, Progress, State
 from robusta_cli.readers.inputs import model_of_export
-from robusta_cli.report.files import report_files, write_files
-from robusta_cli.report.origin import Origin, file_or, hashes
+from robusta_cli.report.files import Origin, file_or, hashes, report_files, write_files
 from robusta_cli.report.selection import SEARCHED, Findings
 from robusta_cli.select.candidates import Candidate, Candidates
 from robusta_cli.select.choice import Choice

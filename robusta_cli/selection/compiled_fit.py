@@ -3,7 +3,7 @@ times their arithmetic. It takes the steps of `ManualAdam` on the buffer of a `M
 
 import numpy as np
 
-from robusta_cli.classifiers.manual import BETAS
+from robusta_cli.classifiers.backprop import BETAS
 from robusta_cli.compiling import cached
 
 ZERO = np.float32(0)

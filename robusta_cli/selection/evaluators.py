@@ -12,7 +12,7 @@ from torch import Tensor
 
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.victim import Model
-from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network, standardizer
 from robusta_cli.classifiers.tensors import derived_seed, generator
 from robusta_cli.classifiers.trainers import fit_classifier

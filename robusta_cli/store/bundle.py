@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from robusta_cli.errors import StoreError
 from robusta_cli.progress import State
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.folder import write_atomically
 
 FORMAT = 1
 INDEX = "manifest.json"

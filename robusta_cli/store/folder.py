@@ -1,19 +1,54 @@
-"""An output folder that is all old or all new, whatever is killed, full or run beside it."""
+"""Files and folders that are all old or all new, whatever is killed, full or run beside them."""
 
 import ctypes
+import glob
 import os
 import shutil
 import stat
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
 from robusta_cli.errors import RobustaError
 
 _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with writing_atomically(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{_prefix(path)}{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write names no file
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partials(path: Path) -> None:
+    """Remove what killed writers of `path` have left."""
+    for partial in path.parent.glob(f"{glob.escape(_prefix(path))}{'?' * 32}.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def _prefix(path: Path) -> str:
+    return f".{path.name[:50]}."
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from pathlib import Path
 import platformdirs
 
 from robusta_cli.progress import SILENT, Checkpoint, Progress, State
-from robusta_cli.store.atomic import write_atomically
 from robusta_cli.store.bundle import (
     INDEX,
     DamagedError,
@@ -23,6 +22,7 @@ from robusta_cli.store.bundle import (
     read_bundle,
     write_bundle,
 )
+from robusta_cli.store.folder import write_atomically
 
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_OVERHEAD = 0.02  # the share of the time that may go to saving

@@ -8,8 +8,9 @@ import numpy as np
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import Names, quoted
 from robusta_cli.tables.schema import MAX_LEVELS, Feature
-from robusta_cli.threats.naming import is_flag, unknown
-from robusta_cli.threats.spec import ROUNDING, SEEN, ColumnRule, Cost
+from robusta_cli.threats.relations import ROUNDING
+from robusta_cli.threats.scope import is_flag, unknown
+from robusta_cli.threats.spec import SEEN, ColumnRule, Cost
 
 
 class Budgets(NamedTuple):

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robusta_cli.tables.schema import level_codes, same
-from robusta_cli.threats.inequalities import SUMMING
-from robusta_cli.threats.spec import ROUNDING
+from robusta_cli.threats.relations import ROUNDING, SUMMING
 from robusta_cli.threats.threat import Threat
 
 ATTEMPTS = 3  # at projecting, since meeting one limit can break another
@@ -90,7 +89,7 @@ class Region:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Region":
+    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Region":
         return Region(self.threat, self.x[rows], self.labels[rows], self.low[rows], self.high[rows])
 
     @cached_property
@@ -173,7 +172,7 @@ class Region:
         least = np.fmin(threat.numbers(self.low), deleted)
         most = np.fmax(threat.numbers(self.high), deleted)
         blank = np.isnan(self.x) | (self.can_delete & np.isnan(deleted))
-        for feature in np.flatnonzero(threat.flippable):
+        for feature in np.flatnonzero(threat.flippable).tolist():
             if numbers := threat.features[feature].level_numbers:
                 reached = self.flip_lengths(feature) < np.inf
                 reachable = np.where(reached, [*numbers, np.nan], np.nan)
@@ -187,7 +186,7 @@ class Region:
         """The rows whose box holds all that they can become. No other can be proved."""
         if not self.threat.derived:
             return np.ones(len(self), bool)
-        return ~self.enclosure.unbounded.any(1)
+        return self.enclosure.unbounded.sum(1) == 0
 
     def follow(self, point: np.ndarray) -> np.ndarray:
         """Return the point with its derived cells computed.
@@ -244,7 +243,7 @@ class Region:
             prices = move / np.where(move > 0, up, -down)
         in_box = (self.low <= point) & (point <= self.high) & ~(threat.integer & (point % 1 != 0))
         prices[~in_box] = np.inf
-        for feature in np.flatnonzero(threat.flippable):
+        for feature in np.flatnonzero(threat.flippable).tolist():
             ends = level_codes(self.x[:, feature]), level_codes(point[:, feature])
             lengths = np.where(self.active, threat.flips_of(feature)[ends], np.inf)
             prices[:, feature] = lengths if threat.ball else np.where(lengths < np.inf, 0, np.inf)
@@ -392,7 +391,7 @@ class Region:
         That is far more than is allowed: pick some cells, and `project`.
         """
         swapped = np.where(self.can_delete, self.threat.deleted_value, self.x)
-        for feature in np.flatnonzero(self.threat.flippable):
+        for feature in np.flatnonzero(self.threat.flippable).tolist():
             values = self.threat.flip_targets(feature)
             if self.threat.deletable[feature]:
                 values = np.append(values, np.nan)

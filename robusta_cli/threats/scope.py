@@ -1,18 +1,24 @@
-"""What a threat can speak of, and its relations and formulas in those terms."""
+"""What a threat can speak of, and finding the columns, levels and classes that it names."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
+
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.read.names import Names, quoted
+from robusta_cli.tables.read.cells import level
+from robusta_cli.tables.read.names import Names, fold, quoted, suggest
 from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.formulas import Formula, parse_formula
-from robusta_cli.threats.naming import unknown
 from robusta_cli.threats.relations import Clause, Inequality, parse_relation
-from robusta_cli.threats.spec import ThreatSpec
+from robusta_cli.threats.spec import ColumnRule, Cost, ThreatSpec
+
+_FROZEN = ColumnRule(frozen=True)
+_FOR_CATEGORIES = {"frozen", "deletable", "cost", "becomes"}
 
 
 @dataclass(frozen=True)
@@ -90,3 +96,107 @@ class Scope:
             user, formula = f"formula for {quoted(name)}", written[name]
             found[name] = formula.renamed({at: self._term(at, spec, user) for at in formula.names})
         return found
+
+
+def unknown(typed: str, known: Names) -> RobustaError:
+    return RobustaError(
+        f"The threat names {quoted(typed)}, which is not a {known.noun} in use. "
+        + suggest(typed, known.names)
+    )
+
+
+def rules_of(
+    spec: ThreatSpec,
+    features: Sequence[Feature],
+    columns: Names,
+    derived: Collection[str],
+    constants: Collection[str],
+) -> list[ColumnRule]:
+    """Give each feature the rule under its name, or else under a pattern, or else `others`."""
+    named: dict[str, ColumnRule] = {}
+    matched: dict[str, dict[ColumnRule, str]] = defaultdict(dict)
+    entries = [(typed, rule, False) for typed, rule in spec.columns.items()]
+    for typed, rule, listed in [*entries, *((typed, _FROZEN, True) for typed in spec.frozen)]:
+        if (name := columns.get(typed)) is None:
+            for name in _matches(typed, columns):
+                matched[name][rule] = typed
+        elif name in named and not listed:
+            raise RobustaError(f"The threat has two rules for {quoted(name)}. Keep one.")
+        elif named.get(name, rule) not in (ColumnRule(), rule):
+            raise RobustaError(f"The threat freezes {quoted(name)} and gives it a rule. Keep one.")
+        else:
+            named[name] = rule
+    for name in spec.related if constants else ():
+        found = columns.get(name) or name
+        rules = [named[found]] if found in named else matched[found]
+        if found in constants and any(rule not in (ColumnRule(), _FROZEN) for rule in rules):
+            raise RobustaError(
+                f"The threat lets {quoted(found)} move, and ties it to other columns, but it is "
+                "set aside for never changing. Freeze it, or leave out what names it."
+            )
+    if ruled := [name for name in derived if named.get(name, ColumnRule()) != ColumnRule()]:
+        raise RobustaError(
+            f"The threat derives {quoted(ruled[0])}, so it follows its parts and takes no rule of "
+            "its own. Give the rule to its parts, or bound it by a relation."
+        )
+    return [
+        _FROZEN
+        if feature.name in derived
+        else _rule_for(feature, named.get(feature.name), matched[feature.name], spec.others)
+        for feature in features
+    ]
+
+
+def _matches(pattern: str, columns: Names) -> list[str]:
+    wildcards = fold(pattern).replace("[", "[[]")  # brackets belong to names, as in [kg]
+    if found := [name for name in columns.names if fnmatchcase(fold(name), wildcards)]:
+        return found
+    raise unknown(pattern, columns)
+
+
+def _rule_for(
+    feature: Feature, own: ColumnRule | None, patterns: dict[ColumnRule, str], others: ColumnRule
+) -> ColumnRule:
+    if own == ColumnRule() and patterns:  # a starting file lists every column, with no keys
+        own = None
+    if own is None and len(patterns) > 1:
+        first, second, *_ = map(quoted, patterns.values())
+        raise RobustaError(
+            f"The threat's patterns {first} and {second} both match {quoted(feature.name)}. "
+            "Give that column a rule under its own name."
+        )
+    keys = (own or next(iter(patterns), others)).model_dump(exclude_defaults=True)
+    unfit = keys.keys() & {"becomes"} if feature.kind == "number" else keys.keys() - _FOR_CATEGORIES
+    if own and unfit and feature.kind == "number":
+        raise RobustaError(
+            f"The threat says what {quoted(feature.name)} becomes, but it is a number. "
+            "Give it a budget, or list it in categorical=."
+        )
+    if own and unfit:
+        raise RobustaError(
+            f"The threat gives {quoted(feature.name)} a {min(unfit)}, but a category or flag can "
+            "only flip, be frozen or be deleted. To treat it as a number, list it in numeric=."
+        )
+    if own and isinstance(own.cost, Cost) and feature.kind == "category" and not is_flag(feature):
+        raise RobustaError(
+            f"The threat gives {quoted(feature.name)} a cost up and down, but its levels have no "
+            "order. Give it one cost, or list it in numeric=."
+        )
+    return own or ColumnRule(**{key: keys[key] for key in keys.keys() - unfit})
+
+
+def attackers_of(spec: ThreatSpec, labels: Sequence[str]) -> np.ndarray:
+    if spec.attackers is None:
+        return np.ones(len(labels), dtype=bool)
+    if not spec.attackers:
+        raise RobustaError("The threat lists no attackers. Name a class, or remove the key.")
+    known, by_level = Names(labels, "class"), {level(label): label for label in labels}
+    chosen = {typed: known.get(typed) or by_level.get(level(typed)) for typed in spec.attackers}
+    for typed, label in chosen.items():
+        if label is None:
+            raise unknown(typed, known)
+    return np.array([label in chosen.values() for label in labels])
+
+
+def is_flag(feature: Feature) -> bool:
+    return feature.width == 2 and feature.level_numbers is not None

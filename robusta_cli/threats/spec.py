@@ -24,7 +24,6 @@ DEFAULT_EPS = 0.25
 MOST_EPS = 1e15  # attacks compute in float32
 MOST_BUDGET = 1e30
 MOST_RELATIONS = 1000  # and as many derived columns
-ROUNDING = 1e-9  # what a length or a sum may exceed its limit by, as a share
 SEEN = "seen"  # as a bound: the least or the greatest value in the training rows
 
 Count = Annotated[int, Field(ge=0), Numeric]
@@ -203,7 +202,7 @@ class ThreatSpec(_Strict):
             )
         if data.get("ball"):
             data = {"eps": None, "flips": None} | data
-        sections = {"columns": {}, "frozen": (), "relations": (), "derived": {}}
+        sections: dict[str, Any] = {"columns": {}, "frozen": (), "relations": (), "derived": {}}
         return data | {key: empty for key, empty in sections.items() if data.get(key) == ""}
 
     @model_validator(mode="after")

@@ -14,11 +14,9 @@ from robusta_cli.threats import words
 from robusta_cli.threats.budgets import Budgets, budgets_of, costs_of, flip_table
 from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.formulas import Formula
-from robusta_cli.threats.inequalities import Inequalities
-from robusta_cli.threats.naming import attackers_of, rules_of
-from robusta_cli.threats.relations import Clause
-from robusta_cli.threats.scope import Scope
-from robusta_cli.threats.spec import MOST_EPS, ROUNDING, Ball, ColumnRule, ThreatSpec
+from robusta_cli.threats.relations import ROUNDING, Clause, Inequalities
+from robusta_cli.threats.scope import Scope, attackers_of, rules_of
+from robusta_cli.threats.spec import MOST_EPS, Ball, ColumnRule, ThreatSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +115,7 @@ class Threat:
 
     def flip_targets(self, feature: int) -> np.ndarray:
         """Return the values that a flip can reach, from one level or another."""
-        reachable = (self.flip_tables[feature] < np.inf).any(0)
+        reachable = self.flip_tables[feature].min(0) < np.inf
         return np.append(np.arange(len(reachable) - 1), np.nan)[reachable]
 
     def numbers(self, values: np.ndarray, features: Sequence[int] | None = None) -> np.ndarray:

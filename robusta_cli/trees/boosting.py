@@ -10,9 +10,8 @@ import numpy as np
 from robusta_cli.tables.schema import Schema
 from robusta_cli.tables.splits import sample_rows
 from robusta_cli.threads import allowed_threads
-from robusta_cli.trees.boxes import Boxes
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.objective import Objective
+from robusta_cli.trees.objective import Boxes, Objective
 
 MOST_EDGES = 100
 SAMPLED_CELLS = 3_000_000  # that place the edges
@@ -89,9 +88,9 @@ class Boosting:
         ends = (x, boxes.low, boxes.high)
         sample = np.vstack([end[sample_rows(len(end), self.sample_size), :width] for end in ends])
         self.edges = list(map(edges_of, sample.T))
-        self.doubled = np.flatnonzero((boxes.low < boxes.high).any(0)[:width])
+        self.doubled = np.flatnonzero((boxes.low < boxes.high)[:, :width].any(0))
         self.features = np.r_[np.arange(width), self.doubled]  # of each input
-        self.has_blanks = np.isnan(x).any(0)
+        self.has_blanks: np.ndarray = np.isnan(x).any(0)
         self.clean = Corners(np.arange(len(x)), self._ranks(x)[None, :, self.features])
         self.boosters: list[lightgbm.Booster] = []
 
@@ -121,7 +120,7 @@ class Boosting:
 
     def scores_at(self, corners: Corners) -> np.ndarray:
         """Return the scores (sides, boxes, scored classes). Call it only between boosters."""
-        inputs = np.vstack(corners.inputs)
+        inputs = np.concatenate(corners.inputs)
         for booster in self.boosters[corners.boosters_seen :]:
             corners.added += booster.predict(inputs, num_threads=_threads(inputs))
         corners.boosters_seen = len(self.boosters)

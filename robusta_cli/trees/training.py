@@ -14,8 +14,8 @@ from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.tables.splits import stratified_split
 from robusta_cli.threats.region import Region
 from robusta_cli.trees.boosting import Boosting
-from robusta_cli.trees.boxes import Boxes, evaded, unswapped
 from robusta_cli.trees.forest import Forest
+from robusta_cli.trees.objective import Boxes, evaded, unswapped
 
 STAGE = 8  # the rounds between two searches, and two looks at the rows that are set aside
 MOST_STAGES = 24

@@ -7,9 +7,8 @@ import numpy as np
 
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.threats.formulas import Formula
-from robusta_cli.threats.inequalities import SUMMING
 from robusta_cli.threats.region import Region
-from robusta_cli.threats.spec import ROUNDING
+from robusta_cli.threats.relations import ROUNDING, SUMMING
 from robusta_cli.verify.program import Program, Sums
 
 FIRST_TANGENTS = (1, 0.6, 0.35, 0.2, 0.1, 0.04)  # in radii of an ℓ2 ball

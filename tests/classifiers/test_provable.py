@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import CPU, EPS, ROBUST, planted, problem_of, settings_of
 
-from robusta_cli.classifiers.thresholds import choose_steps
 from robusta_cli.classifiers.trainers import fit_classifier, restore, task_of
+from robusta_cli.classifiers.worst_case import choose_steps
 from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.export.network import form_scores
 from robusta_cli.progress import Context

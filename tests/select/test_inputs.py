@@ -80,7 +80,7 @@ def test_and_one_refusal(use, monkeypatch):
     for rows in forms(infinite)[1:]:  # in a file, inf is a way to write a blank
         with pytest.raises(RobustaError, match="'x1' holds infinity"):
             use(rows)
-    monkeypatch.setattr("robusta_cli.tables.read.limits.MAX_CELLS", 100)
+    monkeypatch.setattr("robusta_cli.tables.read.options.MAX_CELLS", 100)
     for rows in forms(COUNTS):
         with pytest.raises(RobustaError, match="over the limit of 100 cells"):
             use(rows)

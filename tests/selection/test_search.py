@@ -7,7 +7,7 @@ from helpers import CPU, planted, problem_of, random_network, rows_for, settings
 from scipy.stats import norm
 from sklearn.feature_selection import mutual_info_classif
 
-from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.cli.config import experiment_of

@@ -8,7 +8,7 @@ import scipy.io
 import scipy.sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read import limits
+from robusta_cli.tables.read import options as limits
 
 # A start that does not shrink hides from any estimate how much follows.
 START = "a,b,label\n" + "".join(f"{i**7 % 99991},{i},x\n" for i in range(400))

@@ -13,8 +13,7 @@ from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.trees.boosting import Boosting
-from robusta_cli.trees.boxes import unswapped
-from robusta_cli.trees.objective import log_odds
+from robusta_cli.trees.objective import log_odds, unswapped
 from robusta_cli.trees.training import fit
 
 

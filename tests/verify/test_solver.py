@@ -9,7 +9,7 @@ import torch
 from helpers import random_network, searched
 from scipy.optimize import milp
 
-from robusta_cli.attacks.box import Box
+from robusta_cli.attacks.budgets import Box
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.classifiers.network import Network
 from robusta_cli.evaluation.on_tables import LoadedNetwork, saved_network

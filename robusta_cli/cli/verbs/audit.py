@@ -37,8 +37,7 @@ from pathlib import Path
 
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
-from robusta_cli.cli.gating import exit_code
-from robusta_cli.cli.table_input import table_keys
+from robusta_cli.cli.table_input import exit_code, table_keys
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.options import TableOptions
 

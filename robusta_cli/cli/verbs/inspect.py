@@ -22,7 +22,7 @@ from robusta_cli.cli.console import aligned, note, show
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.progress import State
 from robusta_cli.settings.base import Amount, Seed
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.folder import write_atomically
 from robusta_cli.tables.read.options import TableOptions
 
 __doc__ = __doc__.format(table_keys=table_keys())

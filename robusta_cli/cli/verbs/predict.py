@@ -29,7 +29,7 @@ from robusta_cli.cli.console import note, printable, results, write
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.presentation.table import inert
 from robusta_cli.settings.base import Names
-from robusta_cli.store.atomic import remove_partials, writing_atomically
+from robusta_cli.store.folder import remove_partials, writing_atomically
 from robusta_cli.tables.read.options import TableOptions
 
 READING = (

@@ -37,8 +37,7 @@ from typing import TYPE_CHECKING
 
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
-from robusta_cli.cli.gating import exit_code
-from robusta_cli.cli.table_input import table_keys
+from robusta_cli.cli.table_input import exit_code, table_keys
 from robusta_cli.errors import RobustaError
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.read.options import TableOptions
@@ -74,8 +73,8 @@ def run(arguments: Arguments) -> int:
         raise RobustaError("Add out=DIR: the folder for the model and the report.")
 
     # Nor need a mistake above wait for these.
-    from robusta_cli.report.origin import Origin, hashes
-    from robusta_cli.report.selection_words import summary
+    from robusta_cli.report.files import Origin, hashes
+    from robusta_cli.report.selection import summary
     from robusta_cli.select.run import STALE, select
 
     with replacing(options.out, options.overwrite, STALE) as folder:
@@ -97,7 +96,7 @@ def run(arguments: Arguments) -> int:
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
     from robusta_cli.report.audit_words import figures
-    from robusta_cli.report.selection_words import comparison
+    from robusta_cli.report.selection import comparison
 
     names = findings.names
     listed = ", ".join(names[:MOST_NAMED])

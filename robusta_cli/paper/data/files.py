@@ -18,7 +18,7 @@ import platformdirs
 
 from robusta_cli.errors import DataError
 from robusta_cli.progress import SILENT, Progress
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.folder import write_atomically
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 60  # a download may take any time while bytes arrive

@@ -10,7 +10,7 @@ from robusta_cli.paper.report.paper_tables import paper_tables
 from robusta_cli.paper.report.reproduction import summary_tables
 from robusta_cli.paper.report.results import Results
 from robusta_cli.presentation.table import Table, csv_text
-from robusta_cli.store.atomic import write_atomically
+from robusta_cli.store.folder import write_atomically
 
 INTRODUCTION = """# Results
 

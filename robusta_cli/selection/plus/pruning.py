@@ -5,13 +5,12 @@ import torch
 from torch import Tensor
 
 from robusta_cli.attacks.region import TensorThreat
+from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
 from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.classifiers.manual import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
-from robusta_cli.classifiers.thresholds import choose_steps
 from robusta_cli.classifiers.trainers import task_of
 from robusta_cli.classifiers.training import by_autograd, descend
-from robusta_cli.classifiers.worst_case import BoundTraining
+from robusta_cli.classifiers.worst_case import BoundTraining, choose_steps
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import training_arrays

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import generator
 from robusta_cli.classifiers.trainers import fit_classifier
 from robusta_cli.evaluation.measure import measure_subset

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robusta_cli.classifiers.manual import ManualAdam, ManualNet
+from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
 from robusta_cli.classifiers.tensors import derived_seed, generator, to_arrays, to_tensors
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.evaluators import OrderedSubset

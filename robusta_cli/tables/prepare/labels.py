@@ -8,8 +8,8 @@ import pandas as pd
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
-from robusta_cli.tables.read.limits import MAX_CLASSES
 from robusta_cli.tables.read.names import fold, listing, quoted
+from robusta_cli.tables.read.options import MAX_CLASSES
 
 MIN_CLASS_ROWS = 5  # one for each of the four parts, and a second to fit on
 

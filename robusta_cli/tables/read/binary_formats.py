@@ -18,8 +18,8 @@ from scipy.sparse import csc_array
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import Column, as_text
 from robusta_cli.tables.read.layout import find_layout
-from robusta_cli.tables.read.limits import MAX_SHEET_CELLS, check_bytes, check_cells, check_shape
 from robusta_cli.tables.read.names import Names, listing, quoted, tidy
+from robusta_cli.tables.read.options import MAX_SHEET_CELLS, check_bytes, check_cells, check_shape
 from robusta_cli.tables.read.raw import RawTable, Request, arrow_column, chunk_rows
 
 Arrays = dict[str, Any]  # NumPy's, or SciPy's sparse ones

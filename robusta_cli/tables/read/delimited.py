@@ -15,8 +15,8 @@ from pyarrow import csv as arrow_csv
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import Column, looks_numeric
 from robusta_cli.tables.read.layout import Layout, Record, find_layout, padded, used_length
-from robusta_cli.tables.read.limits import MAX_LINE_BYTES, check_cells
 from robusta_cli.tables.read.names import tidy
+from robusta_cli.tables.read.options import MAX_LINE_BYTES, check_cells
 from robusta_cli.tables.read.raw import RawTable, Request, concatenated, text_chunks
 from robusta_cli.tables.read.source import Line, Text, bad_line, is_filler
 

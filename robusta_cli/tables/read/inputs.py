@@ -20,10 +20,9 @@ from scipy import sparse
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.binary_formats import read_binary
 from robusta_cli.tables.read.cells import looks_numeric
-from robusta_cli.tables.read.limits import check_columns, check_shape
 from robusta_cli.tables.read.line_formats import read_text
 from robusta_cli.tables.read.names import quoted, tidy
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import TableOptions, check_columns, check_shape
 from robusta_cli.tables.read.raw import RawTable, Request, concatenated, from_frame, joined
 from robusta_cli.tables.read.reading import TypedTable, interpret
 from robusta_cli.tables.read.source import survey

@@ -9,8 +9,8 @@ from statistics import median_high, mode
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import MISSING_NUMBER, looks_numeric
-from robusta_cli.tables.read.limits import check_columns
 from robusta_cli.tables.read.names import is_id_name, quoted, tidy
+from robusta_cli.tables.read.options import check_columns
 from robusta_cli.tables.read.raw import Request
 
 Row = list[str]

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.delimited import read_delimited
-from robusta_cli.tables.read.limits import check_columns, check_shape
 from robusta_cli.tables.read.names import listing, quoted, tidy
+from robusta_cli.tables.read.options import check_columns, check_shape
 from robusta_cli.tables.read.raw import CHUNK_CELLS, RawTable, Request, chunk_rows, text_chunks
 from robusta_cli.tables.read.source import Line, Text, bad_line
 

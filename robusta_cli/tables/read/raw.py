@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import Column, as_text
-from robusta_cli.tables.read.limits import check_shape
 from robusta_cli.tables.read.names import tidy
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import TableOptions, check_shape
 
 CHUNK_CELLS = 500_000
 

@@ -17,9 +17,14 @@ import numpy as np
 import pyarrow as pa
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read import limits
 from robusta_cli.tables.read.names import listing
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import (
+    TableOptions,
+    check_bytes,
+    check_cells,
+    check_lines,
+    check_shape,
+)
 
 Line = tuple[int, str]  # its number from 1, and its text
 
@@ -88,7 +93,7 @@ def survey(path: Path, options: TableOptions, streaming: bool = False) -> Text:
     size = lines = filled = separators = line_start = 0
     sample = b""  # the first block that is not plain ASCII, and so shows the encoding
     if not streaming:
-        limits.check_bytes(path.stat().st_size, path)
+        check_bytes(path.stat().st_size, path)
     with _unpacked(path) as stream:
         while block := stream.read(_BLOCK):
             if not sample and (0 in block or not block.isascii()):
@@ -100,12 +105,12 @@ def survey(path: Path, options: TableOptions, streaming: bool = False) -> Text:
             if is_end.any():
                 line_start = size + max(map(block.rfind, b"\r\n")) + 1
             size += len(block)
-            limits.check_lines(lines, filled, size - line_start)
+            check_lines(lines, filled, size - line_start)
             if not streaming:
                 separators += _count_commonest(block, b",;\t|")
-                limits.check_shape(filled, 1)
-                limits.check_cells(separators + filled)
-                limits.check_bytes(size, path)
+                check_shape(filled, 1)
+                check_cells(separators + filled)
+                check_bytes(size, path)
     encoding = (
         options.encoding
         or chardet.detect(
