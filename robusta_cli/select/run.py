@@ -26,6 +26,7 @@ from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.tables.prepare.table import prepare
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import threads_for
+from robusta_cli.trees.forest import Forest
 
 # An earlier run's files, which may have no namesake among the new ones.
 STALE = ("arrays-*.safetensors", "model.onnx", "model.txt")
@@ -87,6 +88,9 @@ def _export(candidates: Candidates, winner: Candidate) -> Export:
     task = candidates.task
     final = candidates.final(winner)
     export = candidates.export(winner, final)
+    training = task.values(winner.features, task.train)
+    if isinstance(export.structure, Forest):
+        export = replace(export, structure=export.structure.counted(training))
     settings = task.settings.updated(model=winner.model)
     recorded = {"method", "k", "seed", "model", "attack", *settings.method.uses} - {"threat"}
     budgets = task.threat.describe()
@@ -105,7 +109,7 @@ def _export(candidates: Candidates, winner: Candidate) -> Export:
         manifest=manifest,
         calibration=candidates.calibration(winner),
         threat=task.threat.on(winner.features).to_json(),
-        histograms=histograms(export.schema, task.values(winner.features, task.train)),
+        histograms=histograms(export.schema, training),
     )
 
 

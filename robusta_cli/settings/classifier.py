@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from pydantic import Field
+
 from robusta_cli.settings.base import (
     Amount,
     Configured,
@@ -9,9 +11,14 @@ from robusta_cli.settings.base import (
     Listed,
     Natural,
     Positive,
+    Settings,
     Share,
     defaults,
 )
+
+
+class LightGBMParameters(Settings, extra="allow"):
+    """Any keys: `trees.parameters` checks them, since that takes LightGBM itself."""
 
 
 class ModelSettings(Configured, section=defaults("model/standard"), init=False):
@@ -23,6 +30,8 @@ class ModelSettings(Configured, section=defaults("model/standard"), init=False):
     weight_decay: Amount
     clean_weight: Share
     evasions: bool
+    margin: Annotated[Amount, Field(le=10)] | None
+    lightgbm: LightGBMParameters
     thresholds: Natural
     C: Positive
     rows: Count

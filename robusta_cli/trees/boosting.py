@@ -195,6 +195,8 @@ class Boosting:
             value=np.zeros((count, len(self.base))),
             base=self.base,
             sets=np.zeros((0, 0), bool),
+            count=np.zeros(count, int),
+            gain=np.zeros(count),
         )
         for number, (root, tree) in enumerate(zip(forest.roots, trees, strict=True)):
             self._read_tree(tree, forest, root, self.scored[number % len(self.scored)], sets)
@@ -213,6 +215,7 @@ class Boosting:
         features = self.features[numbers("split_feature").astype(int)]
         first_leaf = root + len(features)
         forest.feature[root:first_leaf] = features
+        forest.gain[root:first_leaf] = numbers("split_gain")
         forest.value[first_leaf : first_leaf + len(features) + 1, label] = numbers("leaf_value")
         for children, key in ((forest.left, "left_child"), (forest.right, "right_child")):
             child = numbers(key)

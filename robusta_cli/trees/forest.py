@@ -1,7 +1,7 @@
 """A sum of decision trees on a table's values: its saved form and its scores, with NumPy alone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,18 @@ class Forest:
     value: np.ndarray  # (nodes, classes), zero but at leaves
     base: np.ndarray  # (classes,)
     sets: np.ndarray  # (sets, levels of the widest category) which levels go left
+    # Trees that we trained also have, for each node:
+    count: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # its training rows
+    gain: np.ndarray = field(default_factory=lambda: np.zeros(0))  # how far it lowered the loss
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Forest":
         try:
-            forest = cls(**{field.name: np.asarray(state[field.name]) for field in fields(cls)})
+            names = {field.name for field in fields(cls)} & state.keys()
+            forest = cls(**{name: np.asarray(state[name]) for name in names})
             if forest.well_formed():
                 return forest
-        except (KeyError, IndexError, TypeError, ValueError):
+        except (IndexError, TypeError, ValueError):
             pass
         raise DataError("The saved trees are damaged.")
 
@@ -53,6 +57,7 @@ class Forest:
         reached = np.concatenate([self.roots, self.left[splits], self.right[splits]])
         return bool(
             all(array.shape == self.feature.shape for array in per_node)
+            and self.count.shape == self.gain.shape in ((0,), self.feature.shape)
             and self.value.shape == (len(self.feature), len(self.base))
             and np.array_equal(np.sort(reached), np.arange(len(self.feature)))
             and (np.minimum(self.left, self.right)[splits] > splits).all()
@@ -94,15 +99,27 @@ class Forest:
             walking = walking[self.feature[nodes[walking]] >= 0]
         return nodes.reshape(len(values), len(self.roots))
 
+    def counted(self, values: np.ndarray) -> "Forest":
+        """Return the same trees, with the number of these rows that reach each node."""
+        count = np.zeros(len(self.feature), int)
+        for leaves in self._leaves_in_blocks(values):
+            count += np.bincount(leaves.ravel(), minlength=len(count))
+        for node in np.flatnonzero(self.feature >= 0)[::-1]:
+            count[node] = count[self.left[node]] + count[self.right[node]]
+        return replace(self, count=count)
+
+    def _leaves_in_blocks(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        step = max(1, _VISITS // (1 + len(self.roots)))
+        for start in range(0, max(1, len(values)), step):
+            yield self.leaves(values[start : start + step])
+
     def scores(self, values: np.ndarray) -> np.ndarray:
         """Return float64 (rows, classes). The greatest decides."""
-        scores = np.empty((len(values), len(self.base)))
-        step = max(1, _VISITS // (1 + len(self.roots)))
-        for start in range(0, len(values), step):
-            leaves = self.leaves(values[start : start + step])
-            for label, leaf_values in enumerate(self.value.T):
-                scores[start : start + step, label] = leaf_values[leaves].sum(1)
-        return scores + self.base
+        blocks = [
+            np.column_stack([leaf_values[leaves].sum(1) for leaf_values in self.value.T])
+            for leaves in self._leaves_in_blocks(values)
+        ]
+        return np.vstack(blocks) + self.base
 
     def tolerance(self, dtype: DTypeLike = np.float64, margin: float = MARGIN) -> np.ndarray:
         """Bound how far each class's score, summed in `dtype` in any order, may be from ours.
