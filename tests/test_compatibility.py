@@ -32,6 +32,7 @@ def test_config_keys_and_choices():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", RELEASED["json"])
 def test_the_verbs_json_keys(robusta, line):
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)

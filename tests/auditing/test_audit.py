@@ -41,6 +41,7 @@ def test_a_function_is_proved_by_trying_every_allowed_row():
     check_evasions(found, model, threat)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -103,6 +104,7 @@ def test_a_row_that_times_out_is_undecided_and_shuts_the_gate(monkeypatch):
     assert "undecided" in found.failures(found.white_box - 1)[0]
 
 
+@pytest.mark.slow
 def test_a_model_that_we_misread_is_only_attacked(monkeypatch):
     monkeypatch.setattr(lightgbm_models, "_ZERO", 5)
     found = audit(fitted(), X, Y, {"others": {"budget": 1, "integer": False}})

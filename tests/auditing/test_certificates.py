@@ -151,6 +151,7 @@ def trap(name, rng):
     return table, fraud, None if name == "blank" else "r7"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["blank", "rare", "deleted"])
 def test_a_cell_that_reads_as_missing_is_a_move(name):
     X, fraud, cell = trap(name, np.random.default_rng(0))

@@ -12,6 +12,7 @@ from robusta_cli import RobustaClassifier, RobustaError, load_export, prove
 ALL = THREATS | RULES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["box", "deletion", "l2", "by level", "derived"])
 def test_it_equals_brute_force(robusta, name):
     threat, derived = ALL[name], name in RULES

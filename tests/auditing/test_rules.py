@@ -62,6 +62,7 @@ def among(found, table, threat):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
 def test_an_audit_of_trees_equals_brute_force(name):
     table, labels, threat = TABLE[:16], LABELS[:16], RULES[name]
@@ -137,6 +138,7 @@ def test_a_formula_of_fractions_is_decided_as_by_its_closed_form():
     assert 0 < len(result.evasions) == (~expected).sum() and result.undecided == 0
 
 
+@pytest.mark.slow
 def test_the_answer_is_the_same_in_any_units():
     def certified(unit):
         rng = np.random.default_rng(0)
@@ -162,6 +164,7 @@ def test_deleting_a_cell_that_equals_its_fill_still_voids_a_relation():
     assert evasions.a.tolist() == [5, 4] and evasions.b.isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["robust_trees", "additive"])
 def test_select_proves_what_brute_force_finds_under_every_rule(model):
     threat = RULES["all at once"]

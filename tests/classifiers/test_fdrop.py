@@ -226,6 +226,7 @@ def test_bad_options_are_named(name, value):
         FDropClassifier(**{name: value}).fit(*make_problem(0))
 
 
+@pytest.mark.slow
 @parametrize_with_checks([FDropClassifier(n_deleted, tol=0.05) for n_deleted in (0, 1)])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -8,6 +8,7 @@ from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import SelectionSettings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "option"), [(g, o) for g, options in groups().items() for o in options]
 )

@@ -80,6 +80,7 @@ def test_costs_scores_and_the_curve_equal_brute_force():
         assert (point["white_box"], point["certified"]) == pytest.approx((stands, stands), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restore", [60, 80, 95])
 def test_the_fix_restores_the_recall_and_needs_each_of_its_columns(restore):
     def recall(frozen):
@@ -92,6 +93,7 @@ def test_the_fix_restores_the_recall_and_needs_each_of_its_columns(restore):
     assert all(recall(each) < restore for each in fewer)
 
 
+@pytest.mark.slow
 def test_the_gates_say_what_they_rest_on():
     def chances(rows):
         return MODEL.predict(rows.to_numpy())
@@ -117,6 +119,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verb", ["audit", "select"])
 def test_the_page_in_a_browser(robusta, browser, verb):
     words = {

@@ -30,7 +30,7 @@ def table(rows, seed):
     ("kind", "keys"),
     [
         ("one way", "fpr=0.2 model.clean_weight=0.95"),
-        ("deletion", "k=4 model.clean_weight=0.9"),
+        ("deletion", "k=4 model.clean_weight=1"),
         ("l1", "k=4"),
         ("relations", "k=2 keep=a,colour"),  # b, c and flag still bind the attacker
         ("derived", "k=2 keep=share,c"),  # share follows columns that the model does not read

@@ -173,6 +173,7 @@ def test_the_three_tricks():
     assert scripted(losses, log_size=True).rewards() == pytest.approx([0, 40 * np.log(2) + 80])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "right"), [("default", 1), ("steady", 4)])
 def test_the_agent_learns_which_queue_is_right(agent, right):
     """Each queue starts with ten features of its own, and only one queue's lower the loss."""

@@ -57,6 +57,7 @@ def write_new(folder):
         (folder / name).write_text("new")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_kill_at_any_step_leaves_old_or_new(out):
     done = subprocess.run(
@@ -101,6 +102,7 @@ def test_the_working_folder_stays_in_place(out, monkeypatch):
     assert content(".") == NEW
 
 
+@pytest.mark.slow
 def test_the_gate_outlives_its_reader():
     rows = [f"{i * 7 % 31},{i % 2}" for i in range(60)]
     Path("noise.csv").write_text("\n".join(["a,label", *rows]))

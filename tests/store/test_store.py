@@ -32,6 +32,7 @@ def test_a_dead_lock_holder_blocks_nobody(tmp_path):
     assert waiter.exitcode == 0 and (tmp_path / "computed").read_text() == "xx"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["manifest.json", "arrays-*"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
 def test_a_damaged_entry_is_named_and_recomputed(robusta, pattern, damage):

@@ -288,8 +288,8 @@ def test_parquet_keeps_what_pandas_knew(saved):
     )
     table = prepare(saved(frame.to_parquet()), TableOptions(target="last", missing="-999.9"))
     assert (table.target, list(table.ignored)) == ("label", ["sample"])
-    assert table.encoder.features[0].levels == ("0", "10", "20", "30")
-    assert table.frame["depth"].isna().sum() == 5
+    assert table.table.schema.features[0].levels == ("0", "10", "20", "30")
+    assert table.table.given.frame["depth"].isna().sum() == 5
 
 
 def test_a_workbook_gives_its_one_table_and_asks_among_several(read):

@@ -205,7 +205,7 @@ def test_a_name_outranks_a_pattern_and_a_pattern_outranks_others(resolve):
         "may move by up to 10% in whole numbers, not below 0",
         "may become 'oslo'",
     ]
-    assert threat.targets == ((), (), (1,))
+    assert threat.flip_targets(2).tolist() == [1]
 
 
 def test_a_ball_replaces_the_default_budgets_and_prices_flips(resolve):

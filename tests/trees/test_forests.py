@@ -51,6 +51,7 @@ def assert_allowed(verdicts, name):
         assert same(allowed, verdicts.evasions[row]).all(1).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", THREATS)
 def test_the_quick_search_equals_brute_force(name):
     verdicts = run_searches(forest_searches(forest()), region_of(name)[SOME], predict)

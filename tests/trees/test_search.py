@@ -95,6 +95,7 @@ def rising(width=1, rows=1):
     return numbers({"others": {"down": 0, "up": 1}}, np.zeros((rows, width)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY_THREAT)
 def test_answers_and_least_costs_equal_brute_force(name):
     keys = {key: value for key, value in EVERY_THREAT[name].items() if key != "attackers"}
