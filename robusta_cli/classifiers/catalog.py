@@ -70,8 +70,8 @@ _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
     "robust_trees": Trainer(
         "robusta_cli.trees.training",
-        version=3,
-        uses=("clean_weight", "evasions"),
+        version=4,
+        uses=("clean_weight", "evasions", "margin", "lightgbm"),
         reads_threat=True,
         deterministic=True,
         provable=True,
@@ -107,7 +107,8 @@ TRAINERS = {
     "boosting": Trainer(
         "robusta_cli.trees.training",
         function="fit_plain",
-        version=2,
+        version=3,
+        uses=("lightgbm",),
         deterministic=True,
         baseline=", boosting",
         trees=True,
