@@ -10,7 +10,7 @@ from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators.base import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed, attacker
 from robusta_cli.selection.estimators.own_model import OwnModel
-from robusta_cli.selection.plus import search as plus_search
+from robusta_cli.selection.plus import select as select_plus
 from robusta_cli.selection.robusta.search import Search
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
@@ -208,7 +208,7 @@ class RobustaPlusSelector(RobustSelector):
     def _search(
         self, problem: Problem, settings: SelectionSettings, own: OwnModel | None
     ) -> Selection:
-        return plus_search.select(problem, settings, Context(), own)
+        return select_plus(problem, settings, Context(), own)
 
     @property
     def trade_off_(self) -> list[State]:
