@@ -23,7 +23,8 @@ from robusta_cli.tables.read.cells import (
 )
 from robusta_cli.tables.read.names import Names, listing, quoted
 
-MAX_LEVELS = 100
+MAX_LEVELS = 100  # that a network tells apart, as each takes an input of its own
+LEAST_LEVEL_ROWS = 5  # for a level of a category that has more than those
 _FORMAT = 1
 _FLAG_NUMBERS = {"false": 0.0, "true": 1.0}
 
@@ -66,7 +67,10 @@ class Native:
 
 @dataclass(frozen=True)
 class Feature:
-    """One column, as the training rows show it. A category has only levels."""
+    """One column, as the training rows show it. A category has only levels.
+
+    Of more than `MAX_LEVELS` levels, that many of the commonest come first.
+    """
 
     name: str
     kind: Literal["number", "category"]
@@ -77,12 +81,25 @@ class Feature:
     minimum: float = 0.0
     maximum: float = 0.0
     unknown: float | None = None  # the share of blanks and rare levels; format 1 lacks it
+    pooled: bool = False  # whether some levels were too rare to keep, and count as blanks
     native: Any = None  # a `Native`, where rows go back to their user. It is never stored
 
     @property
     def width(self) -> int:
         """How many inputs a network has for it."""
         return len(self.levels) or 1
+
+    @property
+    def lacks_levels(self) -> bool:
+        """Whether training may have seen other levels too. Before format 4, only the width says."""
+        return self.pooled or self.width == MAX_LEVELS
+
+    def narrowed(self) -> "Feature":
+        """Return the feature with only the levels that a network has inputs for."""
+        if self.width <= MAX_LEVELS:
+            return self
+        native = self.native and replace(self.native, cells=self.native.cells[:MAX_LEVELS])
+        return replace(self, levels=self.levels[:MAX_LEVELS], pooled=True, native=native)
 
     @cached_property
     def level_numbers(self) -> list[float] | None:
@@ -164,6 +181,10 @@ class Schema:
 
     def subset(self, features: Iterable[int]) -> "Schema":
         return replace(self, features=[self.features[index] for index in features])
+
+    def narrowed(self) -> "Schema":
+        """Return the schema with at most `MAX_LEVELS` levels a category. These keep their codes."""
+        return replace(self, features=[feature.narrowed() for feature in self.features])
 
     def values(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the values (rows, features) of a frame. An unknown level is a blank."""
@@ -289,9 +310,15 @@ def _quantile(ordered: np.ndarray, share: float) -> float:
 
 def _category_feature(name: str, column: pd.Series) -> Feature:
     codes, levels = factorize(column)
-    counts = dict(zip(levels, np.bincount(codes[codes >= 0]), strict=True))
-    commonest = sorted(levels, key=lambda text: (-counts[text], text))[:MAX_LEVELS]
-    # A category that is empty in training still needs a level to be selected by.
-    kept = tuple(sorted(commonest, key=level_order)) or ("",)
-    unknown = 1 - int(sum(counts[text] for text in commonest)) / max(1, len(column))
-    return Feature(name, "category", levels=kept, unknown=unknown)
+    counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    kept = sorted(levels, key=lambda text: (-counts[text], text))
+    if len(levels) > MAX_LEVELS:  # the rare ones teach nothing, and may be somebody's address
+        kept = [text for text in kept if counts[text] >= LEAST_LEVEL_ROWS]
+    ordered = sorted(kept[:MAX_LEVELS], key=level_order) + kept[MAX_LEVELS:]
+    return Feature(
+        name,
+        "category",
+        levels=tuple(ordered) or ("",),  # one that is empty still needs a level to be selected by
+        unknown=1 - sum(counts[text] for text in kept) / max(1, len(column)),
+        pooled=len(kept) < len(levels),
+    )

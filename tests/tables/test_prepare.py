@@ -268,7 +268,25 @@ def test_a_sparse_column_takes_the_spread_of_its_other_values():
     assert [number_feature("x", column).scale for column in x.T] == [20, 7, 1]
 
 
-def test_only_the_commonest_levels_are_kept():
-    frame = pd.DataFrame({"port": [f"p{i}" for i in range(300)] + ["z"] * 5})
-    (feature,) = Schema.fit(frame).features
-    assert len(feature.levels) == MAX_LEVELS and "z" in feature.levels
+def test_a_level_is_kept_if_it_has_enough_rows():
+    shops = [f"s{i}" for i in range(3000)] * 5
+    addresses = [f"user{i}@example.invalid" for i in range(300)]
+    (feature,) = Schema.fit(pd.DataFrame({"shop": shops + addresses})).features
+    assert set(feature.levels) == set(shops) and feature.pooled
+    assert feature.unknown == pytest.approx(300 / 15_300)
+    (few,) = Schema.fit(pd.DataFrame({"plan": ["a"] * 9 + ["b"]})).features
+    assert few.levels == ("a", "b") and not few.lacks_levels
+
+
+def test_a_network_gets_the_commonest_levels_under_the_same_codes():
+    shops = np.repeat(np.arange(150), [10] * 50 + [60] * 100)
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shops], "x": np.sin(np.arange(len(shops)))})
+    wide = prepare(frame.assign(y=shops % 2), TableOptions(target="y"))
+    narrow = wide.narrowed()
+    assert wide.table.schema.features[0].width > 140
+    assert set(narrow.table.schema.features[0].levels) == {f"s{i}" for i in range(50, 150)}
+    expected = np.where(shops < 50, np.nan, wide.table.values[:, 0])
+    np.testing.assert_array_equal(narrow.table.values[:, 0], expected)
+    encoding = Encoding(narrow.table.schema)
+    assert len(encoding.feature) == MAX_LEVELS + 1
+    assert (encoding.inputs(wide.table.values) == encoding.inputs(narrow.table.values)).all()

@@ -30,7 +30,7 @@ from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.inputs import as_table
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.schema import MAX_LEVELS, Positions, Schema, is_numeric
+from robusta_cli.tables.schema import LEAST_LEVEL_ROWS, MAX_LEVELS, Positions, Schema, is_numeric
 from robusta_cli.tables.table import Given, Table
 
 
@@ -53,6 +53,17 @@ class PreparedTable:
     def reading(self) -> dict[str, Any]:
         """How the table was read, as JSON, for reading later rows alike."""
         return self.table.given.notation.to_json()
+
+    def narrowed(self) -> "PreparedTable":
+        """Return the table for a network or a linear model: see `Schema.narrowed`."""
+        table = self.table
+        crowded = [feature.name for feature in table.schema.features if feature.width > MAX_LEVELS]
+        if not crowded:
+            return self
+        schema = table.schema.narrowed()
+        note = f"Only the {MAX_LEVELS} commonest levels are told apart in {listing(crowded)}."
+        table = replace(table, schema=schema, values=schema.values(table.given.frame))
+        return replace(self, table=table, notes=[*self.notes, note])
 
 
 def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None) -> PreparedTable:
@@ -198,7 +209,7 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
 def _feature_notes(
     arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, schema: Schema, roles: Roles
 ) -> list[str]:
-    crowded = [feature.name for feature in schema.features if len(feature.levels) == MAX_LEVELS]
+    pooled = [feature.name for feature in schema.features if feature.pooled]
     findings = {
         "{} alone gives the label away. If it is unknown when predicting, list it in drop=.": (
             find_leaks(arrays, y, train)
@@ -207,6 +218,6 @@ def _feature_notes(
             name for name in id_like(schema) if name not in roles.numeric
         ],
         "{} may hold dates as a spreadsheet counts them. See time= and drop=.": date_like(schema),
-        f"Only the {MAX_LEVELS} commonest levels are told apart in {{}}.": crowded,
+        f"Levels with under {LEAST_LEVEL_ROWS} training rows count as blanks in {{}}.": pooled,
     }
     return [sentence.format(listing(names)) for sentence, names in findings.items() if names]
