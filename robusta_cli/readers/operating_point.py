@@ -26,6 +26,8 @@ from robusta_cli.trees.forest import Forest
 WIDEST_MARGIN = 1e9
 SINGLE = 2.0**-24  # float32's roundoff
 DOUBLE = 2.0**-53
+TIED = 1e-12  # scores this near, relatively, differ by rounding alone
+CLEARANCE = 1e-6  # of a threshold that lies above all scores
 _ORIGINS = {
     "default": "the usual one. Give threshold= if yours differs",
     "model": "the model's own",
@@ -68,8 +70,8 @@ class OperatingPoint:
             origin = _ORIGINS[self.source]
         else:
             origin = (
-                f"set on the audited rows, so that at most {100 * self.fpr:g}% of the others are "
-                "false alarms"
+                f"set on the audited rows, so that at most {100 * self.fpr:g}% of new rows of "
+                "the other classes are expected to be false alarms"
             )
         return (
             f"A row is “{labels[self.positive]}” from a probability of {self.threshold:.6g}. "
@@ -113,8 +115,8 @@ class AskedPoint(Settings):
             raise RobustaError("Give threshold= or fpr=, not both: each sets the other.")
         if self.threshold is not None and not 0 < self.threshold <= 1:
             raise RobustaError(f"threshold={self.threshold:g}: should be above 0, and at most 1.")
-        if self.fpr is not None and self.fpr >= 1:
-            raise RobustaError(f"fpr={self.fpr:g}: should be a share from 0 to under 1.")
+        if self.fpr is not None and not 0 < self.fpr < 1:
+            raise RobustaError(f"fpr={self.fpr:g}: should be above 0, and under 1.")
         return self
 
     def point(
@@ -149,7 +151,12 @@ class AskedPoint(Settings):
             )
         if self.fpr is None:
             return OperatingPoint(positive, self.threshold, "asked", named=True)
-        threshold = _threshold_for_fpr(probabilities()[:, positive], y != positive, self.fpr)
+        scores = probabilities()[:, positive]
+        threshold = threshold_for_fpr(scores[y != positive], self.fpr, others=np.append(scores, 1))
+        if threshold > 1:
+            raise RobustaError(
+                f"fpr={self.fpr:g}: more false alarms than that have a probability of 1."
+            )
         return OperatingPoint(positive, threshold, "fpr", self.fpr, named=True)
 
     def _positive(
@@ -166,16 +173,30 @@ class AskedPoint(Settings):
         return class_number(attackers[0], labels) if len(attackers) == 1 else None
 
 
-def _threshold_for_fpr(probabilities: np.ndarray, negative: np.ndarray, fpr: float) -> float:
-    """Return a threshold halfway from the first negative row that it must spare to the next row."""
-    if not negative.any():
-        raise RobustaError("fpr= needs rows that are not positive, and there are none.")
-    falling = np.sort(probabilities[negative])[::-1]
-    spared = falling[min(int(fpr * len(falling) + 1e-9), len(falling) - 1)]
-    if spared >= 1:
-        raise RobustaError(f"fpr={fpr:g}: more false alarms than that have a probability of 1.")
-    above = probabilities[probabilities > spared].min(initial=1)
-    return float(max((spared + above) / 2, np.nextafter(spared, above)))
+def threshold_for_fpr(
+    negatives: np.ndarray, fpr: float, weights: np.ndarray | None = None, others: Any = ()
+) -> float:
+    """Return a threshold that a new negative row's score passes with a chance of at most `fpr`.
+
+    The new row is counted among the false alarms, as in conformal prediction. The threshold lies
+    halfway to the next score of the `negatives` or the `others`, so that rounding moves no row.
+    """
+    weights = np.ones(len(negatives)) if weights is None else weights
+    new_row = np.average(weights, weights=weights) if len(weights) else 1
+    allowed = fpr * (weights.sum() + new_row) * (1 + TIED) - new_row
+    if allowed < 0:
+        raise RobustaError(
+            f"fpr={fpr:g} needs at least {np.ceil(1 / fpr) - 1:,.0f} rows that are not positive to "
+            f"set a threshold on, and there are {weights.sum() / new_row:,.0f}. Raise fpr=, or "
+            "give more rows."
+        )
+    falling = np.argsort(negatives)[::-1]
+    spared = float(negatives[falling[np.argmax(weights[falling].cumsum() > allowed)]])
+    scores = np.append(negatives.astype(float), others)
+    higher = scores[scores > spared + TIED * abs(spared)]
+    if not len(higher):
+        return spared + CLEARANCE
+    return float(spared + higher.min()) / 2
 
 
 def shift_to(

@@ -7,6 +7,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from zoo import NUMERIC, lgbm, table
 
 from robusta_cli import RobustaError, audit
+from robusta_cli.readers.operating_point import threshold_for_fpr
 
 ROWS, LABELS = table(300, 2, np.random.default_rng(0))
 X, Y = ROWS[NUMERIC].fillna(0), np.array(["ham", "spam"])[LABELS]
@@ -30,15 +31,35 @@ def test_the_threshold_is_stated_with_where_it_came_from():
 
 
 @pytest.mark.parametrize("model", [MODEL, lgbm().fit(X, Y)])
-@pytest.mark.parametrize("fpr", [0, 0.05, 0.3])
+@pytest.mark.parametrize("fpr", [0.01, 0.05, 0.3])
 def test_fpr_gives_the_most_recall_within_its_false_alarms(model, fpr):
     found = audit(model, X, Y, STILL | {"attackers": ["spam"]}, fpr=fpr)
     scores = model.predict_proba(X)[:, 1]
-    fitting = [each for each in [*scores, 1] if np.mean(scores[Y == "ham"] >= each) <= fpr]
+    ham = np.append(scores[Y == "ham"], np.inf)  # a new row might be an alarm
+    fitting = [score for score in [*scores, 1] if np.mean(ham >= score) <= fpr]
     assert ((scores >= found.threshold) == (scores >= min(fitting))).all()
     assert found.recall["spam"]["certified"] == pytest.approx(
         100 * np.mean(scores[Y == "spam"] >= min(fitting)), abs=1e-3
     )
+
+
+@pytest.mark.parametrize(("rows", "fpr"), [(19, 0.05), (39, 0.05), (50, 0.1), (7, 0.3)])
+def test_the_false_alarm_rate_holds_on_a_new_row(rows, fpr):
+    """Each of the scores in turn is the new one, so the mean is the expectation."""
+    scores = np.random.default_rng(rows).normal(size=rows + 1)
+    alarms = [
+        score >= threshold_for_fpr(np.delete(scores, new), fpr) for new, score in enumerate(scores)
+    ]
+    assert fpr - 2 / (rows + 1) < np.mean(alarms) <= fpr
+
+
+def test_a_threshold_lies_halfway_between_scores_and_follows_weights():
+    scores = np.arange(19.0)
+    assert threshold_for_fpr(scores, 0.1) == 17.5
+    assert threshold_for_fpr(scores, 0.1, np.full(19, 0.1)) == 17.5
+    assert threshold_for_fpr(scores, 0.05, others=[3, 20, 30]) == 19
+    assert threshold_for_fpr(scores, 0.15, np.where(scores < 14, 1, 0.1)) == 13.5
+    assert threshold_for_fpr(np.r_[np.zeros(16), 0.3, 0.1 + 0.2, 1], 0.15) == pytest.approx(0.65)
 
 
 def test_a_score_is_the_models_own_probability():
@@ -58,6 +79,8 @@ def test_a_score_is_the_models_own_probability():
         ({"positive": "spam", "threshold": 20}, "at most 1"),
         ({"positive": "spam", "threshold": np.nan}, "a finite number"),
         ({"positive": "spam", "fpr": 1}, "under 1"),
+        ({"positive": "spam", "fpr": 0}, "above 0"),
+        ({"positive": "spam", "fpr": 0.001}, "fpr=0.001 needs at least 999 rows"),
         ({"positive": "spam", "fpr": 0.1, "model": svm.LinearSVC().fit(X, Y)}, "gives none"),
     ],
 )
