@@ -1,7 +1,13 @@
-"""Users' own methods and models: a module, named by its dotted path or by an entry point."""
+"""Users' own methods, models and queues.
 
+A plug-in's name is an entry point, a module's dotted path, or `module:function`.
+"""
+
+import ast
 import hashlib
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -11,7 +17,8 @@ from typing import Literal
 
 from robusta_cli.errors import RobustaError
 
-Group = Literal["methods", "models"]
+Group = Literal["methods", "models", "queues"]
+_NEVER_FOLLOWED = {"robusta_cli", "scipy", "sklearn", *sys.stdlib_module_names}
 
 
 def _entry_point(group: Group, name: str) -> EntryPoint | None:
@@ -20,7 +27,7 @@ def _entry_point(group: Group, name: str) -> EntryPoint | None:
 
 def _module_name(group: Group, name: str) -> str:
     point = _entry_point(group, name)
-    return point.module if point else name
+    return point.module if point else name.partition(":")[0]
 
 
 def source_of(group: Group, name: str) -> Path | None:
@@ -38,14 +45,52 @@ def source_of(group: Group, name: str) -> Path | None:
     return Path(spec.origin) if spec and spec.has_location and spec.origin else None
 
 
+def _imports(source: Path, package: str) -> Iterator[Path]:
+    """Yield the paths, less their suffixes, that the imports in `source` may stand for.
+
+    Installed libraries are left out, but for the plug-in's own `package`.
+    """
+    for node in ast.walk(ast.parse(source.read_bytes(), source)):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level = getattr(node, "level", 0)
+        for alias in node.names:
+            parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip(".").split(".")
+            if level:
+                folders = [source.parents[level - 1]]
+            elif parts[0] in _NEVER_FOLLOWED:
+                continue
+            else:
+                folders = [
+                    Path(folder)
+                    for folder in sys.path
+                    if parts[0] == package or not folder.endswith("-packages")
+                ]
+            for path in folders:
+                for part in parts:
+                    path /= part
+                    yield path
+
+
 def fingerprint(group: Group, name: str) -> str:
-    """What stands for a plug-in in a key: its source, and its distribution's version."""
+    """Return a digest of a plug-in's source and version, and of the user's modules it imports."""
     source = source_of(group, name)
-    point = _entry_point(group, name)
     if not source:
         raise RobustaError(f"The plug-in {name} cannot be found. Install it.")
+    package = _module_name(group, name).partition(".")[0]
+    sources = [source]
+    for file in sources:  # it grows on the way
+        if file.suffix != ".py" or package in _NEVER_FOLLOWED:
+            continue
+        with suppress(SyntaxError, IndexError):  # importing it will say what is wrong
+            for path in _imports(file, package):
+                for imported in (path.with_suffix(".py"), path / "__init__.py"):
+                    if imported not in sources and imported.is_file():
+                        sources.append(imported)
+    point = _entry_point(group, name)
     version = point.dist.version if point and point.dist else ""
-    return hashlib.sha256(source.read_bytes() + version.encode()).hexdigest()[:16]
+    contents = dict.fromkeys(map(Path.read_bytes, sources))  # a folder may be on the path twice
+    return hashlib.sha256(b"".join(contents) + version.encode()).hexdigest()[:16]
 
 
 def load(group: Group, name: str, *needs: str) -> ModuleType:

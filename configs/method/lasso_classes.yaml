@@ -1,7 +1,7 @@
 # @package _global_
 method:
   name: lasso_classes
-  module: lasso
+  _target_: robusta_cli.selection.baselines.select_lasso
   version: 1
   uses: [k, lasso]
 lasso:

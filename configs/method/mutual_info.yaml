@@ -1,4 +1,4 @@
 name: mutual_info
-module: mutual_info
+_target_: robusta_cli.selection.baselines.select_mutual_info
 version: 1
 uses: [k, seed]

@@ -1,4 +1,4 @@
 name: stability
-module: stability
+_target_: robusta_cli.selection.stability.select
 version: 2
 uses: [k, seed, stability]

@@ -1,2 +1,2 @@
 defaults: [standard]
-name: adversarial
+_target_: robusta_cli.classifiers.adversarial.fit

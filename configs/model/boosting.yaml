@@ -1,2 +1,2 @@
 defaults: [standard]
-name: boosting
+_target_: robusta_cli.trees.training.fit_plain

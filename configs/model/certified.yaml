@@ -1,2 +1,2 @@
 defaults: [standard]
-name: certified
+_target_: robusta_cli.classifiers.worst_case.fit_certified

@@ -1,2 +1,2 @@
 defaults: [standard]
-name: fdrop
+_target_: robusta_cli.classifiers.fdrop.trainer.fit

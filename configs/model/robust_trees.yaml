@@ -1,2 +1,2 @@
 defaults: [standard]
-name: robust_trees
+_target_: robusta_cli.trees.training.fit

@@ -1,5 +1,5 @@
 # The other models start from these values.
-name: standard
+_target_: robusta_cli.classifiers.standard.fit
 eps: null  # the budget that a defence prepares for; null for the selection's
 steps: 2000  # adversarial, certified and additive: training steps,
 attack_steps: 5  # PGD steps in each (adversarial only),

@@ -1,2 +1,2 @@
 defaults: [standard]
-name: svm
+_target_: robusta_cli.classifiers.standard.fit_svm

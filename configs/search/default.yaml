@@ -1,3 +1,4 @@
+queues: [mi, tree, f, mi_ig, tree_ig, f_ig]  # the agent's actions; or scoring functions of yours
 evaluator: fast  # or retrain: the paper's fit from scratch at every step
 noise: scaled  # or literal: the paper's words
 c: auto  # scaled: σ = c·ε·√m

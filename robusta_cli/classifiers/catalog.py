@@ -1,12 +1,13 @@
 """What each `model=` declares about itself. Keys are made of this, so it imports no torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from robusta_cli import plugins
 from robusta_cli.errors import RobustaError
+from robusta_cli.settings.base import targets
 from robusta_cli.settings.classifier import ModelSettings
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    module: str  # it has `fit(task, settings)`, which returns a classifier
+    target: str  # the dotted path of its training, or of a module that calls it `fit`
     version: int = 1  # raise it with any change to the results
     uses: tuple[str, ...] = ()  # the `model.*` settings that they depend on
     reads_threat: bool = False
@@ -40,10 +41,14 @@ class Trainer:
     on_pixels: int = 0  # the version of its training against an attacker of images, if it has one
     baseline: str | None = None  # it is in `select`'s table, with these words after its columns
     trees: bool = False  # it needs no torch, and is trained by `fit_trees`
-    function: str = "fit"  # what the module calls its training
+
+    @property
+    def _training(self) -> Callable:
+        named = resolve_name(self.target)
+        return getattr(named, "fit", named)
 
     def fit(self, task: "Task", settings: ModelSettings) -> "Classifier":
-        return getattr(import_module(self.module), self.function)(task, settings)
+        return self._training(task, settings, **settings.plug_in_settings)
 
     def fit_trees(
         self,
@@ -56,7 +61,7 @@ class Trainer:
 
         They read the first `width` features, by default all.
         """
-        return getattr(import_module(self.module), self.function)(region, weights, settings, width)
+        return self._training(region, weights, settings, width)
 
 
 def _like_pixels(shape: Shape) -> bool:
@@ -65,11 +70,12 @@ def _like_pixels(shape: Shape) -> bool:
 
 
 DEFAULT = "robust_trees"  # what `model=auto` starts from
+_TARGETS = targets("model")
 _DESCENT = ("steps", "rate", "weight_decay", "clean_weight")
 _ON_BITS = (*_DESCENT, "thresholds")
 TRAINERS = {
     "robust_trees": Trainer(
-        "robusta_cli.trees.training",
+        _TARGETS["robust_trees"],
         version=4,
         uses=("clean_weight", "evasions", "margin", "lightgbm"),
         reads_threat=True,
@@ -79,9 +85,9 @@ TRAINERS = {
         ranks=True,
         trees=True,
     ),
-    "standard": Trainer("robusta_cli.classifiers.standard", baseline=""),
+    "standard": Trainer(_TARGETS["standard"], baseline=""),
     "adversarial": Trainer(
-        "robusta_cli.classifiers.adversarial",
+        _TARGETS["adversarial"],
         version=2,
         uses=(*_DESCENT, "attack_steps"),
         reads_threat=True,
@@ -89,24 +95,21 @@ TRAINERS = {
         baseline=", adversarial training",
     ),
     "certified": Trainer(
-        "robusta_cli.classifiers.worst_case",
-        function="fit_certified",
+        _TARGETS["certified"],
         uses=_ON_BITS,
         reads_threat=True,
         provable=True,
         suits=_like_pixels,
     ),
     "additive": Trainer(
-        "robusta_cli.classifiers.worst_case",
-        function="fit_additive",
+        _TARGETS["additive"],
         uses=_ON_BITS,
         reads_threat=True,
         provable=True,
         linear=True,
     ),
     "boosting": Trainer(
-        "robusta_cli.trees.training",
-        function="fit_plain",
+        _TARGETS["boosting"],
         version=3,
         uses=("lightgbm",),
         deterministic=True,
@@ -114,14 +117,13 @@ TRAINERS = {
         trees=True,
     ),
     "svm": Trainer(
-        "robusta_cli.classifiers.standard",
-        function="fit_svm",
+        _TARGETS["svm"],
         uses=("C", "rows"),
         deterministic=True,
         linear=True,
     ),
     "fdrop": Trainer(
-        "robusta_cli.classifiers.fdrop.trainer",
+        _TARGETS["fdrop"],
         uses=("C", "rows"),
         reads_threat=True,
         deterministic=True,
@@ -140,4 +142,5 @@ def trainer_of(name: str) -> Trainer:
             f"model={name} is unknown. Choose from {', '.join(TRAINERS)}, "
             "or name a module of your own that defines TRAINER."
         )
-    return plugins.load("models", name, "restore").TRAINER
+    trainer = plugins.load("models", name, "restore").TRAINER
+    return replace(trainer, target=name) if ":" in name else trainer

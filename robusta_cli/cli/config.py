@@ -21,7 +21,7 @@ from robusta_cli.settings.experiment import Experiment
 from robusta_cli.settings.selection import MethodSettings
 from robusta_cli.tables.read.options import TableOptions
 
-INTERNAL = ("name", "module", "version", "uses", "threats")
+INTERNAL = ("name", "_target_", "version", "uses", "threats")
 
 
 @cache
@@ -82,7 +82,7 @@ def _choose(values: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
         elif group == "method" and plugins.source_of("methods", choice):
             replaced["method"] = MethodSettings.plug_in(choice).model_dump()
         elif group == "model" and plugins.source_of("models", choice):
-            replaced["model"] = composed("config")["model"] | {"name": choice}
+            replaced["model"] = composed("config")["model"] | {"_target_": f"{choice}.fit"}
         else:
             raise RobustaError(f"{group}={choice} is unknown. {did_you_mean(choice, options)}")
     return copy.deepcopy(composed("config", *choices)) | replaced, values

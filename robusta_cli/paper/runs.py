@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from robusta_cli import plugins
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import stages
 from robusta_cli.paper.workspace import Workspace
@@ -22,8 +21,8 @@ def sources_of(workspace: Workspace, experiment: Experiment) -> Sources:
     with suppress(RobustaError):
         if experiment.dataset.file:
             sources["data"] = workspace.content_of(experiment.dataset)
-        if not experiment.method.built_in:
-            sources["method"] = plugins.fingerprint("methods", experiment.method.module)
+        if source := stages.method_source(experiment):
+            sources["method"] = source
     return sources
 
 

@@ -14,6 +14,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import Checkpoint, State
 from robusta_cli.settings.experiment import BackboneRecipe, Experiment, ProtocolSettings
+from robusta_cli.settings.selection import QUEUES, call_of
 from robusta_cli.store.store import Stage
 
 BACKBONES = ("standard", "robust")
@@ -130,7 +131,8 @@ def settings_in(experiment: Experiment, parts: Sequence[str]) -> list[str]:
                 names += [f"protocol.{field}" for field in fields if field not in NOT_OF_TRAINING]
             case "model":
                 trainer = trainer_of(experiment.model.name)
-                names += [f"model.{field}" for field in ("name", *trainer.uses)]
+                used = ("name", *trainer.uses, *experiment.model.plug_in_settings)
+                names += [f"model.{field}" for field in used]
                 if trainer.reads_threat:
                     names += ["threat", "eps", "model.eps"]
             case _:
@@ -169,9 +171,21 @@ def config_of(workspace: Workspace, experiment: Experiment, parts: Sequence[str]
         config["model"].update(version=trainer.version, source=source)
         if experiment.attacks_pixels and trainer.on_pixels:
             config["model"]["on_pixels"] = trainer.on_pixels
-    if "method" in parts and not experiment.method.built_in:
-        config["method"]["source"] = plugins.fingerprint("methods", experiment.method.module)
+    if "method" in parts and (source := method_source(experiment)):
+        config["method"]["source"] = source
+    if "search" in config and experiment.search.queues == QUEUES:
+        del config["search"]["queues"]  # as in the keys from before they could be chosen
     return config
+
+
+def method_source(experiment: Experiment) -> str:
+    """Return the fingerprints of the user's own code in a selection, if there is any."""
+    method = experiment.method
+    source = "" if method.built_in else plugins.fingerprint("methods", method.module)
+    for queue in experiment.search.queues:
+        if "search" in method.uses and queue not in QUEUES:
+            source += plugins.fingerprint("queues", call_of(queue)[0].rpartition(".")[0])
+    return source
 
 
 def image_stage(name: str, workspace: Workspace, experiment: Experiment, role: str) -> Stage:

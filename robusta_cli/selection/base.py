@@ -13,19 +13,8 @@ from robusta_cli import plugins
 from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
+from robusta_cli.settings.base import targets
 from robusta_cli.settings.selection import SelectionSettings
-
-# By the `module` of a method's config. Each is imported when it is run.
-BUILT_IN = {
-    "all": "baselines:select_all",
-    "random": "baselines:select_random",
-    "mutual_info": "baselines:select_mutual_info",
-    "lasso": "baselines:select_lasso",
-    "stability": "stability:select",
-    "concrete": "concrete:select",
-    "robusta": "robusta.search:select",
-    "robusta_plus": "plus.search:select",
-}
 
 
 @dataclass(frozen=True)
@@ -35,15 +24,16 @@ class Selection:
 
 
 def run_method(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
-    """Run `select` from the module that the method names, without the test rows."""
+    """Return what the method selects. It is given no test rows."""
     problem.check_size(settings.k)
     problem = problem.without_test()
-    name = settings.method.module
-    if not settings.method.built_in:
-        answer = plugins.load("methods", name, "select").select(problem, settings, context)
-        return _checked(answer, problem, settings)
-    select = resolve_name(f"robusta_cli.selection.{BUILT_IN[name]}")
-    return select(problem, settings, context)
+    method = settings.method
+    if method.built_in:
+        return resolve_name(targets("method")[method.module])(problem, settings, context)
+    function = method.module.partition(":")[2] or method.FUNCTION
+    select = getattr(plugins.load("methods", method.module, function), function)
+    answer = select(problem, settings, context, **method.plug_in_settings)
+    return _checked(answer, problem, settings)
 
 
 def _checked(answer: Any, problem: Problem, settings: SelectionSettings) -> Selection:

@@ -7,17 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robusta_cli import plugins
 from robusta_cli.attacks.victim import Model
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.trainers import fit_classifier
+from robusta_cli.errors import RobustaError
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.problem import Problem
 from robusta_cli.progress import SILENT, Progress
+from robusta_cli.selection.base import training_arrays
 from robusta_cli.selection.rankings import mutual_information
 from robusta_cli.settings.classifier import ModelSettings
+from robusta_cli.settings.selection import QUEUES, Queue, call_of
 from robusta_cli.threads import allowed_threads
 
-QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")
 IG_ROWS = 1000
 IG_STEPS = 20
 BATCHES = 10  # a batch as large as the sample would give one step an epoch
@@ -104,3 +107,15 @@ def feature_scores(
     fragile = np.minimum(scores["ig"], np.quantile(scores["ig"], ig_quantile))
     scores["ig"] = (1 - normalised(fragile)) * varies
     return scores | {f"{name}_ig": (scores[name] + scores["ig"]) / 2 for name in QUEUES[:3]}
+
+
+def plug_in_scores(problem: Problem, rows: int, queue: Queue) -> np.ndarray:
+    """Return the scores of a user's `function(x, labels)`, in [0, 1] per feature."""
+    target, arguments = call_of(queue)
+    module, _, name = target.rpartition(".")
+    function = getattr(plugins.load("queues", module, name), name)
+    x, labels = training_arrays(problem, rows)
+    scores = np.asarray(function(x.copy(), labels.copy(), **arguments), float)
+    if scores.shape != x.shape[1:] or not np.isfinite(scores).all():
+        raise RobustaError(f"The queue {target} must return {x.shape[1]} finite numbers.")
+    return normalised(problem.by_feature(scores))

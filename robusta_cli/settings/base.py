@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from robusta_cli.errors import RobustaError
 
@@ -22,6 +22,15 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 def defaults(name: str) -> dict[str, Any]:
     """Read a file of `configs/`, the one home of each default and of what it means."""
     return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+
+
+@cache
+def targets(group: str) -> dict[str, str]:
+    """Return the `_target_` of each built-in method or model, by its name."""
+    files = {
+        file.stem: defaults(f"{group}/{file.stem}") for file in CONFIGS.glob(f"{group}/*.yaml")
+    }
+    return {name: values["_target_"] for name, values in files.items() if "_target_" in values}
 
 
 def read_number(value: Any) -> Any:
@@ -99,6 +108,40 @@ class Configured(Settings):
     def __init_subclass__(cls, section: dict[str, Any], init: bool) -> None:
         for name, default in section.items():
             setattr(cls, name, default)
+
+
+class Pluggable(Settings):
+    """The settings of code that a `_target_` names. Any further key is an argument for a plug-in.
+
+    Keys and exports hold a name in place of the `_target_`, so that our code is free to move.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    GROUP: ClassVar[str]  # in `configs/`
+    NAMED_BY: ClassVar[str]  # the field that holds the name
+    FUNCTION: ClassVar[str]  # the one that is meant when a name is only a module's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_target(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and "_target_" in values):
+            return values
+        values = dict(values)
+        target = str(values.pop("_target_"))
+        built_in = {path: name for name, path in targets(cls.GROUP).items()}
+        plug_in = ":".join(target.rsplit(".", 1)).removesuffix(f":{cls.FUNCTION}")
+        name = built_in.get(target, plug_in)
+        return {"name": name, **values, cls.NAMED_BY: name}
+
+    @model_validator(mode="after")
+    def _refuse_unknown_keys(self) -> Self:
+        if self.plug_in_settings and getattr(self, self.NAMED_BY) in targets(self.GROUP):
+            raise ValueError(f"{min(self.plug_in_settings)} is not a known key")
+        return self
+
+    @property
+    def plug_in_settings(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 # By pydantic's type of error, or the first word of that type.

@@ -10,6 +10,7 @@ from robusta_cli.settings.base import (
     Count,
     Listed,
     Natural,
+    Pluggable,
     Positive,
     Settings,
     Share,
@@ -21,8 +22,12 @@ class LightGBMParameters(Settings, extra="allow"):
     """Any keys: `trees.parameters` checks them, since that takes LightGBM itself."""
 
 
-class ModelSettings(Configured, section=defaults("model/standard"), init=False):
-    name: str
+class ModelSettings(Configured, Pluggable, section=defaults("model/standard"), init=False):
+    GROUP = "model"
+    NAMED_BY = "name"
+    FUNCTION = "fit"
+
+    name: str = "standard"
     eps: Amount | None
     steps: Count
     attack_steps: Count

@@ -1,15 +1,17 @@
 """The settings that selection methods read."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from robusta_cli.settings.base import (
     CONFIGS,
     Amount,
     Configured,
     Count,
+    Listed,
     Natural,
+    Pluggable,
     Positive,
     Seed,
     Settings,
@@ -26,17 +28,32 @@ Rate = Annotated[Positive, Field(le=10)]
 Factor = Annotated[Amount, Field(le=1000)]
 
 
-class MethodSettings(Settings):
+QUEUES = ("mi", "tree", "f", "mi_ig", "tree_ig", "f_ig")  # the paper's
+Queue = str | dict[str, Any]  # one of those, a function's dotted path, or `_target_` and arguments
+
+
+def call_of(queue: Queue) -> tuple[str, dict[str, Any]]:
+    """Return the dotted path of a queue's scoring function, and its further arguments."""
+    if isinstance(queue, str):
+        return queue, {}
+    arguments = dict(queue)
+    return str(arguments.pop("_target_", "")), arguments
+
+
+class MethodSettings(Pluggable):
+    GROUP = "method"
+    NAMED_BY = "module"
+    FUNCTION = "select"
+
     name: str
-    module: str
+    module: str  # the name of a built-in method, or of a plug-in
     version: Count = 1
-    uses: tuple[str, ...] = ()
+    # Keys are made without running a plug-in, so it may read all of these.
+    uses: tuple[str, ...] = ("k", "seed", "threat", "protocol", "model")
 
     @staticmethod
     def plug_in(name: str) -> "MethodSettings":
-        """A user's own method. Keys are made without running it, so it may read all of these."""
-        uses = ("k", "seed", "threat", "protocol", "model")
-        return MethodSettings(name=name, module=name, uses=uses)
+        return MethodSettings(name=name, module=name)
 
     @property
     def built_in(self) -> bool:
@@ -44,6 +61,7 @@ class MethodSettings(Settings):
 
 
 class SearchSettings(Configured, section=defaults("search/default"), init=False):
+    queues: Annotated[tuple[Queue, ...], Field(min_length=1), Listed]
     evaluator: Literal["fast", "retrain"]
     noise: Literal["scaled", "literal"]
     c: Annotated[Positive, Field(le=1000)] | Literal["auto"]
@@ -61,6 +79,13 @@ class SearchSettings(Configured, section=defaults("search/default"), init=False)
     rows: Count
     ig_quantile: Share
     score_rows: Count
+
+    @field_validator("queues")
+    @classmethod
+    def _refuse_unknown_queues(cls, queues: tuple[Queue, ...]) -> tuple[Queue, ...]:
+        if all(queue in QUEUES or "." in call_of(queue)[0] for queue in queues):
+            return queues
+        raise ValueError(f"should be among {', '.join(QUEUES)}, or a function's dotted path")
 
 
 class DQNSettings(Configured, section=defaults("dqn/default"), init=False):

@@ -189,7 +189,7 @@ def test_the_agent_learns_which_queue_is_right(agent, right):
         settings = experiment_of({"dqn": agent}).dqn.updated(
             policy=policy, steps=1500, epsilon_steps=800, target_every=200, revisit=False
         )
-        history = train_agent(environment, settings, 0, lambda path: (0, 0), Context())
+        _, history = train_agent(environment, settings, 0, lambda path: (0, 0), Context())
         return np.mean(np.array(history.steps["action"][-400:]) == right), history.best
 
     share, best = share_right("dqn")
@@ -201,7 +201,7 @@ def test_an_episode_cut_short_is_not_among_the_episodes():
     environment = Environment(
         np.ones((6, 4)), lambda path: Errors(1 / len(path), 0), SearchSettings(), 4
     )
-    history = train_agent(environment, DQNSettings(steps=9), 0, lambda path: (0, 0), Context())
+    _, history = train_agent(environment, DQNSettings(steps=9), 0, lambda path: (0, 0), Context())
     assert len(history) == 9 and history.episodes["loss"] == [0.25, 0.25]
 
 

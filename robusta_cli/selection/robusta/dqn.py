@@ -63,8 +63,11 @@ class Agent:
         outputs = self.q.forward(torch.from_numpy(state)[:, None] / self.scale)[1]
         return int((self.head @ outputs).argmax())
 
-    def remember(self, episode: Episode) -> None:
-        """Steps enter the replay when their episode ends: only then is the terminal one known."""
+    def remember(self, episode: Episode) -> list[float]:
+        """Put an episode in the replay, and return the rewards of the steps that went in.
+
+        This waits for its end, since only then is the terminal step known.
+        """
         rewards = episode.rewards() if self.settings.reward == "shaped" else episode.progress()
         if self.settings.clip == "reward":
             rewards = np.sign(rewards).tolist()
@@ -74,6 +77,7 @@ class Agent:
         ]
         if rows:
             self.replay = torch.cat([self.replay, torch.from_numpy(np.array(rows, np.float32))])
+        return rewards
 
     def learn(self, step: int) -> None:
         settings = self.settings
@@ -93,6 +97,17 @@ class Agent:
         self.adam.step(states, hidden, taken * error, settings.rate)
         if step % settings.target_every == 0:
             self.target.weights.copy_(self.q.weights)
+
+    def q_network(self) -> State:
+        """Return the weights of Linear, ReLU, Linear: from an unscaled state to actions' values."""
+        return to_arrays(
+            {
+                "0.weight": (self.q.w1 / self.scale).T,
+                "0.bias": self.q.b1[0],
+                "2.weight": self.head @ self.q.w2,
+                "2.bias": self.head @ self.q.b2[:, 0],
+            }
+        )
 
     def _tensors(self) -> dict[str, Tensor]:
         return {
@@ -129,7 +144,7 @@ class History:
     def __len__(self) -> int:
         return len(self.steps["action"])
 
-    def add(self, episode: Episode, holdout: tuple[float, float]) -> None:
+    def add(self, episode: Episode, rewards: list[float], holdout: tuple[float, float]) -> None:
         """Record an episode, with its best subset's clean and attacked accuracy on the holdout."""
         number = len(self.episodes["loss"])
         for index, step in enumerate(episode.steps):
@@ -138,6 +153,7 @@ class History:
                 episode=number,
                 action=step.action,
                 feature=step.feature,
+                reward=rewards[index] if index < len(rewards) else 0.0,
                 loss=step.loss,
                 **step.errors._asdict(),
                 eliminated=step.eliminated,
@@ -168,6 +184,7 @@ class History:
         }
 
     def restore(self, state: State) -> None:
+        self.steps["reward"] = [np.nan] * len(state["steps"]["action"])  # older checkpoints lack it
         self.steps |= {name: values.tolist() for name, values in state["steps"].items()}
         self.episodes |= {name: values.tolist() for name, values in state["episodes"].items()}
         self.best = state["best"]
@@ -184,7 +201,7 @@ def train_agent(
     seed: int,
     holdout: Callable[[OrderedSubset], tuple[float, float]],
     context: Context,
-) -> History:
+) -> tuple[Agent, History]:
     """Play episodes for `settings.steps` steps. `holdout` is recorded, and decides nothing."""
     agent = Agent(len(environment.scores), settings, seed)
     history = History()
@@ -203,9 +220,9 @@ def train_agent(
             context.progress.step("Searching", step, settings.steps, best_loss=best)
             if context.out_of_time:
                 break
-        history.add(episode, holdout(episode.best))
+        rewards = agent.remember(episode) if episode.steps else []
+        history.add(episode, rewards, holdout(episode.best))
         if not episode.steps:  # the features to keep leave no room
             break
-        agent.remember(episode)
         context.checkpoint.offer(lambda: {"agent": agent.state(), "history": history.state()})
-    return history
+    return agent, history

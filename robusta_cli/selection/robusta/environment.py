@@ -1,4 +1,4 @@
-"""The paper's decision process: take the head of one of six queues, until nothing is gained.
+"""The paper's decision process: take the head of one of the queues, until nothing is gained.
 
 What it lowers is the 0-1 robust loss of Equation 5: natural error plus Gaussian error.
 """

@@ -20,9 +20,9 @@ from robusta_cli.selection.robusta.environment import (
     literal_noise,
     scaled_noise,
 )
-from robusta_cli.selection.scores import QUEUES, feature_scores, full_model
+from robusta_cli.selection.scores import feature_scores, full_model, plug_in_scores
 from robusta_cli.settings.classifier import ModelSettings
-from robusta_cli.settings.selection import SelectionSettings
+from robusta_cli.settings.selection import QUEUES, SelectionSettings
 from robusta_cli.threads import flushing_denormals, threads_for
 
 SCALE_WITHOUT_GRADIENTS = 0.5
@@ -54,7 +54,13 @@ class Search:
         self.context = context
         self.has_gradients = estimator is None
         scores = remembered_scores(problem, settings, context)
-        self.scores = np.stack([scores[name] for name in QUEUES])
+        rows = settings.search.score_rows
+        self.scores = np.stack(
+            [
+                scores[str(queue)] if queue in QUEUES else plug_in_scores(problem, rows, queue)
+                for queue in settings.search.queues
+            ]
+        )
         self.swaps = problem.column_threat.swap_count
         self.classifier_of: Evaluator
         if estimator is not None:
@@ -106,7 +112,7 @@ class Search:
 
     def _trial(self, environment: Environment) -> State:
         """Follow each queue alone for an episode, and judge the best subset by a real attack."""
-        episodes = [Episode(environment) for _ in QUEUES]
+        episodes = [Episode(environment) for _ in self.scores]
         for queue, episode in enumerate(episodes):
             while not episode.over:
                 episode.take(queue)
@@ -128,10 +134,11 @@ class Search:
             return validator.clean(path, model), math.nan
 
         with threads_for(0), flushing_denormals(self.has_gradients):
-            history = train_agent(
+            agent, history = train_agent(
                 self.environment(c), self.settings.dqn, self.settings.seed, holdout, self.context
             )
-        return Selection(history.best["features"], {"c": c, "trials": trials, **history.state()})
+        details = {"c": c, "trials": trials, "q_network": agent.q_network(), **history.state()}
+        return Selection(history.best["features"], details)
 
 
 def select(problem: Problem, settings: SelectionSettings, context: Context) -> Selection:
