@@ -23,6 +23,7 @@ dataset:
   rows: null  # keep only this many training rows
   binary: false  # turn every value into present or absent
   scale: native  # or unit: map the data set's range to [0, 1]. Only Isolet's is another.
+  split: 0  # which rows are the test rows, for SpamBase and digits, which have none of their own
 
 # How every subset is judged. Each built-in data set has its own rate, epochs and batch.
 protocol:

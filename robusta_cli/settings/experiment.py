@@ -75,6 +75,7 @@ class DatasetSettings(Configured, section=defaults("config")["dataset"], init=Fa
     rows: Count | None
     binary: bool
     scale: Literal["unit", "native"]
+    split: Annotated[Natural, Field(exclude_if=lambda split: split == 0)]  # 0 is in no key
     file: str | None = None  # a table of the user's,
     reading: tuple[tuple[str, str], ...] = ()  # and how to read it, as `select` is told
 
