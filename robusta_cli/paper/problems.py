@@ -75,6 +75,7 @@ def _table(settings: DatasetSettings, content: str, progress: Progress) -> "Prep
     from robusta_cli.tables.read.options import TableOptions
 
     table = prepare(str(settings.file), TableOptions.model_validate(dict(settings.reading)))
+    table = table.narrowed()
     for note in table.notes:
         progress.note(note)
     return table

@@ -18,7 +18,7 @@ from robusta_cli.threads import allowed_threads, choose_device, computing
 if TYPE_CHECKING:
     import torch
 
-TABLE_VERSION = 1  # raise it when the same file is read, split or encoded otherwise
+TABLE_VERSION = 2  # raise it when the same file is read, split or encoded otherwise
 
 
 @dataclass
