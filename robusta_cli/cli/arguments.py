@@ -1,6 +1,7 @@
 """The words of a command line. Values stay text until a typed setting reads them."""
 
 import difflib
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterable
@@ -47,9 +48,11 @@ class Arguments:
         arguments = Arguments(verb, [], {}, False, [])
         for word in words:
             match = ASSIGNMENT.fullmatch(word)
+            # A model's folder comes first, and a sweep may have named it lr=0.1/run.
+            is_first_folder = not arguments.positional and os.path.isdir(word)  # noqa: PTH112
             if word in ("-m", "--multirun") and verb in ("train", "evaluate"):
                 arguments.sweep = True
-            elif match and not is_file(word):
+            elif match and not (is_file(word) or is_first_folder):
                 if not match[2]:
                     raise RobustaError(f"{word} has no value. Give one, or leave the key out.")
                 arguments.values[match[1]] = match[2]

@@ -24,7 +24,7 @@ from robusta_cli.selection.robusta.environment import (
     literal_noise,
     scaled_noise,
 )
-from robusta_cli.settings.selection import DQNSettings, SearchSettings
+from robusta_cli.settings.selection import QUEUES, DQNSettings, SearchSettings
 
 
 def test_mutual_information_is_scikit_learns():
@@ -40,7 +40,7 @@ def test_a_constant_scores_nothing_and_a_perfect_separator_most():
     x, y = planted(0, rows=400)
     x[:, 6], x[:, 7] = 0.1, y
     found = scores.feature_scores(problem_of(x, y), rows=400, seed=0)
-    for name in scores.QUEUES:
+    for name in QUEUES:
         assert found[name][6] == 0
         assert found[name].min() >= 0 and found[name].max() <= 1
     assert [found[name].argmax() for name in ("mi", "tree", "f")] == [7, 7, 7]
