@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -47,10 +47,10 @@ class Dataset:
         return Parts(*search_parts(self.train_y, self.groups))
 
 
-def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...]) -> Dataset:
+def split_off_test(x: np.ndarray, y: np.ndarray, names: tuple[str, ...], split: int) -> Dataset:
     """Hold out a fifth of a data set that has no official split, duplicates on one side."""
     groups = duplicate_groups(x)
-    train, test = stratified_split(y, TRAIN_TEST, SPLIT_SEED, groups)
+    train, test = stratified_split(y, TRAIN_TEST, split, groups)
     return Dataset(x[train], y[train], x[test], y[test], names, groups=groups[train])
 
 
@@ -84,10 +84,10 @@ SPAMBASE_NAMES = (
 )
 
 
-def parse_spambase(content: bytes) -> Dataset:
+def parse_spambase(content: bytes, split: int = SPLIT_SEED) -> Dataset:
     """SpamBase (Hopkins, Reeber, Forman and Suermondt; UCI, CC BY 4.0), which we ship."""
     values, labels = _read_csv(content)
-    data = split_off_test(values[:, : len(SPAMBASE_NAMES)], labels, SPAMBASE_NAMES)
+    data = split_off_test(values[:, : len(SPAMBASE_NAMES)], labels, SPAMBASE_NAMES, split)
     low = data.train_x.min(0)
     span = np.ptp(data.train_x, axis=0)
     test_x = ((data.test_x - low) / span).clip(0, 1)
@@ -106,10 +106,10 @@ DIGITS_FILES = (
 )
 
 
-def parse_digits(content: bytes) -> Dataset:
+def parse_digits(content: bytes, split: int = SPLIT_SEED) -> Dataset:
     """The 8 x 8 digits that scikit-learn ships (Alpaydin and Kaynak; UCI, CC BY 4.0)."""
     values, labels = _read_csv(content)
-    return split_off_test(values / 16, labels, pixel_names(8))
+    return split_off_test(values / 16, labels, pixel_names(8), split)
 
 
 ISOLET_ARCHIVE = Download(
@@ -222,10 +222,14 @@ def megabytes_to_fetch(name: str) -> float:
     return sum(download.megabytes for download in downloads if download)
 
 
-def load_dataset(name: str, progress: Progress = SILENT) -> Dataset:
+def load_dataset(name: str, progress: Progress = SILENT, split: int = SPLIT_SEED) -> Dataset:
     files = files_of(name)
-    paths = fetch(files, progress)
-    return SOURCES[name].parse(*map(DataFile.content, files, paths))
+    parse = SOURCES[name].parse
+    if split != SPLIT_SEED:
+        if name not in ("spambase", "digits"):
+            raise DataError(f"dataset.split={split}: {name} has test rows of its own.")
+        parse = partial(parse, split=split)
+    return parse(*map(DataFile.content, files, fetch(files, progress)))
 
 
 _loaded = lru_cache(1)(load_dataset)
@@ -233,7 +237,7 @@ _loaded = lru_cache(1)(load_dataset)
 
 @lru_cache(1)
 def dataset_of(settings: DatasetSettings, progress: Progress = SILENT) -> Dataset:
-    return narrow(_loaded(settings.name, progress), settings)
+    return narrow(_loaded(settings.name, progress, settings.split), settings)
 
 
 def narrow(data: Dataset, settings: DatasetSettings) -> Dataset:
