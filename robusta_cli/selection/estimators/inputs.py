@@ -49,7 +49,7 @@ class Sample:
     @cached_property
     def schema(self) -> Schema:
         """The types decide: a number stays a number, even if it is only ever 0 or 1."""
-        schema = Schema.fit(self.frame, numeric=set(self.frame.columns))
+        schema = Schema.fit(self.frame, numeric=set(self.frame.columns)).narrowed()
         check_cells(len(self.frame) * sum(feature.width for feature in schema.features))
         return schema
 
