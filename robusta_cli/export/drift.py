@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.tables.read.cells import MISSING, level
-from robusta_cli.tables.schema import MAX_LEVELS, Feature, Schema
+from robusta_cli.tables.schema import Feature, Schema
 
 MORE_UNKNOWN = 0.1  # of the rows, beyond the training rows' share
 MANY_OUTSIDE = 0.01
@@ -34,7 +34,7 @@ def histograms(schema: Schema, values: np.ndarray) -> list[Histogram]:
         quantiles = known[:: 1 + len(known) // BINS][1:]
         edges = np.unique(range(feature.width) if feature.levels else quantiles).tolist()
         shares = _counts(edges, known) / max(1, len(known))
-        spreads.append(Histogram(edges=edges, shares=shares.round(4).tolist()))
+        spreads.append(Histogram(edges=edges, shares=shares.round(7).tolist()))
     return spreads
 
 
@@ -92,8 +92,8 @@ class _Tally:
         notes = []
         if self.unseen:
             what = "not seen in training"
-            if feature.width == MAX_LEVELS:
-                what = f"too rare in training to be among the {MAX_LEVELS} that are told apart"
+            if feature.lacks_levels:
+                what = "too rare in training to be told apart"
             notes.append(f"{self.unseen:,} row(s) hold a category {what}, taken as missing.")
         if feature.unknown is not None and (
             self.unknown > (feature.unknown + MORE_UNKNOWN) * self.rows

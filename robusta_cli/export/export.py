@@ -1,27 +1,32 @@
 """What `select` leaves behind for predicting: a schema and a model of it, with no pickle."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 from robusta_cli.errors import DataError, StoreError
 from robusta_cli.export.drift import Drift, Histogram
-from robusta_cli.export.lightgbm_model import TooLargeError, to_lightgbm
+from robusta_cli.export.lightgbm_model import LightGBMModel
 from robusta_cli.export.migration import migrated
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import State
 from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundle
+from robusta_cli.store.folder import write_atomically
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.later_files import read_batches, read_rows
+from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.read.inputs import as_frame, has_names
-from robusta_cli.tables.read.names import listing
+from robusta_cli.tables.read.names import listing, tidy
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.schema import Schema
+from robusta_cli.tables.schema import Feature, Schema, locate
+from robusta_cli.tables.table import Table
 from robusta_cli.trees.forest import KIND, Forest
 
 if TYPE_CHECKING:
@@ -29,6 +34,7 @@ if TYPE_CHECKING:
 
 FORMAT = 4
 ROWS_AT_ONCE = 8192  # a network's inputs are far wider than the values
+CHECKED_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,11 @@ class Calibration:
     scale: float = 1.0
     bias: list[float] = field(default_factory=lambda: [0.0])
 
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return self.scale * scores + self.bias
+
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(self.scale * scores + self.bias, axis=1)
+        return softmax(self.logits(scores), axis=1)
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Export:
     calibration: Calibration = field(default_factory=Calibration)
     threat: State | None = None  # what it was made for, as `Threat.to_json`; from format 3
     histograms: Sequence[Histogram] = ()  # of each column in training; from format 3
+    unserved: int = 0  # rows on which model.txt differs, so that none is written: see `checked`
 
     @property
     def names(self) -> list[str]:
@@ -81,6 +91,26 @@ class Export:
         while form["kind"] == "scaled":
             form = form["inner"]
         return form["kind"] in (KIND, "network")
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The `missing=` codes that blank a number."""
+        return [float(code) for code in self.reading["missing"] if PLAIN_NUMBER.fullmatch(code)]
+
+    def spellings(self, feature: Feature) -> dict[str, int]:
+        """Return the code for each usual spelling of a level: runtimes only compare text."""
+        texts = [
+            *feature.levels,
+            *chain(*getattr(feature, "spellings", ())),
+            "0",
+            "1",
+            "false",
+            "true",
+        ]
+        texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
+        texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
+        codes = self.read(pd.DataFrame({feature.name: texts}), Schema([feature]))[:, 0]
+        return {text: int(code) for text, code in zip(texts, codes, strict=True) if code >= 0}
 
     def read(self, rows: Any, schema: Schema | None = None) -> np.ndarray:
         """Return the values of the chosen columns, or else of those of `schema`.
@@ -114,6 +144,15 @@ class Export:
     def predict_proba(self, frame: Any) -> np.ndarray:
         """Return (rows, labels) probabilities. With a threshold, the greatest need not decide."""
         return self.calibration(self.scores(self.read(frame)))
+
+    def contributions(self, values: np.ndarray) -> np.ndarray:
+        """Return the trees' SHAP values (rows, outputs, columns + 1), the expected output last.
+
+        They add up to calibrated logits: of each label, or of two, the log-odds of the positive.
+        """
+        model = LightGBMModel(self, as_codes=True)
+        shares = model.predict(values[:, : len(self.names)], pred_contrib=True)
+        return shares.reshape(len(values), len(model.outputs), -1)
 
     def predict_file(
         self,
@@ -155,6 +194,36 @@ class Export:
             answers["probability"] = probabilities[:, positive].round(6).tolist()
         return answers
 
+    def checked(self, table: Table) -> "Export":
+        """Return the export with `unserved` counted, by the manual's recipe on some of the rows.
+
+        Levels are taken as they were typed. Numbers are not, since the recipe knows no units.
+        """
+        if not isinstance(self.structure, Forest):
+            return self
+        table = table.with_rows(np.arange(0, len(table), 1 + len(table) // CHECKED_ROWS))
+        model = LightGBMModel.of(self)
+        rows = table.values.copy()
+        if codes := model.recipe()["codes"]:
+            typed = table.given.as_typed(table.positions)
+            places = locate(list(codes), [tidy(str(name)) for name in typed.columns])
+            for name, place in zip(codes, places, strict=True):
+                cells = typed.iloc[:, place].astype("string")
+                rows[:, self.names.index(name)] = cells.map(codes[name])
+        served = model.predict(rows, raw_score=True).reshape(len(rows), -1)
+        logits = self.calibration.logits(self.scores(table.values))
+        agrees = np.isclose(served, logits @ model.outputs.T).all(1)
+        return replace(self, unserved=int((~agrees).sum()))
+
+    def notes(self) -> list[str]:
+        """Say why a file is not written."""
+        if self.unserved:
+            return [
+                f"There is no model.txt, since stock LightGBM would score {self.unserved:,} of the "
+                "rows tried otherwise. Serve the model with `robusta predict` or model.onnx."
+            ]
+        return [] if self.has_onnx else ["A plug-in's model has no model.onnx."]
+
     def save(self, folder: Path) -> None:
         """Write what `load_export` opens."""
         value = {
@@ -175,11 +244,12 @@ class Export:
         from robusta_cli.export.onnx_model import to_onnx
 
         self.save(folder)
-        if isinstance(self.structure, Forest):
-            with suppress(TooLargeError):
-                (folder / "model.txt").write_bytes(to_lightgbm(self, self.structure).encode())
+        if isinstance(self.structure, Forest) and not self.unserved:
+            model = LightGBMModel.of(self)
+            write_atomically(folder / "model.txt", model.text)
+            write_atomically(folder / "inputs.json", json.dumps(model.recipe(), indent=1))
         if self.has_onnx:
-            (folder / "model.onnx").write_bytes(to_onnx(self))
+            write_atomically(folder / "model.onnx", to_onnx(self))
 
 
 def load_export(folder: str | Path) -> Export:

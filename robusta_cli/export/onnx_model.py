@@ -10,7 +10,6 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from robusta_cli.progress import State
 from robusta_cli.tables.encoding import Encoding
-from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.schema import Feature
 from robusta_cli.trees.forest import Forest
 
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
 ML = "ai.onnx.ml"
 IR_VERSION = 10
 HUGE = 1e100  # from here on x² may overflow, and asinh x is log 2x
-NO_LEVEL = -1  # the code of a blank or an unseen level
-NEVER = -2  # the code of nothing, since a set cannot be empty
+NEVER = -1  # the code of nothing, since a set cannot be empty
 # TreeEnsemble's modes of a split:
 AT_MOST = 0
 MEMBER = 6
@@ -69,15 +67,15 @@ def to_onnx(export: "Export") -> bytes:
     for feature in export.schema.features:
         if feature.levels:
             inputs.append(declare(feature.name, TensorProto.STRING, ["rows", 1]))
-            columns.append(_category(graph, feature))
+            columns.append(_category(graph, feature, export.spellings(feature)))
         else:
             inputs.append(declare(feature.name, TensorProto.DOUBLE, ["rows", 1]))
-            columns.append(_number(graph, feature.name, export.reading["missing"]))
+            columns.append(_number(graph, feature.name, export.missing_numbers))
     values = graph("Concat", *columns, axis=1)
 
     structure = export.structure
     if isinstance(structure, Forest):
-        scores = _forest(graph, structure, values)
+        scores = _forest(graph, structure, export.schema.features, values)
         ml_version = 5
     else:
         scores = _network(graph, structure.form, _encoded(graph, structure.encoding, values))
@@ -102,27 +100,23 @@ def to_onnx(export: "Export") -> bytes:
     return model.SerializeToString()
 
 
-def _number(graph: Graph, name: str, missing: list[str]) -> str:
+def _number(graph: Graph, name: str, missing: list[float]) -> str:
     """Return a column with NaN in place of infinities and of the `missing=` codes."""
     present = graph("Less", graph("Abs", name), np.inf)
-    for code in filter(PLAIN_NUMBER.fullmatch, missing):
-        present = graph("And", present, graph("Not", graph("Equal", name, float(code))))
+    for code in missing:
+        present = graph("And", present, graph("Not", graph("Equal", name, code)))
     return graph("Where", present, name, np.nan)
 
 
-def _category(graph: Graph, feature: Feature) -> str:
-    """Return a column's codes. ONNX only compares text, so each usual spelling is listed."""
-    texts = [*feature.levels, "0", "1", "false", "true"]
-    texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
-    texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
-    codes = {text: feature.code(text) for text in texts if text}
+def _category(graph: Graph, feature: Feature, codes: dict[str, int]) -> str:
+    """Return a column's codes. That of a blank or an unseen level comes after all others."""
     encoded = graph(
         "LabelEncoder",
         feature.name,
         domain=ML,
-        keys_strings=list(codes),
-        values_int64s=list(codes.values()),
-        default_int64=NO_LEVEL,
+        keys_strings=["", *codes],  # there must be one
+        values_int64s=[feature.width, *codes.values()],
+        default_int64=feature.width,
     )
     return graph("Cast", encoded, to=TensorProto.DOUBLE)
 
@@ -162,7 +156,7 @@ def _asinh(graph: Graph, x: str) -> str:
     return graph("Mul", graph("Sign", x), of_size)
 
 
-def _forest(graph: Graph, forest: Forest, values: str) -> str:
+def _forest(graph: Graph, forest: Forest, features: list[Feature], values: str) -> str:
     """An ONNX leaf adds to one class, so a tree is written once for each class that it scores."""
     is_leaf = forest.feature < 0
     is_root = np.isin(np.arange(len(is_leaf)), forest.roots)
@@ -180,13 +174,18 @@ def _forest(graph: Graph, forest: Forest, values: str) -> str:
         return graph("Add", graph("MatMul", no_columns, np.zeros((0, len(base)))), base)
 
     is_set = forest.level_set[splits] >= 0
+    if_true = forest.left[splits]
+    if_false = forest.right[splits]
     members: list[float] = []
-    for split in splits[is_set]:
-        members.extend(np.flatnonzero(forest.sets[forest.level_set[split]]))
-        members.append(NO_LEVEL if forest.blank_left[split] else NEVER)
-        members.append(np.nan)  # ends the set
-    left = forest.left[splits]
-    right = forest.right[splits]
+    for index in np.flatnonzero(is_set):
+        node = splits[index]
+        width = features[forest.feature[node]].width
+        listed = np.append(forest.sets[forest.level_set[node], :width], forest.blank_left[node])
+        if listed.mean() > 0.5:  # of thousands of levels, list the fewer
+            listed = ~listed
+            if_true[index] = forest.right[node]
+            if_false[index] = forest.left[node]
+        members += [*np.flatnonzero(listed), NEVER, np.nan]  # NaN ends the set
     sums = graph(
         "TreeEnsemble",
         values,
@@ -198,10 +197,10 @@ def _forest(graph: Graph, forest: Forest, values: str) -> str:
         nodes_splits=numpy_helper.from_array(forest.threshold[splits]),
         membership_values=numpy_helper.from_array(np.array(members)) if members else None,
         nodes_missing_value_tracks_true=forest.blank_left[splits].astype(int),
-        nodes_truenodeids=number[split_class, left],
-        nodes_trueleafs=is_leaf[left].astype(int),
-        nodes_falsenodeids=number[split_class, right],
-        nodes_falseleafs=is_leaf[right].astype(int),
+        nodes_truenodeids=number[split_class, if_true],
+        nodes_trueleafs=is_leaf[if_true].astype(int),
+        nodes_falsenodeids=number[split_class, if_false],
+        nodes_falseleafs=is_leaf[if_false].astype(int),
         leaf_targetids=leaf_class,
         leaf_weights=numpy_helper.from_array(forest.value[leaves, leaf_class]),
     )

@@ -1,14 +1,14 @@
 """Stock LightGBM serves model.txt, and ONNX Runtime model.onnx, as `predict` serves the export."""
 
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import lightgbm
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
+from recipes import check_lightgbm, check_onnx, in_idiom
 
 from robusta_cli import load_export
 from robusta_cli.export.export import Calibration, Export
@@ -27,6 +27,7 @@ LEVELS = {
     "v9": [-2.5, 0.1, 0.5, 40, 10**12],  # named as the graph's own values are
     "truth": [False, True],
 }
+TARGET = TableOptions(target="y")
 UNSEEN = {"town": "Bonn", "shop": "new", "flag": 2, "sign": -999, "zip": 41, "v9": 0.3}
 
 
@@ -64,10 +65,11 @@ def random_forest(table, rng, trees=30):
 
     roots = np.array([grow(4) for _ in range(trees)])
     sets = rng.random((50, 70)) < rng.random((50, 1))
-    return Forest(roots, *map(np.array, zip(*nodes, strict=True)), rng.normal(size=classes), sets)
+    forest = Forest(roots, *map(np.array, zip(*nodes, strict=True)), rng.normal(size=classes), sets)
+    return replace(forest.counted(table.values), gain=rng.random(len(nodes)))
 
 
-def written(structure_of, classes=2, seed=0):
+def written(structure_of, classes=2, seed=0, positive=None):
     """Write an export to run/, and rows with blanks and unseen levels to new.csv."""
     write_rows("train.csv", 600, seed, classes)
     write_rows("new.csv", 600, seed + 1, classes, UNSEEN)
@@ -75,49 +77,24 @@ def written(structure_of, classes=2, seed=0):
     table = prepared.table
     structure = structure_of(table, np.random.default_rng(seed))
     calibration = Calibration(0.8, [0.4, -0.7, 0.1][:classes])
-    export = Export(table.schema, structure, table.labels, prepared.reading, {}, None, calibration)
-    export.write(Path("run"))
+    reading = prepared.reading
+    export = Export(table.schema, structure, table.labels, reading, {}, positive, calibration)
+    export.checked(table).write(Path("run"))
     return load_export("run")
 
 
-def check_lightgbm(export, path="new.csv"):
-    """Follow the manual's recipe."""
-    model = lightgbm.Booster(model_file="run/model.txt")
-    rows = pd.read_csv(path).convert_dtypes()[export.names]
-    text = rows.select_dtypes(exclude=["number", "bool"])
-    probabilities = model.predict(rows.astype(dict.fromkeys(text, "category")))
-    if len(export.labels) == 2:
-        probabilities = np.column_stack([1 - probabilities, probabilities])
-    assert abs(probabilities - export.predict_proba(path)).max() < 1e-9
-    decided = np.array(export.labels)[(probabilities / export.thresholds).argmax(1)]
-    assert (decided == export.predict(path)).all()
-    return model
-
-
-def check_onnx(export, frame):
-    """Follow the manual's recipe."""
-    onnx.checker.check_model("run/model.onnx", full_check=True)
-    session = onnxruntime.InferenceSession("run/model.onnx")
-    feed = {}
-    for column in session.get_inputs():
-        cells = frame[[column.name]]
-        if column.type == "tensor(string)":
-            feed[column.name] = cells.astype("string").fillna("").to_numpy(object)
-        else:
-            feed[column.name] = cells.to_numpy(float)
-    assert list(feed) == export.names
-    labels, probabilities = session.run(None, feed)
-    assert labels.tolist() == export.predict(frame).tolist()
-    assert abs(probabilities - export.predict_proba(frame)).max() < 1e-9
-    return labels
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_any_trees_give_the_exports_probabilities_and_decisions(classes):
     export = written(random_forest, classes, seed=classes)
-    model = check_lightgbm(export)
+    served = check_lightgbm(export, "new.csv")
+    frame = pd.read_csv("new.csv").convert_dtypes()
+    assert np.array_equal(in_idiom(frame[export.names]), served.probabilities)
+    model = served.model
     assert model.feature_importance().all() and len(export.names) == 9
     assert model.dump_model()["feature_names"][7] == "an__odd_:_[name]=$"
+    text = Path("run/model.txt").read_text()  # lleaves needs the sizes, and refuses a cut at 0.0
+    assert "\ntree_sizes=" in text and not re.search(r"\nthreshold=(.* )?-?0\.0\s", text)
     labels = check_onnx(export, pd.read_csv("new.csv"))
     assert (labels != export.predict_proba("new.csv").argmax(1).astype(str)).any()
 
@@ -132,14 +109,77 @@ def test_trees_without_a_split_are_written():
         )
 
     export = written(lone_leaf)
-    check_lightgbm(export)
+    check_lightgbm(export, "new.csv")
     check_onnx(export, pd.read_csv("new.csv"))
 
 
-def test_trees_that_lightgbm_cannot_hold_get_no_file(monkeypatch):
-    monkeypatch.setattr("robusta_cli.export.lightgbm_model.MOST_SPLITS", 10)
-    written(random_forest)
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", ["MOST_SPLITS", "MOST_BYTES"])
+def test_levels_that_take_too_much_room_as_numbers_become_categories(monkeypatch, limit):
+    monkeypatch.setattr(f"robusta_cli.export.lightgbm_model.{limit}", 10)
+    export = written(random_forest)
+    served = check_lightgbm(export, "new.csv")
+    assert Path("run/model.txt").stat().st_size < 50_000
+    frame = pd.read_csv("new.csv").astype({"truth": float})[export.names]
+    with pytest.raises(ValueError, match="categorical_feature do not match"):
+        in_idiom(frame)
+    frame = frame.astype(dict.fromkeys(["sign", "zip", "v9"], "category"))
+    assert np.array_equal(in_idiom(frame), served.probabilities)
+
+
+@pytest.mark.parametrize(("classes", "positive"), [(2, None), (2, "0"), (3, "0")])
+def test_contributions_add_up_to_the_raw_score(classes, positive):
+    """Some leaves of these trees have no training row, and some are written many times."""
+    export = written(partial(random_forest, trees=4), classes, positive=positive)
+    assert not export.structure.count.all()
+    served = check_lightgbm(export, "new.csv")
+    raw = served.model.predict(served.rows, raw_score=True).reshape(600, -1)
+    shares = served.model.predict(served.rows, pred_contrib=True).reshape(600, -1, 10)
+    assert shares.sum(2) == pytest.approx(raw)
+    assert export.contributions(export.read("new.csv")).sum(2) == pytest.approx(raw)
+
+
+def test_contributions_and_importance_are_those_of_the_training_rows():
+    """A sum of stumps gives each column its own stumps' part, less their mean in training."""
+
+    def stumps(table, rng):
+        feature = np.array([0, -1, -1, 8, -1, -1])
+        value = np.outer([0, 1, -2, 0, 0.5, 3], [0, 1])
+        level_set = np.where(feature == 0, 0, -1)
+        node = np.arange(6)
+        tests = (feature, np.full(6, 17e11 + 9), level_set, node < 0, node + 1, node + 2)
+        forest = Forest(node[::3], *tests, value, np.zeros(2), np.array([[True, False] * 2]))
+        return replace(forest.counted(table.values), gain=np.array([7.0, 0, 0, 2, 0, 0]))
+
+    export = written(stumps)
+    values = export.read("train.csv")
+    parts = np.zeros(values.shape)
+    parts[:, 0] = 0.8 * np.where(values[:, 0] % 2 == 0, 1, -2)
+    parts[:, 8] = 0.8 * np.where(values[:, 8] <= 17e11 + 9, 0.5, 3)
+    served = check_lightgbm(export, "train.csv")
+    shares = served.model.predict(served.rows, pred_contrib=True)
+    assert shares[:, :-1] == pytest.approx(parts - parts.mean(0))
+    assert export.contributions(values)[:, 0] == pytest.approx(shares)
+    assert served.model.feature_importance("gain")[[0, 8]].tolist() == [7, 2]
+
+
+def test_a_model_txt_that_differs_is_withheld_with_a_note():
+    """LightGBM reads all these numbers as zero."""
+    table = prepare(pd.DataFrame({"a": np.arange(60) * 1e-40, "y": [0, 1] * 30}), TARGET).table
+    node = np.arange(3)
+    tests = (
+        np.array([0, -1, -1]),
+        np.full(3, 29.5e-40),
+        node * 0 - 1,
+        node < 0,
+        node + 1,
+        node + 2,
+    )
+    forest = Forest(node[:1], *tests, np.eye(3)[:, 1:], np.zeros(2), np.zeros((0, 1), bool))
+    export = Export(table.schema, forest, table.labels, {"missing": []}, {}).checked(table)
+    export.write(Path("run"))
     assert [path.name for path in Path("run").glob("model.*")] == ["model.onnx"]
+    assert "no model.txt" in export.notes()[0] and " 30 of" in export.notes()[0]
 
 
 def test_a_network_with_no_steps_left_is_its_bias():
@@ -152,13 +192,15 @@ def test_a_network_with_no_steps_left_is_its_bias():
     assert set(check_onnx(written(no_steps), pd.read_csv("new.csv"))) == {"1"}
 
 
-def test_missing_codes_and_infinities_are_blanks_to_onnx():
+@pytest.mark.slow
+def test_missing_codes_and_infinities_are_blanks():
     export = written(random_forest)
     export = replace(export, reading=export.reading | {"missing": ["-999"]})
     export.write(Path("run"))
     frame = pd.read_csv("new.csv")
     frame["label"] = np.resize([-999, np.inf, -np.inf, np.nan], len(frame))
     check_onnx(export, frame)
+    check_lightgbm(export, frame)
 
 
 @pytest.mark.slow
@@ -193,7 +235,7 @@ def test_trained_models_agree(model, classes):
     export.write(Path("run"))
     if model in ("boosting", "robust_trees"):
         X.mask(rng.random(X.shape) < 0.1).to_csv("new.csv", index=False)
-        check_lightgbm(export)
+        check_lightgbm(export, "new.csv")
     X = X.astype({"flag": str})
     X.loc[:5, "label"] = [np.nan, np.inf, 1e200, -1e200, 0, 1e6]
     X.loc[4:8, "kind é"] = ["", "unseen", "WEB", "7.0", "nan"]
