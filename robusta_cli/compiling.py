@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +19,27 @@ inlined: Callable[..., Any] = njit(error_model="numpy", forceinline=True, **_INN
 
 
 def cached(**options: bool) -> Callable[[Callable[..., Any]], Any]:
-    """Keep the compiled function beside the package, or else in the user's cache."""
-
-    def compile_(function: Callable[..., Any]) -> Any:
-        try:
-            return njit(cache=True, error_model="numpy", **options)(function)
-        except RuntimeError:  # there is nowhere to write
-            return njit(error_model="numpy", **options)(function)
-
-    return compile_
-
-
-def entry(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, and that allocates nothing.
+    """Keep the compiled function beside the package, or else in the user's cache, if there is room.
 
     Numba's cache watches only the function's own file. So its name gets a hash of each file beside
     it that has compiled code.
     """
-    sources = map(Path.read_bytes, sorted(Path(function.__code__.co_filename).parent.glob("*.py")))
-    code = b"".join(source for source in sources if __name__.encode() in source)
-    function.__qualname__ += "_" + hashlib.sha256(code).hexdigest()[:12]
-    return cached(nogil=True, _nrt=False, no_cfunc_wrapper=True)(function)
+
+    def compile_(function: Callable[..., Any]) -> Any:
+        files = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
+        code = b"".join(text for text in map(Path.read_bytes, files) if __name__.encode() in text)
+        function.__qualname__ += "_" + hashlib.sha256(code).hexdigest()[:12]
+        dispatcher = njit(error_model="numpy", **options)(function)
+        with suppress(RuntimeError):  # there is nowhere to write
+            dispatcher.enable_caching()
+            dispatcher._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
+        return dispatcher
+
+    return compile_
+
+
+# For a function that Python calls, and that allocates nothing.
+entry = cached(nogil=True, _nrt=False, no_cfunc_wrapper=True)
 
 
 def record(**fields: type) -> np.dtype:

@@ -1,12 +1,14 @@
 """Files and folders that are all old or all new, whatever is killed, full or run beside them."""
 
 import ctypes
+import errno
 import glob
 import os
 import shutil
 import stat
 import sys
 import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +18,9 @@ from filelock import FileLock, Timeout
 
 from robusta_cli.errors import RobustaError
 
-_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+NO_ROOM = (errno.EFBIG, errno.ENOSPC, errno.EDQUOT)
+_AT_FDCWD = -100
+_SWAP = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -48,7 +52,11 @@ def remove_partials(path: Path) -> None:
 
 
 def _prefix(path: Path) -> str:
-    return f".{path.name[:50]}."
+    """Return how the names of the hidden files for `path` start, short enough for any system.
+
+    The checksum keeps long names apart. It ignores case, as some file systems do.
+    """
+    return f".{path.name[:40]}.robusta-{zlib.crc32(os.fsencode(path.name.lower())):x}-"
 
 
 @contextmanager
@@ -57,7 +65,8 @@ def replacing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Itera
 
     Old files go if they have a new namesake, or match a pattern of `stale`. Others stay.
     """
-    given, folder = folder, folder.expanduser().resolve()
+    given = folder
+    folder = given.expanduser().resolve()
     if folder.exists() and not folder.is_dir():
         raise RobustaError(f"out={given} is a file. Name a folder.")
     if folder.exists() and not folder.stat().st_mode & stat.S_IWUSR:
@@ -66,7 +75,8 @@ def replacing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Itera
     # Only a sibling can take the folder's place.
     movable = not folder.exists() or (os.access(folder.parent, os.W_OK) and not folder.is_mount())
     beside = folder.parent if movable else folder
-    lock, staged = (beside / f".{folder.name[:60]}.robusta-{end}" for end in ("lock", "new"))
+    lock = beside / f"{_prefix(folder)}lock"
+    staged = beside / f"{_prefix(folder)}new"
     with _held(lock, given):
         shutil.rmtree(staged, ignore_errors=True)  # of a run that was killed
         if not overwrite and folder.exists() and any(path != lock for path in folder.iterdir()):
@@ -77,6 +87,10 @@ def replacing(folder: Path, overwrite: bool, stale: Sequence[str] = ()) -> Itera
             staged.mkdir()
             yield staged
             _publish(staged, folder, stale)
+        except OSError as error:
+            if error.errno in NO_ROOM:  # such an error names no file, or else a hidden one
+                error.filename = str(given)
+            raise
         finally:
             shutil.rmtree(staged, ignore_errors=True)
 
@@ -127,7 +141,7 @@ def _exchanged(one: Path, other: Path) -> bool:
     """Swap two folders in one step, where the system can. Python has no call for it."""
     if sys.platform == "win32":
         return False
-    system, a, b = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    system = ctypes.CDLL(None)
     if hasattr(system, "renameat2"):
-        return system.renameat2(_AT_FDCWD, a, _AT_FDCWD, b, _RENAME_EXCHANGE) == 0
-    return hasattr(system, "renamex_np") and system.renamex_np(a, b, _RENAME_SWAP) == 0
+        return system.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _SWAP) == 0
+    return hasattr(system, "renamex_np") and system.renamex_np(bytes(one), bytes(other), _SWAP) == 0

@@ -1,5 +1,6 @@
 """An output folder is all old or all new."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from robusta_cli import RobustaError
-from robusta_cli.store.folder import replacing
+from robusta_cli.store.folder import remove_partials, replacing, writing_atomically
 
 OLD = {"model": "old", "report": "old", "arrays-1": "old", "mine/notes": "kept"}
 NEW = {"model": "new", "report": "new", "arrays-2": "new", "mine/notes": "kept"}
@@ -85,6 +86,22 @@ def test_of_two_runs_one_is_refused():
     assert content("out")["model"] == "new"
     with pytest.raises(RobustaError, match="overwrite=true"), replacing(Path("out"), False):
         pass
+
+
+@pytest.mark.parametrize("start", ["a" * 200, "𝄞" * 60])
+def test_long_names_that_start_alike_do_not_meet(start):
+    with replacing(Path(f"{start}1"), False) as one, replacing(Path(f"{start}2"), False) as other:
+        (one / "model").write_text("1")
+        (other / "model").write_text("2")
+    with writing_atomically(Path(f"{start}3")) as stream:
+        stream.write(b"3")
+        remove_partials(Path(f"{start}4"))
+    assert content(".") == {f"{start}1/model": "1", f"{start}2/model": "2", f"{start}3": "3"}
+
+
+def test_a_lack_of_room_names_the_folder():
+    with pytest.raises(OSError, match="File too large: 'out'"), replacing(Path("out"), False):
+        raise OSError(errno.EFBIG, "File too large")
 
 
 def test_a_read_only_folder_is_refused_and_blocks_nothing(out):
