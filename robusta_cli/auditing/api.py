@@ -12,11 +12,11 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from robusta_cli.auditing.audit import Audit, Request
-from robusta_cli.auditing.gate import GateOptions, Percentage
 from robusta_cli.errors import RobustaError
 from robusta_cli.progress import SILENT, Deadline, Progress
 from robusta_cli.readers.inputs import Asked, read_inputs
 from robusta_cli.report.files import Origin, file_or, hashes
+from robusta_cli.report.scores import GateOptions, Percentage
 from robusta_cli.settings.base import Amount, Positive, Seed, explain
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.read.inputs import is_file

@@ -15,12 +15,11 @@ from robusta_cli.auditing.checks import checked, rule_notes
 from robusta_cli.auditing.decide import cheapened, decide, is_exact, method_in_words
 from robusta_cli.auditing.evasions import Evasions
 from robusta_cli.auditing.evidence import Trial, budget_curve, cost_curve, fix, weaknesses
-from robusta_cli.auditing.gate import Gate, gate
 from robusta_cli.progress import SILENT, Deadline, Progress, State
 from robusta_cli.readers.model import Model
 from robusta_cli.report.files import Origin, page, report_files, write_files
 from robusta_cli.report.findings import AuditFindings, Evidence, Fix
-from robusta_cli.report.scores import Detection, Estimate, Ranking, Scores
+from robusta_cli.report.scores import Detection, Estimate, Gate, Ranking, Scores, gate
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.tables.table import Table

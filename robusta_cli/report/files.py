@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from robusta_cli.report import audit_words
+from robusta_cli.report import findings as audit_words
 from robusta_cli.report import selection as selection_words
 from robusta_cli.report.findings import AuditFindings
 from robusta_cli.report.selection import Findings

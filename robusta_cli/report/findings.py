@@ -1,4 +1,4 @@
-"""What an audit found, as plain values: all that its page, its JSON and the terminal show."""
+"""What an audit found, as plain values, as JSON and in words, for the page and the terminal."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from robusta_cli.progress import State
-from robusta_cli.report.scores import Detection, Scores
+from robusta_cli.report.scores import Detection, Figures, Scores
+from robusta_cli.tables.read.names import listing
+from robusta_cli.threats.budgets import short
 
 
 @dataclass(frozen=True)
@@ -117,3 +119,142 @@ class AuditFindings:
             "columns": list(map(asdict, self.evidence.weaknesses)),
             "fix": self.evidence.fix and asdict(self.evidence.fix),
         }
+
+
+def percent(value: float) -> str:
+    """Never round to none or to all what is not."""
+    digits = 0 if 10 <= value <= 90 else 1
+    while digits < 6 and round(value, digits) in (0, 100):
+        digits += 1
+    return f"{round(value, digits):g}%"
+
+
+def price(cost: float, curve: CostCurve | None) -> str:
+    return (
+        short(float(f"{cost:.3g}"))
+        if curve and curve.priced
+        else f"{100 * cost:.3g}% of the allowed change"
+    )
+
+
+def opening(audit: AuditFindings) -> list[str]:
+    """How good the model is, what the attacker does to it, and how sure that is."""
+    scores = audit.scores
+    detection = audit.detection
+    if detection:
+        at = (
+            "As it stands"
+            if audit.threshold is None
+            else f"At a threshold of {audit.threshold:.4g}"
+        )
+        caught = scores.recall[detection.positive].values()["clean"] or 0
+        first = (
+            f"{at} the model catches {percent(caught)} of “{detection.positive}”, and raises a "
+            f"false alarm on {percent(detection.false_alarms.value)} of the other rows."
+        )
+    else:
+        first = f"The model's {scores.metric} is {percent(scores.overall.values()['clean'] or 0)}."
+    return [first, *_under_attack(audit)]
+
+
+def _counts(figures: Figures) -> list[int]:
+    return [round((value or 0) * figures.rows / 100) for value in figures.values().values()]
+
+
+def _under_attack(audit: AuditFindings) -> list[str]:
+    scores = audit.scores
+    costs = audit.costs
+    detection = audit.detection
+    classes = [audit.subject] if audit.subject else scores.attackers or list(scores.recall)
+    by_class = (_counts(scores.recall[label]) for label in classes)
+    right, standing, proved = map(sum, zip(*by_class, strict=True))
+    if all(moves == "frozen" for moves in audit.moves.values()):
+        return ["The attacker can change none of the columns that it reads."]
+    if not right:
+        return ["So there is nothing to attack: it has no row of the attacker's right."]
+    who = "The attacker"
+    if costs and costs.priced:
+        who = f"An attacker with {short(costs.budget)} to spend"
+    share = percent(100 * (right - standing) / right) if standing < right else "none"
+    text = f"{who} gets {share} of that past it"
+    if not audit.subject:
+        text = f"{who} turns {share} of its right answers on their rows into wrong ones"
+    if costs and costs.median is not None:
+        text += f", half of them for {price(costs.median, costs)} or less"
+    if detection and detection.attacked_false_alarms.value > detection.false_alarms.value:
+        text += (
+            f", and can drive false alarms up to {percent(detection.attacked_false_alarms.value)}"
+        )
+    rest = "The rest" if standing < right else "They"
+    if not standing:
+        return [f"{text}."]
+    if scores.overall.certified is None:
+        return [f"{text}.", "That is only what our attack found: a better one may do more."]
+    if proved == standing:
+        return [f"{text}.", f"{rest} are proved safe: no attack within those limits works on them."]
+    safe = percent(100 * proved / right)
+    unknown = percent(100 * (standing - proved) / right)
+    return [f"{text}.", f"{safe} are proved safe, and {unknown} are undecided."]
+
+
+def stronger(audit: AuditFindings) -> str:
+    """Say what larger budgets would leave, on the sample of attacking rows."""
+    curve = {at: each.overall.values()["white_box"] for at, each in audit.evidence.curve.items()}
+    if curve.get(4.0) is None:
+        return ""
+    left = {factor: percent(score or 0) for factor, score in curve.items()}
+    return (
+        f"Of {audit.evidence.rows:,} of the attacker's rows, the model still has {left[1]} right. "
+        f"With twice the budget it would have {left[2]} at most, and with four times {left[4]}."
+    )
+
+
+def fix(audit: AuditFindings) -> str:
+    if not (found := audit.evidence.fix):
+        return ""
+    what = f"the recall of “{audit.subject}”" if audit.subject else "accuracy on their rows"
+    proof = "not proved" if found.certified is None else f"{percent(found.certified)} proved"
+    after = f"{percent(found.attacked)} under attack ({proof})"
+    wanted = percent(found.wanted)
+    if not found.columns:
+        return f"With every column left as it is, {what} is {after}. The aim was {wanted}."
+    names = listing(found.columns, len(found.columns))
+    ending = (
+        "We found no fewer that restore" if found.attacked >= found.wanted else "That is short of"
+    )
+    return f"If the attacker could not change {names}, {what} would be {after}. {ending} {wanted}."
+
+
+def limits(audit: AuditFindings) -> list[str]:
+    """What was not proved or not measured, and why."""
+    lines = list(audit.unproved)
+    costs = audit.costs
+    if costs and costs.median is not None and not costs.tight:
+        lines.append("The costs are those of the evasions found. Cheaper ones may exist.")
+    if frozen := sum(moves == "frozen" for moves in audit.moves.values()):
+        lines.append(
+            f"Columns that are assumed to be out of the attacker's reach: {frozen:,} of "
+            f"{len(audit.moves):,}. Nothing here tests that."
+        )
+    if not audit.evidence.rows:
+        lines.append("Larger budgets were not tried.")
+    return [
+        *lines,
+        "Nothing is known of other attackers, or of rows that differ in kind from these. The "
+        "ranges in brackets are 95% intervals, for the chance in which rows were drawn.",
+    ]
+
+
+def figures(audit: AuditFindings) -> list[str]:
+    """The lines for a terminal."""
+    detection = audit.detection
+    lines = audit.scores.headline()
+    if detection:
+        alarms = detection.false_alarms
+        lines.insert(
+            -1,
+            f"False alarms: {alarms.value:.2f} ({alarms.low:.2f} to {alarms.high:.2f}). "
+            f"ROC AUC: {detection.roc_auc}. Average precision: {detection.average_precision}.",
+        )
+    rows = f"In %, on {audit.scores.overall.rows:,} rows, with 95% intervals:"
+    return ["\n".join([*opening(audit), audit.decision]), "\n".join([rows, *lines])]

@@ -1,14 +1,16 @@
-"""Verdicts and scores as figures with intervals: for a report and for JSON."""
+"""Verdicts and scores as figures with intervals, and whether those pass a gate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field
 
 from robusta_cli.presentation.intervals import interval
 from robusta_cli.progress import State
+from robusta_cli.settings.base import Settings
 from robusta_cli.threats.verdicts import Verdicts
 
 KINDS = ("clean", "white_box", "certified")
@@ -187,3 +189,53 @@ class Ranking:
         roc = alarms @ (caught - hits / 2) / len(negatives)
         precision = hits @ (caught / np.maximum(caught + alarms.cumsum(), 1))
         return 100 * roc / len(positives), 100 * precision / len(positives)
+
+
+Percentage = Annotated[float, Field(ge=0, le=100)]
+
+
+class GateOptions(Settings):
+    fail_under: Percentage | None = None
+    fail_under_proved: Percentage | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    failures: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # on a pass
+
+
+def gate(
+    scores: Scores,
+    fail_under: float | None,
+    fail_under_proved: float | None,
+    timed_out: bool = False,
+    exact: bool = False,
+) -> Gate:
+    """Each bar is for the score, and for the recall of each class that the threat names as
+    attacking. Where the method is `exact`, undecided rows count against `fail_under` too."""
+    watched = {"score": scores.overall}
+    watched |= {f"recall of {label}": scores.recall[label] for label in scores.attackers}
+    failures = []
+    remarks = []
+    for bar, needs_proof in ((fail_under, exact), (fail_under_proved, True)):
+        for name, figures in watched.items():
+            attacked = figures.white_box
+            proved = figures.certified
+            if bar is None or attacked is None or (proved and proved.value >= bar):
+                continue
+            known = f"only {proved.value:.1f} is proved" if proved else "nothing is proved"
+            doubt = f"the attacked {name} is {attacked.value:.1f}, but {known}"
+            if attacked.value < bar:
+                failures.append(
+                    f"Broken: the attacked {name}, {attacked.value:.1f}, is under {bar:g}."
+                )
+            elif not needs_proof:
+                remarks.append(f"The gate passes on an attack alone: {doubt}.")
+            elif timed_out:
+                failures.append(
+                    f"Ran out of time: {doubt}. The undecided rows could take it under {bar:g}."
+                )
+            else:
+                failures.append(f"Not proved: {doubt}, and {bar:g} is asked for.")
+    return Gate(list(dict.fromkeys(failures)), [] if failures else remarks)

@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from robusta_cli import audit
-from robusta_cli.report.audit_words import percent
+from robusta_cli.report.findings import percent
 
 SCRIPT, LABEL = "<script>document.title='run'</script>", "<img src=x onerror=alert(1)>"
 PRICES = {"a": 1, "b": 2, "c": 3}

@@ -49,7 +49,7 @@ MOST_LISTED = 5
 
 def run(arguments: Arguments) -> int:
     from robusta_cli.auditing.api import AuditOptions, audit
-    from robusta_cli.report import audit_words
+    from robusta_cli.report import findings as audit_words
 
     command = arguments.command()
     model, path = arguments.files("MODEL", "FILE")

@@ -58,7 +58,7 @@ class Options(Output):
 def run(arguments: Arguments) -> int:
     started = time.monotonic()
     # The help need not wait for these.
-    from robusta_cli.auditing.gate import GateOptions, gate
+    from robusta_cli.report.scores import GateOptions, gate
     from robusta_cli.select.settings import SelectSettings
 
     command = arguments.command()
@@ -95,7 +95,7 @@ def run(arguments: Arguments) -> int:
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:
-    from robusta_cli.report.audit_words import figures
+    from robusta_cli.report.findings import figures
     from robusta_cli.report.selection import comparison
 
     names = findings.names
