@@ -1,5 +1,6 @@
 """Reading rows that must line up with the training table: to predict, or to test on."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,11 +17,10 @@ from robusta_cli.tables.read.names import Names, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.raw import Column, RawTable, Request, from_frame, unique_names
-from robusta_cli.tables.read.reading import filled_rows, simplified, tidy_text, used_width
-from robusta_cli.tables.schema import Native, Positions, Schema, locate
+from robusta_cli.tables.read.reading import filled_rows, simplified, text_cells, used_width
+from robusta_cli.tables.schema import Feature, Native, Positions, Schema, locate
 
 Source = Callable[[np.ndarray], pd.DataFrame]  # gives all columns of the rows at some positions
-FLAGS = (("0", "1"), ("-1", "1"))  # the levels of a column of numbers that became a category
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,28 @@ def read_rows(schema: Schema, rows: Any, reading: Mapping[str, Any]) -> pd.DataF
 
 def with_natives(schema: Schema, frame: pd.DataFrame) -> Schema:
     """Return the schema with each level as `frame` writes it. `frame` has its columns, in order."""
-    features = []
-    for feature, (label, column) in zip(schema.features, frame.items(), strict=True):
-        # An export reads float64, and an evasion that is rounded to less may not fool it.
-        dtype = np.dtype(float) if column.dtype.kind == "f" else column.dtype
-        cells: list[Any] = list(feature.levels)
-        if cells:
-            if dtype.kind in "biuf":
-                cells = list(feature.level_numbers or cells)
-            written = {feature.code(cell): cell for cell in column.dropna().unique().tolist()}
-            cells = [written.get(code, usual) for code, usual in enumerate(cells)]
-        features.append(replace(feature, native=Native(label, dtype, tuple(cells))))
-    return replace(schema, features=features)
+    columns = [column for _, column in frame.items()]
+    return replace(schema, features=list(map(_with_native, schema.features, columns)))
+
+
+def _with_native(feature: Feature, column: pd.Series) -> Feature:
+    # An export reads float64, and an evasion that is rounded to less may not fool it.
+    dtype = np.dtype(float) if column.dtype.kind == "f" else column.dtype
+    if not feature.levels:
+        return replace(feature, native=Native(column.name, dtype))
+    written = defaultdict(list)
+    for cell, _ in Counter(column.dropna().tolist()).most_common():
+        written[feature.code(cell)].append(cell)
+    numbers = feature.level_numbers if dtype.kind in "biuf" else None
+    cells = tuple(
+        written[code][0] if code in written else usual
+        for code, usual in enumerate(numbers or feature.levels)
+    )
+    spellings = tuple(
+        tuple(dict.fromkeys([*known, *map(str, written[code])]))
+        for code, known in enumerate(feature.spellings)
+    )
+    return replace(feature, spellings=spellings, native=Native(column.name, dtype, cells))
 
 
 def source_of(rows: Any, options: TableOptions) -> Source:
@@ -131,7 +141,7 @@ class LaterReader:
             Notation.from_json(reading),
             schema.positions,
             options or TableOptions(),
-            flags={feature.name for feature in schema.features if feature.levels in FLAGS},
+            flags={feature.name for feature in schema.features if _is_flag(feature)},
         )
 
     def request(self, streaming: bool) -> Request:
@@ -178,7 +188,13 @@ class LaterReader:
             numbers = self._numbers.read(name, column)
             if numbers is not None:
                 return numbers
-        return tidy_text(column, self._numbers.marks)[0]
+        return text_cells(column, self._numbers.marks)[0]
+
+
+def _is_flag(feature: Feature) -> bool:
+    """Say whether a category was a column of numbers: a flag, or one number among blanks."""
+    is_tick = len(feature.levels) == 1 and not feature.spellings and bool(feature.level_numbers)
+    return is_tick or feature.levels in (("0", "1"), ("-1", "1"))
 
 
 def _training_names(table: RawTable, positions: Positions, wanted: Sequence[str]) -> list[str]:

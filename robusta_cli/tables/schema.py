@@ -3,6 +3,7 @@
 A *value* is a float64: a number in its own units, the code of a level, or NaN for a blank.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from robusta_cli.tables.read.cells import (
     factorize,
     level,
     level_order,
+    by_word,
 )
 from robusta_cli.tables.read.names import Names, listing, quoted
 
@@ -82,6 +84,8 @@ class Feature:
     maximum: float = 0.0
     unknown: float | None = None  # the share of blanks and rare levels; format 1 lacks it
     pooled: bool = False  # whether some levels were too rare to keep, and count as blanks
+    # How the table typed each level, the commonest way first; none if they were numbers.
+    spellings: tuple[tuple[str, ...], ...] = ()
     native: Any = None  # a `Native`, where rows go back to their user. It is never stored
 
     @property
@@ -99,7 +103,9 @@ class Feature:
         if self.width <= MAX_LEVELS:
             return self
         native = self.native and replace(self.native, cells=self.native.cells[:MAX_LEVELS])
-        return replace(self, levels=self.levels[:MAX_LEVELS], pooled=True, native=native)
+        levels = self.levels[:MAX_LEVELS]
+        spellings = self.spellings[:MAX_LEVELS]
+        return replace(self, levels=levels, spellings=spellings, pooled=True, native=native)
 
     @cached_property
     def level_numbers(self) -> list[float] | None:
@@ -113,6 +119,8 @@ class Feature:
         codes = {text: code for code, text in enumerate(self.levels)}
         if codes.keys() in ({"0", "1"}, {"false", "true"}):  # tools differ in how they save a flag
             codes |= {"0": 0, "false": 0, "1": 1, "true": 1}
+        for code, spellings in enumerate(self.spellings):
+            codes |= dict.fromkeys(spellings, code)
         return codes
 
     @cached_property
@@ -120,14 +128,15 @@ class Feature:
         return Names(self.levels)
 
     def code(self, cell: Any) -> int:
-        """Return the code of a cell's level, or -1. Another spelling of a level is forgiven."""
+        """Return the code of a cell's level, or -1. A spelling that is no level's is forgiven."""
+        if isinstance(cell, str) and cell in self._codes:
+            return self._codes[cell]
         text = level(cell)
         return self._codes.get(self._level_names.get(text) or text, -1)
 
     def values(self, column: pd.Series) -> np.ndarray:
         if self.kind == "number":
-            numbers = as_numbers(self.name, column)
-            return np.where(np.isfinite(numbers), numbers, np.nan)
+            return as_numbers(self.name, column)
         native_cells = self.native.cells if self.native else ()
         exact = {cell: code for code, cell in enumerate(native_cells)}
         places, cells = pd.factorize(column)
@@ -160,7 +169,7 @@ class Schema:
         categorical: Collection[str] = (),
         numeric: Collection[str] = (),
     ) -> "Schema":
-        """Describe every column by the given rows alone."""
+        """Describe every column by the given rows alone. `categorical` ones are taken as spelt."""
         features = []
         for label, column in frame.items():
             name = str(label)
@@ -168,7 +177,7 @@ class Schema:
                 numbers = as_numbers(name, column)[rows]
                 features.append(number_feature(name, numbers, may_be_flag=name not in numeric))
             else:
-                features.append(_category_feature(name, column.iloc[rows]))
+                features.append(_category_feature(name, column.iloc[rows], name in categorical))
         return cls(features)
 
     @cached_property
@@ -308,17 +317,33 @@ def _quantile(ordered: np.ndarray, share: float) -> float:
     return float(below + fraction * (above - below))
 
 
-def _category_feature(name: str, column: pd.Series) -> Feature:
-    codes, levels = factorize(column)
-    counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
-    kept = sorted(levels, key=lambda text: (-counts[text], text))
-    if len(levels) > MAX_LEVELS:  # the rare ones teach nothing, and may be somebody's address
-        kept = [text for text in kept if counts[text] >= LEAST_LEVEL_ROWS]
-    ordered = sorted(kept[:MAX_LEVELS], key=level_order) + kept[MAX_LEVELS:]
+def _category_feature(name: str, column: pd.Series, as_spelt: bool) -> Feature:
+    counts = Counter[str]()
+    for cell, count in Counter(column.dropna().tolist()).items():
+        counts[cell if isinstance(cell, str) else level(cell)] += count
+    texts = list(counts)
+    groups = [[text] for text in texts]
+    if not as_spelt:
+        groups = [[texts[i] for i in places] for places in by_word(texts, list(counts.values()))]
+    # A level is named by its plainest spelling, unless that is another's too, as of 1.1 and 1.10.
+    plain_names = [level(group[0]) for group in groups]
+    namesakes = Counter(plain_names)
+    spellings = {}
+    rows = {}
+    for plain, group in zip(plain_names, groups, strict=True):
+        text = plain if namesakes[plain] == 1 else group[0]
+        spellings[text] = tuple(group)
+        rows[text] = sum(counts[typed] for typed in group)
+
+    kept = sorted(rows, key=lambda text: (-rows[text], text))
+    if len(kept) > MAX_LEVELS:  # the rare ones teach nothing, and may be somebody's address
+        kept = [text for text in kept if rows[text] >= LEAST_LEVEL_ROWS]
+    kept[:MAX_LEVELS] = sorted(kept[:MAX_LEVELS], key=level_order)
     return Feature(
         name,
         "category",
-        levels=tuple(ordered) or ("",),  # one that is empty still needs a level to be selected by
-        unknown=1 - sum(counts[text] for text in kept) / max(1, len(column)),
-        pooled=len(kept) < len(levels),
+        levels=tuple(kept) or ("",),  # one that is empty still needs a level to be selected by
+        unknown=1 - sum(rows[text] for text in kept) / max(1, len(column)),
+        pooled=len(kept) < len(rows),
+        spellings=() if is_numeric(column) else tuple(spellings[text] for text in kept),
     )

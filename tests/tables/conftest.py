@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from robusta_cli.tables.read.inputs import as_table
+from robusta_cli.tables.read.names import tidy
 from robusta_cli.tables.read.options import TableOptions
 
 
@@ -17,9 +18,11 @@ def saved(tmp_path):
 
 @pytest.fixture
 def read(saved):
-    def read(content, **options):
+    def read(content, tidied=False, **options):
         table = as_table(saved(content), TableOptions(**options))
         frame = pd.DataFrame(table.columns)
+        if tidied:
+            frame = frame.map(lambda cell: tidy(cell) if isinstance(cell, str) else cell)
         frame.attrs["notes"] = table.notes
         return frame
 

@@ -102,7 +102,7 @@ def test_a_frames_own_categories_stay_categories(mail):
 def test_a_stray_word_among_numbers_is_refused(mail):
     frame = mail.astype({"rate": object})
     frame.loc[9, "rate"] = "about 3"
-    with pytest.raises(DataError, match=r"'rate'.*row 10 has 'about 3'"):
+    with pytest.raises(DataError, match=r"'rate'.*row 10: 'about 3'.*missing="):
         prepared(frame)
     assert np.flatnonzero(
         prepared(frame, missing="about 3").table.given.frame["rate"].isna()
@@ -172,7 +172,7 @@ def test_only_columns_that_give_the_label_away_are_flagged(mail):
         folder=mail["label"] + mail["kind"],
         hint=spam * 2 + mail["rate"],
     )
-    assert noted(prepared(frame), "'score', 'folder' alone")
+    assert "'score', 'folder' alone" in prepared(frame).warnings[0]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -290,3 +290,47 @@ def test_a_network_gets_the_commonest_levels_under_the_same_codes():
     encoding = Encoding(narrow.table.schema)
     assert len(encoding.feature) == MAX_LEVELS + 1
     assert (encoding.inputs(wide.table.values) == encoding.inputs(narrow.table.values)).all()
+
+
+@pytest.mark.parametrize("typo", ["2.50.", "1..5", "2,5,0", "3-4", "1.5e", "l.5", "3 4"])
+@pytest.mark.parametrize("row", [0, 136])
+def test_a_typo_in_one_number_is_named_with_its_row_and_the_key(mail, typo, row):
+    frame = mail.round(2).astype({"rate": str})
+    frame.loc[row, "rate"] = typo
+    with pytest.raises(DataError, match=rf"'rate', data row {row + 1}: '{typo}'.*missing="):
+        prepared(frame)
+    assert np.isnan(prepared(frame, missing=(typo,)).table.values[:, 1]).sum() == 1
+
+
+def test_classes_that_were_left_out_are_a_warning(mail):
+    mail.loc[:1, "label"] = "phish"
+    assert "'phish' (2)" in prepared(mail).warnings[0]
+
+
+@pytest.mark.parametrize(("tick", "level"), [("Y", "Y"), (1, "1"), (2.5, "2.5"), (True, "true")])
+def test_one_value_among_blanks_is_a_category(mail, tick, level):
+    ticked = np.arange(ROWS) % 3 == 0
+    table = prepared(mail.assign(box=[tick if row else None for row in ticked])).table
+    assert table.schema.features[-1].levels == (level,)
+    np.testing.assert_equal(table.values[:, -1], np.where(ticked, 0, np.nan))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "codes"),
+    [
+        (["ShADadFf", "ShAdaDfF", "other"], {}, [0, 1, 2]),
+        (["new york", " New  York", "NEW YORK "], {}, [0, 0, 0]),
+        (["a b", "ab", "ab."], {}, [0, 1, 2]),
+        (["1.1", "1.10", "beta"], {}, [0, 1, 2]),
+        (["TRUE", "true", "no"], {}, [0, 0, 1]),
+        (["007", "7", "7.0"], {"categorical": "c"}, [0, 1, 2]),
+        (["True", "true", " true"], {"categorical": "c"}, [0, 1, 2]),
+    ],
+)
+def test_levels_are_one_only_if_they_are_one_word(mail, saved, cells, options, codes):
+    frame = mail.assign(c=np.resize(cells, ROWS))
+    table = prepared(saved(frame.to_csv(index=False)), **options).table
+    assert pd.factorize(table.values[:3, -1])[0].tolist() == codes
+    stored = Schema.from_json(json.loads(json.dumps(table.schema.to_json()))).features[-1]
+    assert list(map(stored.code, cells)) == table.values[:3, -1].tolist()
+    assert sorted(sum(stored.spellings, ())) == sorted(cells)

@@ -71,7 +71,7 @@ ORDINARY = {
 
 @pytest.mark.parametrize("variant", ORDINARY)
 def test_an_ordinary_file_reads_as_its_clean_form(read, variant):
-    assert cells(read(ORDINARY[variant])) == EXPECTED
+    assert cells(read(ORDINARY[variant], tidied=True)) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -310,3 +310,16 @@ def test_options_take_command_line_text():
     for bad in ({"sep": "ab"}, {"encoding": "zip"}, {"skip": "-1"}, {"taget": "y"}):
         with pytest.raises(ValidationError):
             TableOptions(**bad)
+
+
+@pytest.mark.parametrize("last", ["3,c\n", '3,"two\nlines"\n'])
+def test_text_stays_as_it_was_typed(read, last):
+    assert read("n,plan\n1, basic\n2,True \n" + last)["plan"][:2].tolist() == [" basic", "True "]
+
+
+@pytest.mark.parametrize("other", ["2.5", '"1,002.5"', "none"])
+def test_infinity_can_be_kept_for_a_model_that_reads_it(saved, other):
+    path = saved(f"a,b\n1.5,x\ninf,x\n-Infinity,y\n{other},y\n")
+    kept = as_table(path, TableOptions(), keep_infinity=True).columns["a"]
+    assert kept[:3].tolist() == [1.5, np.inf, -np.inf]
+    assert as_table(path, TableOptions()).columns["a"][1:3].isna().all()

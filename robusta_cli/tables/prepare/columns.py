@@ -2,17 +2,20 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import mode
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import MISSING_NUMBER, factorize, looks_numeric
-from robusta_cli.tables.read.names import is_id_name, listing, quoted
+from robusta_cli.tables.read.cells import factorize, level, looks_numeric
+from robusta_cli.tables.read.names import is_id_name, listing, quoted, tidy
+from robusta_cli.tables.read.numbers import Notation, NumberReader, unit_of
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.read.reading import TypedTable
-from robusta_cli.tables.schema import Schema, as_numbers, is_numeric
+from robusta_cli.tables.schema import Feature, Schema, as_numbers, is_numeric
 
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
@@ -118,7 +121,8 @@ def _judge(
 ) -> tuple[str | None, bytes]:
     """Return why a column is of no use, or None, and bytes that equal columns share."""
     if not is_numeric(column):
-        codes, levels = factorize(column)
+        codes, cells = pd.factorize(column)
+        levels = list(map(str, cells))
         reason = _invariance(codes[codes >= 0], len(codes))
         if not (reason or categorical):
             reason = _text_reason(name, column, codes, levels, insisted)
@@ -135,9 +139,21 @@ def _judge(
 def _invariance(present: np.ndarray, rows: int) -> str | None:
     if not len(present):
         return "empty"
-    if present.min() == present.max():
-        return "constant" if len(present) == rows else "constant, apart from missing cells"
+    if len(present) == rows and present.min() == present.max():  # a blank is a value too
+        return "constant"
     return None
+
+
+def with_tick_boxes(schema: Schema, numeric: set[str]) -> Schema:
+    """Return the schema with each column of one number and blanks as a category, like a flag."""
+    features = []
+    for feature in schema.features:
+        has_one_value = feature.kind == "number" and feature.minimum == feature.maximum
+        if has_one_value and feature.unknown not in (0, 1) and feature.name not in numeric:
+            levels = (level(feature.minimum),)
+            feature = Feature(feature.name, "category", levels, unknown=feature.unknown)
+        features.append(feature)
+    return replace(schema, features=features)
 
 
 def _number_reason(name: str, values: np.ndarray) -> str | None:
@@ -161,7 +177,7 @@ def _text_reason(
     if column.dtype == "category" and len(levels) <= len(codes) / 2:
         return None
     counts = np.bincount(codes[codes >= 0])
-    sample = levels[:1000]
+    sample = list(map(tidy, levels[:1000]))
     if column.dtype.kind == "M" or np.mean([bool(_DATE.fullmatch(text)) for text in sample]) > 0.5:
         return None if insisted else _DATES
     scattered = not insisted and len(levels) > counts.sum() / 2 and len(levels) >= 10
@@ -170,7 +186,7 @@ def _text_reason(
     # Addresses and versions, such as 10.0.0.1, are not numbers gone wrong.
     numeric = [looks_numeric(text) and not re.fullmatch(r"\d+(\.\d+){2,}", text) for text in sample]
     if sum(numeric) >= 3 and np.average(numeric, weights=counts[:1000]) > 0.8:
-        raise _spoilt_numbers(name, codes, levels)
+        _refuse_spoilt_numbers(name, column)
     if not scattered:
         return None
     if np.mean([" " in text for text in sample]) > 0.5:
@@ -178,20 +194,16 @@ def _text_reason(
     return "an id or free text; categorical= uses it anyway"
 
 
-def _spoilt_numbers(name: str, codes: np.ndarray, levels: list[str]) -> DataError:
-    """Return the error for numbers with a stray word, which would else pass for categories."""
-    remedy = "or list the column in categorical= or drop="
-    for code, text in enumerate(levels):
-        if not (looks_numeric(text) and text.isascii()) and text.lower() not in MISSING_NUMBER:
-            return DataError(
-                f"Column {quoted(name)} holds numbers, but data row {np.argmax(codes == code) + 1} "
-                f"has {quoted(text)}. Mend it, list it in missing=, {remedy}."
-            )
-    shapes = {re.sub(r"^-|\d+", "", text): text for text in levels}
-    return DataError(
-        f"Column {quoted(name)} mixes units or ways to write numbers: {listing(shapes.values(), 4)}"
-        f". Mend it, check decimal=, {remedy}."
-    )
+def _refuse_spoilt_numbers(name: str, column: pd.Series) -> None:
+    """Name the stray cell among numbers, which would else pass for a category."""
+    text = pa.array(column.astype(object), pa.string(), from_pandas=True)
+    usual_unit = mode(unit_of(tidy(cell)) for cell in column.dropna().iloc[:1000])
+    reader = NumberReader(TableOptions(), Notation(units={name: usual_unit}))
+    reader.look_at([text], None, None)
+    try:
+        reader.require(name, text)
+    except DataError as error:
+        raise DataError(f"{error} If these are no numbers, use categorical= or drop=.") from None
 
 
 def id_like(encoder: Schema) -> list[str]:
@@ -214,7 +226,7 @@ def as_arrays(columns: dict[str, pd.Series], rows: np.ndarray) -> dict[str, np.n
     """Give numbers as floats and levels as integers. On wide tables pandas' overhead dominates."""
     arrays = {}
     for name, column in columns.items():
-        values = column.to_numpy() if is_numeric(column) else column.factorize()[0]
+        values = column.to_numpy() if is_numeric(column) else factorize(column)[0]
         arrays[name] = values if len(rows) == len(values) else values[rows]
     return arrays
 

@@ -1,14 +1,13 @@
 """The target column: its classes, and which of them can be learnt."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
-from robusta_cli.tables.read.names import fold, listing, quoted
+from robusta_cli.tables.read.cells import PLAIN_NUMBER, by_word, factorize, level, level_order
+from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import MAX_CLASSES
 
 MIN_CLASS_ROWS = 5  # one for each of the four parts, and a second to fit on
@@ -20,7 +19,7 @@ class Labels:
     in_use: list[str]
     y: np.ndarray  # -1 for a row that cannot be used
     notes: list[str]
-    warnings: list[str]  # notes that should come first
+    warnings: list[str]  # the notes that bear on whether to trust the figures
 
 
 def merge_spellings(
@@ -31,13 +30,12 @@ def merge_spellings(
     Return the new codes, the new levels, and a description of each merge.
     """
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    alike = defaultdict(list)
-    for code in np.argsort(-counts, kind="stable"):
-        alike[fold(levels[code])].append(code)
+    # UCI's files may end their lines with a period.
+    alike = by_word([text.removesuffix(".") for text in levels], counts.tolist())
     renumbered = np.full(len(levels) + 1, -1)  # the last place is for the missing, coded -1
     kept: list[str] = []
     merges = []
-    for group in alike.values():
+    for group in alike:
         commonest, *others = [levels[code] for code in group]
         renumbered[group] = len(kept)
         kept.append(commonest)
@@ -91,12 +89,12 @@ def read_labels(
         else:
             notes.append(note)
     if small:
-        notes.append(
+        warnings.append(
             f"Classes under {MIN_CLASS_ROWS} rows are too small to split, and were left out: "
             f"{_counted(small)}."
         )
     if new := sorted(counts.keys() - classes, key=level_order):
-        notes.append(f"Test rows of classes that training lacks were left out: {listing(new)}.")
+        warnings.append(f"Test rows of classes that training lacks were left out: {listing(new)}.")
     y = labels.set_categories(in_use).codes.astype(np.int64)
     return Labels(classes, in_use, y, notes, warnings)
 

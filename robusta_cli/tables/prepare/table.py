@@ -23,8 +23,9 @@ from robusta_cli.tables.prepare.columns import (
     find_leaks,
     find_roles,
     id_like,
+    with_tick_boxes,
 )
-from robusta_cli.tables.prepare.labels import merge_spellings, read_labels
+from robusta_cli.tables.prepare.labels import read_labels
 from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.inputs import as_table
@@ -46,7 +47,7 @@ class PreparedTable:
     ignored: dict[str, str]  # why each of the other columns was set aside
     keep: list[int]
     notes: list[str]
-    warnings: list[str]  # the first of the notes, if they say that many rows were left out
+    warnings: list[str]  # the first of the notes, which bear on whether to trust the figures
     source_rows: np.ndarray  # for each row, its position from 0 in its own file or frame
 
     @property
@@ -96,8 +97,6 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
 
     declared = roles.target in roles.categorical
     labels = read_labels(roles.target, columns[roles.target], rows, declared, options.blank_class)
-    notes = labels.warnings + notes + labels.notes
-    notes += _merge_levels(columns, set(features) - roles.categorical)
     usable = np.flatnonzero(labels.y >= 0)
     y = labels.y[usable]
     source_rows = source_rows[usable]
@@ -127,9 +126,15 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
         frame = frame.iloc[usable]
     frame.index = pd.Index(source_rows)
     schema = Schema.fit(frame, split.train, roles.categorical, roles.numeric)
+    schema = with_tick_boxes(schema, roles.numeric)
     schema = with_natives(replace(schema, positions=positions), frame)
-    notes += split.notes + _class_notes(split, y, labels.in_use)
-    notes += _feature_notes(arrays, y, split.train, schema, roles)
+    notes += labels.notes + split.notes + _feature_notes(schema, roles)
+    warnings = labels.warnings + _class_notes(split, y, labels.in_use)
+    if leaks := find_leaks(arrays, y, split.train):
+        warnings.append(
+            f"{listing(leaks)} alone gives the label away. If it is unknown when predicting, "
+            "list it in drop=."
+        )
     as_typed = partial(_as_typed, sources, in_test_file, source_rows)
     origin = Given(frame, as_typed, read.notation)
     return PreparedTable(
@@ -142,8 +147,8 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
         parts=split.parts,
         ignored={name: ignored[name] for name in names if name in ignored},
         keep=[features.index(name) for name in roles.keep],
-        notes=notes,
-        warnings=labels.warnings,
+        notes=warnings + notes,
+        warnings=warnings,
         source_rows=source_rows,
     )
 
@@ -165,23 +170,6 @@ def _as_typed(
         if len(places) or not len(rows):  # no rows still have their columns
             parts.append(source(source_rows[rows[places]]).set_axis(places))
     return pd.concat(parts).sort_index().set_axis(source_rows[rows])
-
-
-def _merge_levels(columns: dict[str, pd.Series], names: set[str]) -> list[str]:
-    """Give each of the named text columns one spelling for each level, and return any note."""
-    merged = []
-    for name, column in columns.items():
-        if name in names and not is_numeric(column):
-            codes, levels, merges = merge_spellings(*factorize(column))
-            columns[name] = pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels)))
-            if merges:
-                merged.append(name)
-    if not merged:
-        return []
-    return [
-        f"Merged levels that differ in case or spacing in {listing(merged)}; "
-        "categorical= keeps them apart."
-    ]
 
 
 def _group_numbers(column: pd.Series) -> np.ndarray:
@@ -206,14 +194,15 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
     return notes
 
 
-def _feature_notes(
-    arrays: dict[str, np.ndarray], y: np.ndarray, train: np.ndarray, schema: Schema, roles: Roles
-) -> list[str]:
+def _feature_notes(schema: Schema, roles: Roles) -> list[str]:
+    merged = [
+        feature.name
+        for feature in schema.features
+        if any(len(ways) > 1 for ways in feature.spellings)
+    ]
     pooled = [feature.name for feature in schema.features if feature.pooled]
     findings = {
-        "{} alone gives the label away. If it is unknown when predicting, list it in drop=.": (
-            find_leaks(arrays, y, train)
-        ),
+        "Levels that differ in case or spacing are one in {}, unless in categorical=.": merged,
         "{} may hold codes, not quantities. See group=, categorical= and drop=.": [
             name for name in id_like(schema) if name not in roles.numeric
         ],

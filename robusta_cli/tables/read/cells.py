@@ -1,7 +1,8 @@
 """The meaning of text cells: missing values, what looks like a number, and category levels."""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,16 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from robusta_cli.tables.read.names import tidy
+from robusta_cli.tables.read.names import fold, tidy
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>", "\\N"})
+INFINITIES = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})
 # Among words these may be real values, such as the attack type "none". Among numbers they are not.
 MISSING_NUMBER = frozenset(map(str.lower, MISSING)).union(
     ("none", "nil", "missing", "unknown", "n.a.", "-", "--", "---", "–", "—", "."),
     ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
-    ("inf", "+inf", "-inf", "infinity", "-infinity"),
+    INFINITIES,
 )
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -69,6 +71,31 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     numbers: dict[str, int] = {}
     renumbered = [numbers.setdefault(level(value), len(numbers)) for value in values.tolist()]
     return np.array([*renumbered, -1])[codes], list(numbers)
+
+
+def same_word(first: str, second: str) -> bool:
+    """Say whether one is the other in lower, upper or title case, or with stray spaces.
+
+    Other differences of case may carry meaning, as in the flags of a network log.
+    """
+    first = tidy(first)
+    second = tidy(second)
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    return any(case(first) == second or case(second) == first for case in cases)
+
+
+def by_word(texts: Sequence[str], counts: Sequence[int]) -> list[list[int]]:
+    """Return the places of the texts that are the same word, in groups, each from its commonest."""
+    alike: dict[str, list[list[int]]] = defaultdict(list)
+    for place in sorted(range(len(texts)), key=lambda place: -counts[place]):
+        groups = alike[fold(tidy(texts[place]))]
+        for group in groups:
+            if same_word(texts[place], texts[group[0]]):
+                group.append(place)
+                break
+        else:
+            groups.append([place])
+    return [group for groups in alike.values() for group in groups]
 
 
 def level_order(text: str) -> tuple[bool, float, str]:

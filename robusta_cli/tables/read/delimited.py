@@ -149,6 +149,7 @@ def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Iterator[lis
 
 def _records(lines: Iterable[Line], sep: str) -> Iterator[Record]:
     """Yield the rows with the numbers of their first lines. An empty line has no cells."""
+    quote_after_space = re.compile(rf'(^|{re.escape(sep)}) +"')
     start = 0
     pending: list[str] = []  # the lines of the row being read
 
@@ -167,6 +168,9 @@ def _records(lines: Iterable[Line], sep: str) -> Iterator[Record]:
             if len(pending) > 1 or (cells and cells[-1].endswith(("\r", "\n"))):
                 # Stray quotes are harmless within a line, but across lines they swallow rows.
                 list(_split(pending, sep, strict=True))
+            record = "".join(pending)
+            if sep != " " and " " in record and not quote_after_space.search(record):
+                cells = next(csv.reader(pending, delimiter=sep))  # as typed, with leading spaces
             pending.clear()
             yield start, cells
     except csv.Error:
@@ -198,7 +202,7 @@ def _data_rows(records: Iterable[Record], layout: Layout) -> Iterator[list[str]]
                     f"Mend it, leave it out with omit={line}, or check sep=."
                 )
             cells = padded(cells, width)
-        if not layout.had_header or cells != layout.names:
+        if not layout.had_header or list(map(str.strip, cells)) != layout.names:
             yield cells
         elif len(layout.notes) < 10:
             layout.notes.append(f"Line {line} repeats the header and was left out.")

@@ -41,15 +41,16 @@ _DAMAGE = (
 )
 
 
-def as_table(rows: Any, options: TableOptions) -> TypedTable:
+def as_table(rows: Any, options: TableOptions, keep_infinity: bool = False) -> TypedTable:
     """Give each column the type that its cells show. `rows` is left as it is.
 
-    Rows that are damaged, ambiguous or too many raise `DataError`.
+    Rows that are damaged, ambiguous or too many raise `DataError`. An infinity is a blank, unless
+    it is kept for a model that reads it as a number.
     """
     if not is_file(rows):
-        return interpret(from_frame(as_frame(rows)), options)
+        return interpret(from_frame(as_frame(rows)), options, keep_infinity)
     with blaming(rows):
-        return interpret(load(rows, Request(options)), options)
+        return interpret(load(rows, Request(options)), options, keep_infinity)
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
@@ -83,7 +84,7 @@ def has_names(rows: Any) -> bool:
     return is_file(rows) or hasattr(rows, "columns")
 
 
-def usable(frame: pd.DataFrame) -> pd.DataFrame:
+def usable(frame: pd.DataFrame, finite: bool = True) -> pd.DataFrame:
     """Refuse what no model can be fitted or audited on. The words are those of scikit-learn."""
     if frame.empty:
         unit = "feature" if len(frame) else "sample"
@@ -94,7 +95,7 @@ def usable(frame: pd.DataFrame) -> pd.DataFrame:
     for name, column in frame.items():
         if column.dtype.kind == "c":
             raise DataError(f"Column {quoted(str(name))}: Complex data not supported.")
-        if column.dtype.kind == "f" and np.isinf(column.to_numpy(float, na_value=0)).any():
+        if finite and column.dtype.kind == "f" and np.isinf(column.to_numpy(float, na_value=0)).any():
             raise DataError(f"Column {quoted(str(name))} holds infinity. Use NaN for a blank.")
     return frame
 

@@ -108,7 +108,7 @@ def _arff_rows(lines: Iterator[Line], zeros: list[str], notes: list[str]) -> Ite
     for number, line in lines:
         cells = line.split(",")
         if len(cells) == width and not _SPECIAL.search(line):
-            yield cells
+            yield list(map(str.strip, cells))
             continue
         tokens = _tokens(line)
         if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":

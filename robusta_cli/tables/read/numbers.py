@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import (
     HEXADECIMAL,
+    INFINITIES,
     MISSING,
     MISSING_NUMBER,
     NO_TEXT,
@@ -56,6 +57,11 @@ class Notation(BaseModel):
         except ValidationError:
             raise DataError("The saved record of how the table was read is damaged.") from None
 
+    @property
+    def missing_codes(self) -> list[float]:
+        """The numbers that stand for a blank, in any column of numbers."""
+        return [float(mark) for mark in self.missing if PLAIN_NUMBER.fullmatch(mark)]
+
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
@@ -69,7 +75,10 @@ class Notation(BaseModel):
 class NumberReader:
     """Reads columns as numbers, settling `1,234` by what other cells, or else training, showed."""
 
-    def __init__(self, options: TableOptions, learnt: Notation | None = None) -> None:
+    def __init__(
+        self, options: TableOptions, learnt: Notation | None = None, keep_infinity: bool = False
+    ) -> None:
+        self._keep_infinity = keep_infinity
         self._given = options.decimal
         self._is_later = learnt is not None
         self._learnt = learnt or Notation()
@@ -134,7 +143,7 @@ class NumberReader:
             if column is None:
                 return None
         values = np.asarray(column)
-        missing = np.isinf(values)
+        missing = np.isinf(values) & (not self._keep_infinity)
         if missing.any():
             self._infinite[name] = None
         for mark in filter(PLAIN_NUMBER.fullmatch, self._missing):
@@ -153,16 +162,16 @@ class NumberReader:
             key=lambda last: self.read(name, column[: last + 1], first_row) is None,
         )
         cell = trim(column, ())[row].as_py()
-        unit = _unit_of(cell)
+        unit = unit_of(cell)
         expected = self._unit(name)
         if not looks_numeric(cell):
-            fault = "is not a number. Mend it, or list it in missing="
+            fault = "is not a number. Mend it"
         elif unit and unit != expected:
             trained = f"in {expected}" if expected else "without a unit"
             fault = f"is in {unit}, but the column's numbers are {trained}. Convert it"
         else:
-            fault = "is not written like the other numbers. Mend it, or check decimal="
-        raise _bad_cell(name, first_row + row, cell, fault)
+            fault = "is not written like the other numbers. Mend it, check decimal="
+        raise _bad_cell(name, first_row + row, cell, f"{fault}, or list it in missing=")
 
     def _unit(self, name: str) -> str | None:
         """Return the unit that a column's cells may carry, or None for any that they share."""
@@ -194,7 +203,7 @@ class NumberReader:
             elif mark not in self._used and _has(text, mark):
                 self._used.add(mark)
         elif readings:
-            differs = abs(readings["."] - readings[","]) > 0
+            differs = (readings["."] != readings[","]) & ~np.isnan(readings["."])
             if differs.any():
                 row = int(differs.argmax())
                 fault = (
@@ -209,18 +218,19 @@ class NumberReader:
         if mark == "." or not _has(text, "."):
             with suppress(pa.ArrowInvalid):
                 return _floats(text, mark)
-        is_missing = pc.is_in(pc.utf8_lower(text), pa.array(MISSING_NUMBER))
-        text = pc.if_else(is_missing, NO_TEXT, text)
+        lower = pc.utf8_lower(text)
+        infinities = pc.if_else(pc.is_in(lower, pa.array(INFINITIES)), lower, NO_TEXT)
+        text = pc.if_else(pc.is_in(lower, pa.array(MISSING_NUMBER)), NO_TEXT, text)
         if text.null_count == len(text):
             # Words such as "none" alone are a category, unless training knew better.
-            return _floats(text, mark) if self._is_later else None
+            return _floats(infinities, mark) if self._is_later else None
         first = text.drop_null()[0].as_py()
         has_thousands_points = self._trusted and self._likely == ","
         if not looks_numeric(first) or (re.match(_ADDRESS, first) and not has_thousands_points):
             return None
         unit = self._unit(name)
         if unit is None:
-            unit = _unit_of(first)
+            unit = unit_of(first)
         if unit:  # a column that mixes units keeps some of them, and so is not read as numbers
             pattern = rf"[{SPACES}]?{re.escape(unit)}[{SPACES}]?"
             if unit not in "$€£¥":
@@ -232,7 +242,8 @@ class NumberReader:
             return None
         if unit:
             self._units[name] = unit
-        return _floats(pc.replace_substring_regex(text, rf"[^\deE{mark}+-]", ""), mark)
+        digits = pc.replace_substring_regex(text, rf"[^\deE{mark}+-]", "")
+        return _floats(pc.coalesce(digits, infinities), mark)
 
 
 def _decimal_marks(columns: Sequence[Column]) -> set[str]:
@@ -251,7 +262,7 @@ def _bad_cell(name: str, row: int, cell: str, fault: str) -> DataError:
     return DataError(f"Column {quoted(name)}, data row {row + 1}: {quoted(cell)} {fault}.")
 
 
-def _unit_of(cell: str) -> str:
+def unit_of(cell: str) -> str:
     unit = re.search(UNIT, cell)
     return unit[0].strip() if unit else ""
 

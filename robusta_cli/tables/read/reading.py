@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.cells import MISSING, Column, level, trim
+from robusta_cli.tables.read.cells import MISSING, NO_TEXT, Column, trim
 from robusta_cli.tables.read.names import Names, listing, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader
 from robusta_cli.tables.read.options import TableOptions
@@ -35,7 +35,7 @@ class TypedTable:
         return pd.DataFrame(self.columns)
 
 
-def interpret(table: RawTable, options: TableOptions) -> TypedTable:
+def interpret(table: RawTable, options: TableOptions, keep_infinity: bool = False) -> TypedTable:
     """Give each column the type that its cells show, emptying `table` so that it is held once."""
     names = unique_names(table)[: used_width(table)]
     notes = list(table.notes)
@@ -56,7 +56,7 @@ def interpret(table: RawTable, options: TableOptions) -> TypedTable:
     if options.group:
         verbatim.add(known.find(options.group, "group"))
 
-    numbers = NumberReader(options)
+    numbers = NumberReader(options, keep_infinity=keep_infinity)
     numbers.look_at(list(columns.values()), table.sep, table.decimal)
     data = {}
     with_marks = []
@@ -68,7 +68,7 @@ def interpret(table: RawTable, options: TableOptions) -> TypedTable:
         elif name not in verbatim or pa.types.is_floating(column.type):
             values = numbers.read(name, column)
         if values is None:
-            values, marks = tidy_text(column, numbers.marks)
+            values, marks = text_cells(column, numbers.marks)
             if marks - {"", "?"}:
                 with_marks.append(name)
         data[name] = pd.Series(pd.Categorical(values) if name in declared else values, copy=False)
@@ -133,13 +133,11 @@ def filled_rows(columns: Collection[Column], notes: list[str]) -> np.ndarray:
     return ~blank
 
 
-def tidy_text(column: Column, marks: Collection[str]) -> tuple[Any, set[str]]:
-    """Return a column's tidy text, and the marks for missing values that it held."""
-    distinct = column.unique()
-    texts = [tidy(text or "") for text in distinct.to_pylist()]
-    texts = [level(text) if text.lower() in ("true", "false") else text for text in texts]
-    cleaned = pa.array([None if text in marks else text for text in texts], pa.string())
-    return cleaned.take(pc.index_in(column, distinct)).to_pandas(), set(texts).intersection(marks)
+def text_cells(column: Column, marks: Collection[str]) -> tuple[Any, set[str]]:
+    """Return a column's text as it was typed, and the marks for missing values that it held."""
+    blanks = [text for text in column.drop_null().unique().to_pylist() if tidy(text) in marks]
+    is_blank = pc.is_in(column, pa.array(blanks, pa.string()))
+    return pc.if_else(is_blank, NO_TEXT, column).to_pandas(), set(map(tidy, blanks))
 
 
 def _blank(column: Column) -> np.ndarray:
