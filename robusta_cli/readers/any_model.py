@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,15 @@ import numpy as np
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.export.export import Export, load_export
-from robusta_cli.readers.library import LibraryModel, Outputs, is_torch_module, reader, unreadable
+from robusta_cli.readers.library import LibraryModel, Outputs, check_bytes, is_torch_module, reader, unreadable
+from robusta_cli.tables.read.inputs import blaming
 
-MOST_BYTES = 256 * 2**20
 MOST_SECONDS = 300
 _FORMATS = (
     "LightGBM's text, XGBoost's JSON or UBJSON, CatBoost's CBM or JSON, ONNX, or the folder that "
     "`select` wrote"
 )
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".dill"}
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _BEGINNINGS = {
     "LightGBM": rb"\s*tree(\s|$)",
     "XGBoost": rb"\s*\{.*learner",
@@ -78,19 +78,16 @@ def open_model(path: Path) -> LibraryModel | Export:
         return load_export(path)
     kind = _kind_of(path)
     _try(kind, path)
-    return _read(kind, path)
+    return reader(kind.lower()).read(path)
 
 
 def _kind_of(path: Path) -> str:
     if not path.is_file():
         raise DataError(f"{path} is not a file. A model is {_FORMATS}.")
-    size = path.stat().st_size
-    if size > MOST_BYTES:
-        raise DataError(
-            f"{path} has {size / 2**20:,.0f} MiB, and the limit for a model is {MOST_BYTES >> 20}."
-        )
+    with blaming(path):
+        check_bytes(path.stat().st_size)
     with path.open("rb") as file:
-        head = file.read(4096).removeprefix(_BYTE_ORDER_MARK)
+        head = file.read(4096).removeprefix(BOM_UTF8)
     for kind, beginning in _BEGINNINGS.items():
         if re.match(beginning, head, re.DOTALL):
             return kind
@@ -117,13 +114,9 @@ def _try(kind: str, path: Path) -> None:
         raise DataError(f"{path}: It is damaged, cut short or not a model: {kind} cannot read it.")
 
 
-def _read(kind: str, path: Path) -> LibraryModel:
-    return reader(kind.lower()).read(path.read_bytes().removeprefix(_BYTE_ORDER_MARK))
-
-
 if __name__ == "__main__":
     try:
-        _read(sys.argv[1], Path(sys.argv[2]))
+        reader(sys.argv[1].lower()).read(Path(sys.argv[2]))
     except RobustaError as error:
         sys.stdout.buffer.write(f"\n{error}".encode())
         sys.exit(_REFUSED)

@@ -1,6 +1,7 @@
 """CatBoost's classifiers, read from the JSON that they save."""
 
 import json
+from codecs import BOM_UTF8
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,26 +32,29 @@ from robusta_cli.trees.forest import through_float32
 _CALIBRATIONS: dict[str, OnScores] = {
     "Logloss": of_logits,
     "CrossEntropy": of_logits,
+    "Focal": of_logits,
     "MultiClass": of_logits,
     "MultiClassOneVsAll": expit,
 }
 _HASHES = 2**32  # a level is known by its hash, which is written with a sign or without
 
 
-def read(content: bytes) -> LibraryModel:
+def read(path: Path) -> LibraryModel:
+    content = path.read_bytes().removeprefix(BOM_UTF8)
     classifier = library("catboost").CatBoostClassifier()
     with TemporaryDirectory() as folder:
         path = Path(folder, "model")
         path.write_bytes(content)
         classifier.load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
-    return of_classifier(classifier, from_file=True)
+    return of_classifier(classifier)
 
 
-def of_classifier(classifier: Any, from_file: bool = False) -> LibraryModel:
-    """A file of rows forgets types, so for a model `from_file` its categories are made text."""
+def of_classifier(classifier: Any) -> LibraryModel:
     saved = _saved(classifier)
     facts = saved["model_info"]
     loss = facts.get("params", {}).get("loss_function", {}).get("type", "Logloss")
+    if loss.startswith("PythonUserDefined") and len(classifier.classes_):
+        loss = "Logloss" if len(classifier.classes_) == 2 else "MultiClass"
     if loss not in _CALIBRATIONS:
         raise DataError(REGRESSION)
     names = classifier.feature_names_
@@ -61,13 +65,13 @@ def of_classifier(classifier: Any, from_file: bool = False) -> LibraryModel:
         if not categories:
             return numbers(rows)
         rows = pd.DataFrame(rows).set_axis(names, axis=1)
-        for place in categories if from_file else ():
+        for place in categories:  # it hashes a level as text
             rows.isetitem(place, rows.iloc[:, place].astype(object).map(as_text, "ignore"))
         return rows
 
     def inputs(rows: Any) -> np.ndarray:
         rows = pd.DataFrame(typed(rows)).copy(deep=False)
-        texts = {place: rows.iloc[:, place].astype(object).map(str) for place in categories}
+        texts = {place: rows.iloc[:, place].map(str) for place in categories}
         new_texts = set().union(*texts.values()).difference(hashes)
         if new_texts:
             hashes.update(_hashes(classifier, rows, list(new_texts)))

@@ -14,7 +14,7 @@ from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.readers.any_model import model_of
-from robusta_cli.readers.library import Insides, Layers, LibraryModel, Unreadable
+from robusta_cli.readers.library import Insides, Layers, Levels, LibraryModel, Unreadable
 from robusta_cli.readers.matching import class_numbers, model_columns, open_categories, probe_blanks
 from robusta_cli.readers.model import Model
 from robusta_cli.readers.operating_point import (
@@ -59,12 +59,12 @@ def read_inputs(
 ) -> tuple[Model, Table, Threat]:
     """The table has the model's features, and then those that only the threat's rules use.
 
-    With neither `threat` nor `eps`, an export meets the threat that it was made for.
+    Without `threat`, an export meets the threat that it was made for.
     """
     spec, eps = spec_of(threat, eps)
     source, rows = _open(model, X, y, asked, options)
-    if isinstance(source, Export) and source.threat and spec is None and eps is None:
-        stored = Threat.from_json(source.threat)
+    if isinstance(source, Export) and source.threat and spec is None:
+        stored = _with_eps(Threat.from_json(source.threat), eps)
         return *_export_on_rows(source, stored.schema, rows, asked, ()), stored
 
     spec = spec or ThreatSpec()
@@ -96,6 +96,16 @@ def read_inputs(
     scope = Scope(table.schema.features, table.labels, [*ignored, *rows.dropped], whole=False)
     blankable = np.pad(blankable, (0, tied.shape[1]), constant_values=True)
     return model, table, resolve_threat(spec, scope, eps).taking_blanks(blankable)
+
+
+def _with_eps(threat: Threat, eps: float | None) -> Threat:
+    """Return an export's threat with another `eps`, which under deletion counts the columns."""
+    if eps is None:
+        return threat
+    spec = threat.spec
+    if threat.eps == 0 and spec.model_fields_set == {"flips", "deletions"} and not spec.flips:
+        spec, eps = spec_of("deletion", eps)
+    return resolve_threat(spec, threat.scope, eps)
 
 
 def _open(
@@ -220,9 +230,9 @@ def _library_on_rows(
     notes = rows.given.notes
     ask = partial(hand_over, rows.container)
     source, assumed_missing = _with_missing(source, rows)
-    known, scores, decided = _first_answers(source, partial(ask, frame=frame))
+    known, scores, decided = _first_answers(source, ask, frame)
     labels, y = class_numbers(
-        source.classes, asked.classes, rows.labels, decisive(scores, decided), notes
+        source.classes, asked.classes, rows.labels, scores, notes
     )
     insides = None
     try:
@@ -284,19 +294,37 @@ def _with_missing(source: LibraryModel, rows: Rows) -> tuple[LibraryModel, float
     return source, np.nan
 
 
-def _first_answers(source: LibraryModel, ask: Callable) -> tuple[Any, np.ndarray, np.ndarray]:
+def _first_answers(
+    source: LibraryModel, ask: Callable, frame: pd.DataFrame
+) -> tuple[Levels, np.ndarray, np.ndarray]:
     """Return the model's levels, scores and decisions, or say why it cannot take the rows."""
+    known = {}
     try:
-        known = ask(source.levels)
-        scores, decided = ask(source.answers)
+        known = ask(source.levels, frame)
+        scores, decided = ask(source.answers, frame)
     except RobustaError:
         raise
     except Exception as error:
+        for place, (name, column) in enumerate(frame.items()):
+            if place not in known:
+                _refuse_odd_number(str(name), column)
         reason = str(error).strip().partition("\n")[0][:300]
         raise DataError(f"The model cannot score these rows: {reason}") from error
     if np.isnan(scores).any():
         raise DataError("The model scores some of these rows as NaN. Fill or drop their blanks.")
     return known, scores, decided
+
+
+def _refuse_odd_number(name: str, column: pd.Series) -> None:
+    """Name a word or an infinity in a column of numbers, as the likely cause of a refusal."""
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").astype(float)
+    odd = column.notna() & ~np.isfinite(numbers)
+    if 0 < odd.sum() < column.count() / 2:
+        row = odd.argmax()
+        raise DataError(
+            f"Column {quoted(name)}, data row {row + 1}: the model cannot take "
+            f"{quoted(str(column.iloc[row]))} for a number. Mend it, or list it in missing=."
+        )
 
 
 def _tell(source: LibraryModel, insides: Insides | None, rows: Any) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NoReturn, Self
@@ -14,8 +14,8 @@ from scipy.special import softmax
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.tables.read.cells import level
-from robusta_cli.tables.read.names import tidy
 
+MOST_BYTES = 256 * 2**20
 MOST_NODES = 2_000_000
 MOST_LEAF_VALUES = 50_000_000  # nodes × classes
 DAMAGED = "Its trees are damaged."
@@ -24,6 +24,10 @@ OnScores = Callable[[np.ndarray], np.ndarray]
 Levels = dict[int, list[Any]]  # by a category's position; empty if the model does not name them
 Layer = tuple[np.ndarray, np.ndarray]  # weights (outputs, inputs) and biases
 REGRESSION = "This is not a classifier: regression and ranking are outside what audit judges."
+
+
+class Categories(list):
+    """The levels of a column that its library takes only as a pandas category."""
 
 
 class Unreadable(Exception):
@@ -128,6 +132,11 @@ def set_bits(words: Any) -> frozenset[int]:
     return frozenset(np.flatnonzero(bits).tolist())
 
 
+def check_bytes(size: int) -> None:
+    if size > MOST_BYTES:
+        raise DataError(f"It has {size >> 20:,} MiB, and the limit for a model is {MOST_BYTES >> 20}.")
+
+
 def most_nodes(classes: int) -> int:
     return min(MOST_NODES, MOST_LEAF_VALUES // classes)
 
@@ -173,6 +182,12 @@ class Stack:
 
 def greatest(scores: np.ndarray) -> np.ndarray:
     return scores.argmax(1)
+
+
+def ranks(scores: np.ndarray) -> np.ndarray:
+    """Return for each class how each row ranks by that class's lead over the mean, from 0 to 1."""
+    leads = scores - scores.mean(1, keepdims=True)
+    return pd.DataFrame(leads).rank(pct=True).to_numpy()
 
 
 def of_logits(scores: np.ndarray) -> np.ndarray:
@@ -271,7 +286,7 @@ class Outputs:
         )
 
 
-def numbers(rows: Any, known: Levels | None = None) -> np.ndarray:
+def numbers(rows: Any, known: Mapping[int, Any] = {}) -> np.ndarray:
     """Return rows as float64, with a pandas category as its code.
 
     A column whose levels are `known` is coded by those, and any other level of it is a blank.
@@ -282,44 +297,17 @@ def numbers(rows: Any, known: Levels | None = None) -> np.ndarray:
         return np.asarray(rows, float)
     rows = rows.copy(deep=False)
     for place, dtype in enumerate(rows.dtypes):
-        if known and place in known:
-            cell_of_row, cells = pd.factorize(rows.iloc[:, place])
-            codes = np.array([*codes_of(cells.tolist(), known[place]), -1])[cell_of_row]
-        elif dtype == "category":
-            codes = rows.iloc[:, place].cat.codes
-        else:
-            continue
-        rows.isetitem(place, np.where(codes < 0, np.nan, codes))
+        if dtype == "category" or place in known:
+            column = pd.Categorical(rows.iloc[:, place])
+            code_of = {cell: code for code, cell in enumerate(known.get(place, column.categories))}
+            codes = [code_of.get(cell, np.nan) for cell in column.categories]
+            rows.isetitem(place, np.array([*codes, np.nan])[column.codes])
     return rows.to_numpy(float, na_value=np.nan)
 
 
 def as_text(cell: Any) -> str:
-    """Return a level as the text that a file held before it was read as a number."""
-    return cell if isinstance(cell, str) else level(cell)
-
-
-def codes_of(cells: Sequence[Any], levels: Sequence[Any]) -> list[int]:
-    """Return each cell's place among a model's levels, or -1.
-
-    A file forgets types and stray spaces, so 7 stands for "7". But "007" is not "7".
-    """
-    exact = {cell: code for code, cell in enumerate(levels)}
-    by_level = {level(cell): code for cell, code in exact.items()}
-    by_text = {level(cell): code for cell, code in exact.items() if not isinstance(cell, str)}
-    by_spelling = {_spelling(cell): code for cell, code in exact.items() if isinstance(cell, str)}
-
-    def code_of(cell: Any) -> int:
-        if cell in exact:
-            return exact[cell]
-        if isinstance(cell, str):
-            return by_spelling.get(_spelling(cell), by_text.get(level(cell), -1))
-        return by_level.get(level(cell), -1)
-
-    return list(map(code_of, cells))
-
-
-def _spelling(text: str) -> str:
-    return level(text) if level(text) in ("true", "false") else tidy(text)
+    """Return a level as text, and a whole number without its point."""
+    return level(cell) if isinstance(cell, float) else str(cell)
 
 
 def with_coded_levels(rows: Any, codes: Levels, named: Levels) -> Levels:

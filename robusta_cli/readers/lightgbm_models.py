@@ -1,19 +1,22 @@
 """LightGBM's boosters, read from their text."""
 
 import io
+import json
 import re
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy.special import expit
 
 from robusta_cli.errors import DataError
 from robusta_cli.readers.library import (
     REGRESSION,
+    Categories,
     Levels,
     LibraryModel,
     OnScores,
@@ -21,7 +24,6 @@ from robusta_cli.readers.library import (
     Trees,
     by_class,
     check_size,
-    codes_of,
     library,
     linked,
     numbers,
@@ -30,6 +32,7 @@ from robusta_cli.readers.library import (
     unreadable,
     with_coded_levels,
 )
+from robusta_cli.tables.read.cells import level
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads anything smaller as zero
 _BELOW_ZERO = float(np.nextafter(-_ZERO, -1))
@@ -40,16 +43,21 @@ _ZERO_IS_BLANK = 4
 _NAN_IS_BLANK = 8
 
 
-def read(content: bytes) -> LibraryModel:
-    text = content.decode().replace("\r\n", "\n")
+def read(path: Path) -> LibraryModel:
+    text = path.read_text("utf-8-sig")
     # LightGBM itself reads past the end of a file that is cut short.
     ended = "\nend of trees" in text or "\nfeature importances:" in text
     if not ended or ("\nparameters:" in text) != ("\nend of parameters" in text):
         raise DataError("It is cut short.")
     with redirect_stdout(io.StringIO()):  # it warns there of other versions' parameters
         model = of_booster(library("lightgbm").Booster(model_str=text))
-    thresholds = _entries(text.partition("\nTree=")[0]).get("thresholds")
-    return _with_thresholds(model, np.array(thresholds.split(), float)) if thresholds else model
+    facts = _entries(text.partition("\nTree=")[0])
+    if "labels" in facts:  # `select` wrote it
+        names = json.loads(facts["columns"])
+        model = replace(model, names=names, classes=json.loads(facts["labels"]))
+    if "thresholds" in facts:
+        return _with_thresholds(model, np.array(facts["thresholds"].split(), float))
+    return model
 
 
 def _entries(text: str) -> dict[str, str]:
@@ -83,7 +91,7 @@ def of_booster(booster: Any) -> LibraryModel:
     def named_levels(rows: Any) -> Levels:
         if booster.pandas_categorical and isinstance(rows, pd.DataFrame) and not named:
             places = _pandas_categories(booster, facts["feature_infos"].split(" "), rows)
-            named.update(zip(places, booster.pandas_categorical, strict=True))
+            named.update(zip(places, map(Categories, booster.pandas_categorical), strict=True))
         return named
 
     def inputs(rows: Any) -> np.ndarray:
@@ -125,27 +133,26 @@ def _pandas_categories(booster: Any, infos: list[str], rows: pd.DataFrame) -> li
     coded = [place for place, info in enumerate(infos) if info[0] != "[" and info != "none"]
     params = booster.params
     declared = params.get("categorical_feature") or params.get("categorical_column") or []
-    for places in (words, {*words, *coded}, declared):
-        if len(places) == len(level_lists):
-            return sorted(places)
-
-    # Other columns may be codes of their own. Each list then goes where the rows hold it.
     candidates = sorted({*words, *coded, *declared})
-    fits = np.zeros((len(level_lists), len(candidates))) + np.isin(candidates, words)
-    for column, place in enumerate(candidates):
-        cells = rows.iloc[:, place].dropna().unique().tolist()
-        for index, levels in enumerate(level_lists):
-            fits[index, column] += (
-                1 - codes_of(cells, levels).count(-1) / len(cells) if cells else 0
-            )
-    lists, columns = scipy.optimize.linear_sum_assignment(fits, maximize=True)
-    in_order = (np.diff(columns) > 0).all()
-    if len(lists) == len(level_lists) and fits[lists, columns].all() and in_order:
-        return [candidates[column] for column in columns]
-    raise DataError(
-        f"The model was trained on {len(level_lists)} pandas categories, and it is unclear which "
-        "columns they are. List them in categorical=."
-    )
+    if len(candidates) < len(level_lists):
+        raise DataError(
+            f"The model was trained on {len(level_lists)} pandas categories, and it is unclear "
+            "which columns they are. List them in categorical=."
+        )
+
+    def fit(levels: list[Any], place: int) -> tuple[float, bool]:
+        cells = set(map(level, rows.iloc[:, place].dropna().unique()))
+        return len(cells.intersection(map(level, levels))) / max(1, len(cells)), place in words
+
+    # Other columns may be codes of their own. Each list in turn goes where the rows hold it.
+    places = []
+    spare = len(candidates) - len(level_lists)
+    for levels in level_lists:
+        places.append(max(candidates[: spare + 1], key=partial(fit, levels)))
+        skipped = candidates.index(places[-1])
+        candidates = candidates[skipped + 1 :]
+        spare -= skipped
+    return places
 
 
 def _calibration(objective: str, rounds: int) -> OnScores | None:

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
+from scipy.optimize import linear_sum_assignment
 
 from robusta_cli.errors import DataError
-from robusta_cli.readers.library import Levels, LibraryModel, codes_of
-from robusta_cli.tables.read.cells import PLAIN_NUMBER, factorize, level, level_order
-from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.readers.library import Levels, LibraryModel, ranks
+from robusta_cli.tables.read.cells import factorize, level, level_order
+from robusta_cli.tables.read.names import Names, fold, listing
 from robusta_cli.tables.schema import Feature, Native, Schema, is_numeric, locate
 
-BETTER_ORDER = 0.2  # in mean recall: with this much, the assumed order of classes is wrong
+CLEARLY = 2  # standard errors, by which the assumed order of classes must fit the scores
 PROBING_ROWS = 64
 UNSEEN = "unseen"
 FLAG_LEVELS = {-1, 0, 1}
-_FLAGS = {"false": "0", "true": "1"}
+FLAGS = {"false": False, "true": True}
+_FLAG_LABELS = {"false": "0", "true": "1"}
 
 
 def model_columns(model: LibraryModel, names: Sequence[str], notes: list[str]) -> list[int]:
@@ -82,8 +83,6 @@ def schema_of(
                 native = replace(native, blank=None)
             cells = _levels(column, reference.iloc[:, place], model_levels)
             features.append(_category(feature.name, native, cells))
-        elif np.isinf(column.to_numpy(float, na_value=0)).any():
-            raise DataError(f"Column {quoted(feature.name)} holds infinity. Make it a blank.")
         else:
             features.append(replace(feature, native=native))
     return Schema(features)
@@ -99,8 +98,8 @@ def _category(name: str, native: Native, cells: Sequence[Any]) -> Feature:
 
 
 def _spelt(cell: Any) -> str:
-    """Text that looks like a number stays as it is: version 1.10 is not 1.1."""
-    return cell if isinstance(cell, str) and PLAIN_NUMBER.fullmatch(cell) else level(cell)
+    """Text stays as it is, since the model tells "1.10" from "1.1", and " a" from "a"."""
+    return cell if isinstance(cell, str) and level(cell) not in FLAGS else level(cell)
 
 
 def _levels(column: pd.Series, reference: pd.Series, known: Sequence[Any]) -> list[Any]:
@@ -110,10 +109,7 @@ def _levels(column: pd.Series, reference: pd.Series, known: Sequence[Any]) -> li
         seen = [*column.cat.categories, *seen]
     elif set(seen) <= {0, 1} and not known:  # a flag has both its values, whichever are seen
         seen += [False, True] if column.dtype.kind == "b" else [0, 1]
-    known = [cell for cell in known if cell is not None]
-    met = set(codes_of(seen, known))
-    unmet = [cell for code, cell in enumerate(known) if code not in met]
-    levels = list(dict.fromkeys(seen + unmet))
+    levels = list(dict.fromkeys(seen + [cell for cell in known if cell is not None]))
     if column.dtype != "category":
         levels.sort(key=lambda cell: level_order(level(cell)))
     return levels or [UNSEEN]
@@ -204,10 +200,14 @@ def class_numbers(
     labels = list(map(level, given or own or numbered))
     if len(labels) != count or len(set(labels)) != count:
         raise DataError(f"classes should name each of the model's {count} outputs once.")
+    if len(seen) > count:  # FRAUD is fraud, unless the model has both
+        rarest_first = np.bincount(codes[codes >= 0]).argsort()
+        usual = {fold(seen[code]): seen[code] for code in rarest_first}
+        seen = [label if label in labels else usual[fold(label)] for label in seen]
     places = _places(seen, labels)
-    assumed = None in places.values() and labels == numbered and not given and len(seen) == count
+    assumed = None in places.values() and labels == numbered and not given and len(places) == count
     if assumed:
-        labels = sorted(seen, key=level_order)
+        labels = sorted(places, key=level_order)
         places = _places(seen, labels)
     strangers = [label for label, place in places.items() if place is None]
     if strangers:
@@ -215,9 +215,9 @@ def class_numbers(
             f"The labels {listing(strangers)} are not among the model's classes, "
             f"{listing(labels)}. Name its outputs in order, as in classes=ham,spam."
         )
-    y = np.array([*places.values(), -1])[codes]
+    y = np.array([*map(places.get, seen), -1])[codes]
     if assumed:
-        _check_order(labels, y, scores.argmax(1))
+        _check_order(labels, y[y >= 0], scores[y >= 0])
         notes.append(f"The model numbers its classes; they were taken to be {listing(labels)}.")
     spelling = {place: label for label, place in places.items()}
     return [spelling.get(place, label) for place, label in enumerate(labels)], y
@@ -229,18 +229,22 @@ def class_number(label: object, labels: Sequence[str]) -> int | None:
 
 def _places(seen: list[str], labels: list[str]) -> dict[str, int | None]:
     """Return the place of each of `seen` among the labels, where true is 1 and false is 0."""
-    place_of: dict[Any, int] = {_FLAGS.get(label, label): at for at, label in enumerate(labels)}
+    place_of: dict[Any, int] = {_FLAG_LABELS.get(label, label): at for at, label in enumerate(labels)}
     known = Names(place_of)
-    return {label: place_of.get(known.get(_FLAGS.get(label, label))) for label in seen}
+    return {label: place_of.get(known.get(_FLAG_LABELS.get(label, label))) for label in seen}
 
 
-def _check_order(labels: list[str], y: np.ndarray, decided: np.ndarray) -> None:
-    recalls = np.zeros((len(labels), len(labels)))
-    np.add.at(recalls, (decided[y >= 0], y[y >= 0]), 1)
-    recalls /= recalls.sum(0)
-    outputs, best = scipy.optimize.linear_sum_assignment(recalls, maximize=True)
-    if recalls[outputs, best].mean() > recalls.diagonal().mean() + BETTER_ORDER:
+def _check_order(labels: list[str], y: np.ndarray, scores: np.ndarray) -> None:
+    """Refuse unless each output clearly ranks the rows of its own label highest.
+
+    Decisions would not show that: a detector of a rare class may never decide for it.
+    """
+    groups = pd.DataFrame(ranks(scores) - 0.5 - 0.5 / len(y)).groupby(y)
+    _, best = linear_sum_assignment(groups.mean().T, maximize=True)
+    sizes = groups.size()
+    evidence = np.diag(groups.sum()) / np.sqrt(sizes * (len(y) - sizes) / len(y) / 12)
+    if (np.diff(best) < 0).any() or evidence.mean() < CLEARLY:
         raise DataError(
-            "The model numbers its classes, and their sorted order does not fit its answers. "
-            f"Name its outputs in order, probably classes={','.join(labels[at] for at in best)}."
+            "The model numbers its classes, and its scores do not bear out their sorted order. "
+            f"Name its outputs in order, perhaps classes={','.join(labels[at] for at in best)}."
         )

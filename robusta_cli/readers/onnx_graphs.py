@@ -44,6 +44,12 @@ class Session:
         self.inputs = self.runtime.get_inputs()
         sizes = [size if isinstance(size, int) else None for size in self.inputs[0].shape]
         self.batch, self.width, *_ = [*sizes, None, None]
+        # A lone input of one axis and a fixed length is a row.
+        takes_one_row = len(self.inputs) == len(sizes) == 1 and (self.batch or 0) > 1
+        if takes_one_row:
+            self.width = self.batch
+        if takes_one_row or (len(self.inputs) > 1 and not sizes):
+            self.batch = 1
         self.names = None
         if len(self.inputs) > 1 or (self.width == 1 and proto.producer_name.startswith("robusta")):
             self.names = [wanted.name for wanted in self.inputs]
@@ -58,13 +64,19 @@ class Session:
             for wanted, part in zip(self.inputs, parts, strict=True)
         }
         if not self.batch or self.batch < 0:
-            return list(map(_array, self.runtime.run(None, feed)))
+            return self._run(feed)
         outputs = []
         for start in range(0, len(frame), self.batch):
             taken = np.arange(start, start + self.batch) % len(frame)  # the last batch is filled up
-            tensors = {name: tensor[taken] for name, tensor in feed.items()}
-            outputs.append(map(_array, self.runtime.run(None, tensors)))
+            outputs.append(self._run({name: tensor[taken] for name, tensor in feed.items()}))
         return [np.concatenate(parts)[: len(frame)] for parts in zip(*outputs, strict=True)]
+
+    def _run(self, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        for wanted in self.inputs:
+            if len(wanted.shape) == 1 or (self.names and not wanted.shape):
+                feed[wanted.name] = feed[wanted.name].reshape([-1] * len(wanted.shape))
+        outputs = map(_array, self.runtime.run(None, feed))
+        return [output.reshape(1, -1) if self.batch == 1 else output for output in outputs]
 
 
 def _array(output: Any) -> np.ndarray:
@@ -87,7 +99,7 @@ def _tensor(wanted: Any, cells: pd.DataFrame, floor: bool) -> np.ndarray:
         if kind not in ("float", "double") and (values % 1 != 0).any():
             raise DataError(f"Its input {wanted.name} takes whole numbers only.")
         values = values.astype(np.float32 if kind == "float" else kind)
-    return values.ravel() if len(wanted.shape) == 1 else values
+    return values
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:

@@ -8,12 +8,14 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import pandas as pd
 from onnx import NodeProto, TensorProto
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from scipy.special import expit, log_softmax
 
 from robusta_cli.errors import DataError
@@ -27,6 +29,7 @@ from robusta_cli.readers.library import (
     Stack,
     Trees,
     Unreadable,
+    check_bytes,
     of_logits,
     with_coded_levels,
 )
@@ -65,10 +68,9 @@ _FIRST = 123_456  # stands for the first column: no imputer takes that for a bla
 _NO_CLASSES = "It does not list its classes. Use audit() with a function that runs it."
 
 
-def read(content: bytes) -> LibraryModel:
-    proto = onnx.load_model_from_string(content)
-    if any(tensor.external_data for tensor in proto.graph.initializer):
-        raise DataError("Its weights are in other files. Save it as one.")
+def read(path: Path) -> LibraryModel:
+    proto = onnx.load_model_from_string(path.read_bytes())
+    _load_weights(proto, path.parent)
     session = Session(proto)
     graph = Graph(proto)
     last_operators = {graph.origin(output.name) for output in graph.outputs}
@@ -113,6 +115,18 @@ def read(content: bytes) -> LibraryModel:
         # Scores beside a label, such as a support vector machine's, need not be logits.
         model = replace(model, probabilities=model.scores, calibration=np.asarray)
     return replace(model, predict=predict)
+
+
+def _load_weights(proto: onnx.ModelProto, folder: Path) -> None:
+    """Fetch the weights that lie in files beside the model's, as torch writes them."""
+    size = 0
+    for stored in map(ExternalDataInfo, filter(uses_external_data, proto.graph.initializer)):
+        file = folder / stored.location
+        if file.resolve().parent != folder.resolve() or not file.is_file():
+            raise DataError(f"Its weights are in {stored.location!r}, which must lie beside it.")
+        size += stored.length or file.stat().st_size
+    check_bytes(size)
+    onnx.load_external_data_for_model(proto, str(folder))
 
 
 def _is_classifier(node: NodeProto) -> bool:

@@ -1,7 +1,9 @@
 """The labelled rows that a model is audited on, from memory or from a file."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,22 @@ from scipy.sparse import issparse
 
 from robusta_cli.errors import DataError
 from robusta_cli.export.export import Export
-from robusta_cli.readers.library import LibraryModel, Trees, Unreadable
-from robusta_cli.readers.matching import model_columns, schema_of
+from robusta_cli.readers.library import Categories, LibraryModel, Trees, Unreadable, as_text
+from robusta_cli.readers.matching import FLAGS, UNSEEN, model_columns, schema_of
 from robusta_cli.readers.real import Container
 from robusta_cli.tables.later_files import LaterReader, source_of
-from robusta_cli.tables.read.inputs import as_frame, as_table, has_names, usable
-from robusta_cli.tables.read.names import Names, listing
+from robusta_cli.tables.read.cells import MISSING, Column, level
+from robusta_cli.tables.read.inputs import as_frame, blaming, has_names, is_file, load, usable
+from robusta_cli.tables.read.names import Names, listing, tidy
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
-from robusta_cli.tables.schema import Schema, locate
+from robusta_cli.tables.read.raw import Request, unique_names
+from robusta_cli.tables.read.reading import TypedTable, interpret
+from robusta_cli.tables.schema import Schema, is_numeric, locate
 from robusta_cli.tables.table import Given
+
+PANDAS_BLANKS = MISSING - {"?", "\\N"} | {"None", "null"}
+PROBING_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -95,20 +103,16 @@ def rows_in_file(
     options: TableOptions,
 ) -> Rows:
     """The columns of an export are read as `predict` reads them."""
-    categorical = options.categorical
-    if isinstance(model, LibraryModel):  # which says itself whether its levels are text
-        options = options.model_copy(update={"categorical": ()})
-    elif options.decimal is None:
+    if isinstance(model, Export) and options.decimal is None:
         options = options.model_copy(update={"decimal": Notation.from_json(model.reading).decimal})
-    table, target, frame = _read_labelled(path, options)
-    categorical = table.names.find_all(categorical, "categorical")
-    if isinstance(model, LibraryModel) and not table.libsvm:
-        texts = _misread_levels(model, frame, categorical)
-        if texts:
-            options = options.model_copy(update={"categorical": texts})
-            table, target, frame = _read_labelled(path, options)
-    dropped = sorted(table.columns.keys() - {target, *frame})
-    reference = None if train is None else as_table(train, options).frame()
+    table, frame = _read(path, model, options)
+    if options.target is None:
+        raise DataError(
+            f"Name the labels' column with target=. The columns are {listing(table.names.names)}."
+        )
+    reference = None
+    if train is not None:
+        reference = _read(train, model, options)[1] if is_file(train) else as_frame(train)
 
     if isinstance(model, Export):
         own, _ = LaterReader.of(model.schema, model.reading, options).read_whole(path)
@@ -127,40 +131,123 @@ def rows_in_file(
     source = source_of(path, options)
     return Rows(
         Given(frame, lambda at: source(table.source_rows[at]), table.notation, notes=table.notes),
-        table.columns[target],
-        dropped,
+        table.columns[table.names.find(options.target, "target")],
+        [*table.names.find_all(options.drop, "drop"), *table.index],
         reference,
-        categorical,
+        table.names.find_all(options.categorical, "categorical"),
         table.names.find_all(options.numeric, "numeric"),
         libsvm=table.libsvm,
     )
 
 
-def _read_labelled(path: Any, options: TableOptions) -> tuple[Any, str, pd.DataFrame]:
-    """Return a file's table, its target, and the columns that are left for a model."""
-    table = as_table(path, options)
-    if options.target is None:
-        raise DataError(
-            f"Name the labels' column with target=. The columns are {listing(table.names.names)}."
-        )
-    target = table.names.find(options.target, "target")
-    aside = {target, *table.names.find_all(options.drop, "drop"), *table.index}
-    return table, target, table.frame().drop(columns=list(aside)).set_axis(table.source_rows)
+def _read(
+    path: Any, model: LibraryModel | Export, options: TableOptions
+) -> tuple[TypedTable, pd.DataFrame]:
+    """Return a file's table, and the columns that are left for a model.
 
+    Another library's model gets each cell as pandas reads it, or as a level that the model knows.
+    """
+    is_export = isinstance(model, Export)
+    with blaming(path):
+        raw = load(path, Request(options))
+        stored = dict(zip(unique_names(raw), raw.columns, strict=True))
+        table = interpret(raw, options.model_copy(update={"categorical": ()}), not is_export)
+    aside = list(table.index)
+    for key, typed in (("target", [options.target or ""]), ("drop", options.drop)):
+        with suppress(DataError):  # a file of training rows need not have those
+            aside += table.names.find_all(typed, key)
+    frame = table.frame().drop(columns=aside)
+    if isinstance(model, Export) or table.libsvm or options.target is None:
+        return table, frame.set_axis(table.source_rows)
 
-def _misread_levels(model: LibraryModel, frame: pd.DataFrame, listed: list[str]) -> list[str]:
-    """Return the columns of a file that were read as numbers, but whose levels are text to the
-    model: 1.1 and 1.10 may be two. If the model cannot tell, they are those `listed`."""
+    table.notes[:] = [note for note in table.notes if not note.startswith("Marks such as NA")]
+    blanks = frozenset() if Path(path).suffix in (".parquet", ".pq") else PANDAS_BLANKS
+    blanks = blanks.difference(options.not_missing)
+    stored = {name: stored[name].take(table.source_rows) for name in frame}
+    for name, column in stored.items():
+        frame[name] = _as_pandas_reads(column, frame[name], blanks, options.missing)
     own = frame.iloc[:, model_columns(model, names_of(frame), [])]
-    try:
-        known = model.levels(own)
-    except Exception:  # it is said again, and in full, if those do not help
-        return listed
-    return [
-        own.columns[place]
-        for place, levels in known.items()
-        if own.dtypes.iloc[place].kind == "f" and all(isinstance(cell, str) for cell in levels)
-    ]
+    listed = own.columns.intersection(table.names.find_all(options.categorical, "categorical"))
+    known = {}
+    with suppress(Exception):  # it is said in full when the model is asked
+        known = model.levels(own.astype(dict.fromkeys(listed, "category")))
+    unnamed = {}
+    for place, levels in known.items():
+        name = own.columns[place]
+        typed = stored[name].to_pandas().astype(object).map(str, "ignore").rename(name)
+        typed = typed.mask(typed.isin(options.missing))
+        if levels:
+            frame[name] = _as_levels(typed, frame[name], levels, table.notes)
+        else:
+            unnamed[name] = typed.fillna("")
+    frame = frame.assign(**_more_familiar(model, frame[own.columns], unnamed))
+    return table, frame.set_axis(table.source_rows)
+
+
+def _as_pandas_reads(
+    stored: Column, ours: pd.Series, blanks: Collection[str], missing: Collection[str]
+) -> pd.Series:
+    """Return a column in the type and the spelling that pandas gives it, with the user's `missing`
+    marks as blanks too. `ours` is our own reading, which knows more ways to write a number."""
+    cells = stored.to_pandas()
+    if is_numeric(ours):
+        if is_numeric(cells):
+            return cells.mask(ours.isna())
+        has_points = (ours % 1 != 0).any() or cells.astype(str).str.contains("[.eE]").any()
+        return ours if has_points or abs(ours).max() > 2**53 else ours.astype(int)
+    if ours.dtype.kind == "M" or (ours.dtype == "category" and is_numeric(ours.cat.categories)):
+        return ours
+    text = cells.astype(object).map(str, "ignore")
+    cells = cells.mask(text.isin(blanks) | text.map(tidy, "ignore").isin(missing))
+    flags = {cell: FLAGS.get(level(cell)) for cell in cells.dropna().unique()}
+    if None in flags.values() or cells.dtype == "category":
+        return cells
+    return cells.map(flags).astype("boolean" if cells.hasnans else bool)
+
+
+def _as_levels(typed: pd.Series, cells: pd.Series, levels: list[Any], notes: list[str]) -> Any:
+    """Return a category's `cells` as the model's levels. A spelling is forgiven only if the model
+    does not know it, and if the column does not hold the level that it resembles too."""
+    if any(isinstance(cell, str) for cell in levels):
+        cells = typed.where(cells.notna() | typed.isin(levels))
+    seen = set(cells.dropna().tolist())
+    absent = {_plain(cell): cell for cell in levels if cell not in seen and cell is not None}
+    if not cells.hasnans:
+        absent = dict.fromkeys(MISSING, np.nan) | absent
+    respelt = {cell: absent[_plain(cell)] for cell in seen - set(levels) if _plain(cell) in absent}
+    if respelt:
+        notes.append(f"Some levels of {typed.name!r} were respelt as the model's: {listing(map(str, respelt))}.")
+    cells = cells.astype(object).map(lambda cell: respelt.get(cell, cell), "ignore")
+    return cells.astype("category") if isinstance(levels, Categories) else cells
+
+
+def _plain(cell: Any) -> str:
+    """Return what is left of a level without its type and stray spaces. "007" is not "7"."""
+    return tidy(cell) if isinstance(cell, str) and level(cell) not in FLAGS else level(cell)
+
+
+def _more_familiar(
+    model: LibraryModel, frame: pd.DataFrame, typed: dict[str, pd.Series]
+) -> dict[str, pd.Series]:
+    """Return the text of the categories whose levels a model does not name, as CatBoost does not.
+
+    It is as `typed`, unless the model knows more of the rows as `frame` has them: 7 for 007.
+    """
+    sample = frame.assign(**typed)[:PROBING_ROWS]
+
+    def familiar(name: str, cells: pd.Series | str) -> int:
+        scores, as_unseen = (model.scores(sample.assign(**{name: c})) for c in (cells, UNSEEN))
+        return (scores != as_unseen).any(1).sum()
+
+    texts = dict(typed)
+    for name, cells in typed.items():
+        read = frame[name].astype(object).map(lambda cell: tidy(as_text(cell)), "ignore").fillna(cells)
+        if read.nunique() == cells.nunique() and (read != cells).any():
+            as_typed = familiar(name, cells)
+            is_word = frame[name].dtype.kind == "O"
+            if familiar(name, read) > as_typed and not (is_word and as_typed):
+                texts[name] = read
+    return texts
 
 
 def _libsvm_columns(

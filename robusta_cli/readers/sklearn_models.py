@@ -41,7 +41,7 @@ Sources = dict[int, int]  # for those of a step's columns that still are one of 
 
 
 def of_estimator(estimator: Any, width: int) -> LibraryModel:
-    has_tags = isinstance(estimator, BaseEstimator) and not _ends_in_torch(estimator)
+    has_tags = isinstance(estimator, BaseEstimator) and not is_torch_module(_last_step(estimator))
     if has_tags and is_regressor(estimator):
         raise DataError(REGRESSION)
     model = _read(estimator, width)
@@ -52,8 +52,8 @@ def of_estimator(estimator: Any, width: int) -> LibraryModel:
     return replace(model, width=getattr(estimator, "n_features_in_", 0) or model.width)
 
 
-def _ends_in_torch(estimator: Any) -> bool:
-    return type(estimator) is pipeline.Pipeline and is_torch_module(estimator[-1])
+def _last_step(estimator: Any) -> Any:
+    return estimator[-1] if type(estimator) is pipeline.Pipeline else estimator
 
 
 def _package(kind: type) -> str:
@@ -62,7 +62,7 @@ def _package(kind: type) -> str:
 
 def _read(estimator: Any, width: int) -> LibraryModel:
     """Whatever we make of an estimator, it gives its own decisions and probabilities."""
-    if _ends_in_torch(estimator):
+    if is_torch_module(_last_step(estimator)):
         return _behind_steps(estimator, width, reader("torch").of_module(estimator[-1]))
     name = type(estimator).__name__
     is_patched = _METHODS.intersection(getattr(estimator, "__dict__", ()))
@@ -93,6 +93,9 @@ def _read(estimator: Any, width: int) -> LibraryModel:
     model = LibraryModel(name, scores, unreadable(reason))
     if not is_patched:
         model = _with_insides(estimator, model, width)
+    if callable(getattr(_last_step(estimator), "objective", None)) and "LGBM" in model.kind:
+        # With a loss of the user's own, its predict and predict_proba give raw scores.
+        return replace(model, classes=classes.tolist())
     predict_proba = getattr(estimator, "predict_proba", None)
     return replace(
         model,
@@ -220,7 +223,7 @@ def _behind_steps(whole: Any, width: int, last: LibraryModel) -> LibraryModel:
         for place, cells in last.levels(steps(rows)).items():
             if place in steps.sources:
                 source = steps.sources[place]
-                known[source] = known.get(source, []) + cells
+                known[source] = known[source] + cells if source in known else cells
         return known
 
     probabilities = last.probabilities

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from scipy.special import log_softmax
 from torch import fx, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from robusta_cli.readers.library import (
     Layers,
@@ -29,11 +32,15 @@ _LINKS: dict[str, OnScores] = {
     "softmax": of_logits,
     "logsoftmax": lambda sums: log_softmax(sums, axis=1),
 }
+_REWEIGHING = (BasePruningMethod, SpectralNorm, WeightNorm)  # hooks that only compute a weight
 _READABLE = "A chain of linear layers, ReLUs, batch normalisation and scaling could be read."
 
 
 def of_module(module: nn.Module) -> LibraryModel:
-    module = deepcopy(module).eval().cpu()
+    # The weights that hooks compute hang on autograd's graph, which cannot be copied.
+    held = [value for part in module.modules() for value in vars(part).values()]
+    detached = {id(value): value.detach() for value in held if torch.is_tensor(value)}
+    module = deepcopy(module, detached).eval().cpu()
     dtype = next((parameter.dtype for parameter in module.parameters()), torch.float32)
     outputs = Outputs()
 
@@ -89,8 +96,11 @@ def _layers(module: nn.Module, outputs: Outputs, dtype: torch.dtype) -> Layers:
 
 def _operations(module: nn.Module) -> Iterator[tuple[str, Any, Any]]:
     """Yield the name, the submodule and the `_scaling` of each step that changes a value."""
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
-        raise Unreadable("It has hooks.")
+    for part in module.modules():
+        for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values()):
+            if not isinstance(hook, _REWEIGHING):
+                raise Unreadable("It has hooks.")
+            hook(part, None)
     try:
         traced = fx.symbolic_trace(nn.Sequential(module))
     except Exception:  # tracing runs the user's own code

@@ -1,10 +1,12 @@
 """XGBoost's boosters, and whether one was told the right number to take for a blank."""
 
 import json
+from codecs import BOM_UTF8
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from scipy import sparse
 from robusta_cli.errors import DataError
 from robusta_cli.readers.library import (
     REGRESSION,
+    Categories,
     Levels,
     LibraryModel,
     Trees,
@@ -26,6 +29,7 @@ from robusta_cli.readers.library import (
     nodes_of,
     numbers,
     of_logits,
+    ranks,
     with_coded_levels,
 )
 from robusta_cli.trees.forest import through_float32
@@ -36,14 +40,11 @@ LEAST_SHARE = 0.1  # of the splits, that send blanks each way, in a model that h
 _CLASSIFIERS = ("binary:", "multi:", "reg:logistic")
 
 
-def read(content: bytes) -> LibraryModel:
+def read(path: Path) -> LibraryModel:
+    """A file predicts as what saved it: an XGBClassifier stops early, and a Booster does not."""
     booster = library("xgboost").Booster()
-    booster.load_model(bytearray(content))
-    model = of_booster(best_rounds(booster))
-    if booster.attr("best_iteration"):
-        note = "Only the trees up to best_iteration count, as in XGBClassifier."
-        return replace(model, notes=[note])
-    return model
+    booster.load_model(bytearray(path.read_bytes().removeprefix(BOM_UTF8)))
+    return of_booster(best_rounds(booster) if booster.attr("scikit_learn") else booster)
 
 
 def best_rounds(booster: Any) -> Any:
@@ -56,12 +57,17 @@ def of_booster(booster: Any, missing: float = np.nan) -> LibraryModel:
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective = learner["objective"]["name"]
     sizes = learner["learner_model_param"]
-    if not objective.startswith(_CLASSIFIERS):
-        raise DataError(REGRESSION)
     if int(sizes.get("num_target", 1)) > 1:
         raise DataError("It has several targets, and audit judges a classifier of one.")
     ensemble = learner["gradient_booster"]
     body = ensemble.get("gbtree", ensemble)["model"]
+    notes = []
+    if objective == "reg:squarederror" and _has_own_loss(sizes, body):
+        notes.append("It has a loss of its own, so its raw scores decide: of two classes, from 0.")
+    elif not objective.startswith(_CLASSIFIERS):
+        raise DataError(REGRESSION)
+    if int(booster.attr("best_iteration") or 2**31) + 1 < booster.num_boosted_rounds():
+        notes.append("All its trees count, as in Booster.predict: those past best_iteration too.")
     trees = _trees(ensemble, body, max(1, int(sizes["num_class"])), booster.num_features())
     stored_levels = body.get("cats", {}).get("enc", ())
     feature_types = booster.feature_types
@@ -69,14 +75,10 @@ def of_booster(booster: Any, missing: float = np.nan) -> LibraryModel:
     named: Levels = {}
 
     def named_levels(rows: Any) -> Levels:
-        if isinstance(rows, pd.DataFrame) and not named:
-            named.update(
-                {
-                    place: _levels(stored, rows.iloc[:, place])
-                    for place, stored in enumerate(stored_levels)
-                    if stored["values"]
-                }
-            )
+        if isinstance(rows, pd.DataFrame):
+            for place, stored in enumerate(stored_levels):
+                if stored["values"] and place not in named:
+                    named[place] = Categories(_levels(stored, rows.iloc[:, place]))
         return named
 
     def inputs(rows: Any) -> np.ndarray:
@@ -110,9 +112,18 @@ def of_booster(booster: Any, missing: float = np.nan) -> LibraryModel:
             rule=_above_half if objective == "binary:logitraw" else greatest,
             calibration=of_logits if logistic else None,
             with_missing=with_missing,
+            notes=notes,
         )
 
     return with_missing(missing)
+
+
+def _has_own_loss(sizes: dict[str, Any], body: dict[str, Any]) -> bool:
+    """Such a booster is saved as a regression. But that starts from the mean of its target, and
+    its hessians are counts of rows."""
+    starts = np.ravel(json.loads(sizes["base_score"]))
+    hessians = np.array([tree["sum_hessian"][-1] for tree in body.get("trees", ())])
+    return bool(np.isin(starts, (0, 0.5)).all() and (hessians % 1).any())
 
 
 def _above_half(scores: np.ndarray) -> np.ndarray:
@@ -198,14 +209,17 @@ def doubt_about_missing(
     trees = model.insides(rows)
     assert model.with_missing and isinstance(trees, Trees)
     inputs = trees.inputs(rows)
-    right = model.decide(rows) == y
+    own_ranks = ranks(model.scores(rows))
+    # Ranks judge the fit, since weighted classes shift a model's decisions on purpose.
+    is_label = y[:, None] == np.arange(own_ranks.shape[1])
+    wanted = is_label - is_label.mean(0)
     advice = "XGBoost does not record what it takes for a blank: say missing={:g}, or missing={:g}."
     for mark in USUAL_MISSING:
         affected = assumed if np.isnan(mark) else mark
         if mark == assumed or not (inputs == affected).any():
             continue
-        gains = (model.with_missing(mark).decide(rows) == y).astype(int) - right
-        if gains.sum() > CLEARLY * np.sqrt(abs(gains).sum()):
+        gains = (wanted * (ranks(model.with_missing(mark).scores(rows)) - own_ranks)).sum(1)
+        if gains.sum() > CLEARLY * np.linalg.norm(gains):
             reason = f"It fits these rows better if {mark:g} is a blank. "
             return reason + advice.format(mark, assumed)
 
