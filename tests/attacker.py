@@ -34,6 +34,7 @@ class Attacker:
     moves: dict = field(default_factory=dict)  # of numbers: (down, up), each an amount or "50%"
     most: dict = field(default_factory=dict)
     flips: int = 0
+    fillable: bool = False  # a blank, where the number moves, from 0 to its `most`
     becomes: list | dict | None = None  # of the colour
     deletions: int = 0
     deleted: dict = field(default_factory=dict)
@@ -60,6 +61,7 @@ class Attacker:
         spec = {
             "columns": columns,
             "flips": self.flips,
+            "fillable": self.fillable,
             "deletions": self.deletions,
             "relations": list(self.relations),
             "ball": self.ball and {"norm": f"l{self.ball[0]}", "radius": self.ball[1]},
@@ -81,6 +83,8 @@ class Attacker:
                 down, up = (_amount(each, row[name]) for each in budgets)
                 steps = np.arange(-3, 4) if name in COUNTS else np.arange(-4, 5) / 8
                 options[name] += list(row[name] + steps[(-down <= steps) & (steps <= up)])
+                if self.fillable and pd.isna(row[name]):
+                    options[name] += list(np.arange(0, self.most[name] + 0.01, 1 / 8))
             for name in rows.columns.intersection(CATEGORIES) if self.flips else ():
                 options[name] += [0.0, 1.0] if name == "flag" else [*COLOURS, "unseen"]
             for name in rows.columns.drop("share"):
@@ -137,6 +141,12 @@ class Attacker:
                 within &= (new <= np.maximum(old, self.most.get(name, np.inf))) & (
                     name == "size" or new % 1 == 0
                 )
+                if self.fillable and name in self.moves:
+                    filled = np.isnan(old) & (new >= 0) & (new <= self.most[name])
+                    filled &= name == "size" or new % 1 == 0
+                    within |= filled
+                    flips = flips + filled
+                    spent = spent + filled
                 allowed, step = allowed & (stays | within), np.nan_to_num(new - old)
             if self.ball:
                 spent = spent + (abs(step) * np.where(step < 0, *self.costs[name])) ** self.ball[0]
@@ -190,4 +200,5 @@ def attackers(rng):
             becomes={each: [colours[at - 1]] for at, each in enumerate(colours[:4])},
         ),
         "directions": priced(1, costs={"a": (0.2, 1.1), "b": (0.9, 0.3)}),
+        "fills": Attacker({"size": (0.25, 0.5)}, {"size": 3.75}, flips=1, fillable=True),
     }

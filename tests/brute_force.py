@@ -7,7 +7,12 @@ import numpy as np
 import pandas as pd
 
 LEVELS = ["blue", "green", "grey", "red"]
-BOX = {"a": {"budget": 2}, "b": {"down": 1, "up": 2, "max": 9}, "c": {"budget": "30%"}}
+BOX = {
+    "a": {"budget": 2, "min": 0, "max": 11},
+    "b": {"down": 1, "up": 2, "max": 9},
+    "c": {"budget": "30%"},
+}
+FILLS = {"a": range(12), "b": range(10), "c": range(10)}  # the bounds, or else the range seen
 PRICES = {"a": 0.5, "b": 0.4, "c": 0.7, "colour": 0.8, "flag": 1.0}
 PRICED = {name: BOX.get(name, {}) | {"cost": cost} for name, cost in PRICES.items()}
 RELATIONS = {
@@ -25,7 +30,7 @@ CONDITIONS = {
     "if flag == 1 and c > 2 then b <= 6": lambda t, was: (
         ~((t.flag == 1) & (t.c > 2) & (t.b > (max(6, was.b) if was.flag and was.c > 2 else 6)))
     ),
-    "share <= 2": lambda t, was: ~(t.share > np.fmax(2, was.share)) | pd.isna(was.share),
+    "share <= 2": lambda t, was: ~(t.share > np.fmax(2, was.share)),
 }
 FORMULAS = {
     "share": ("a / (b + 1)", lambda t: t.a / (t.b + 1)),
@@ -47,6 +52,7 @@ THREATS = {
 }
 RULES = {  # for a table with its `derived` columns
     "one change": {"columns": BOX, "changes": 1},
+    "blanks stay": {"columns": BOX, "fillable": False},
     "two changes": {"columns": BOX, "changes": 2, "flips": 2, "deletions": 1},
     "conditions": {"columns": BOX, "relations": list(CONDITIONS)[:3]},
     "by level": {"columns": BOX | {"colour": {"becomes": BY_LEVEL}}, "flips": 2},
@@ -84,18 +90,23 @@ def small_table(rows, seed, blanks=True, derived=False):
 _KNOWN = {}
 
 
-def variants(row, threat):
-    if (key := repr((row.tolist(), threat))) not in _KNOWN:
-        _KNOWN[key] = _variants(row, threat)
+def variants(row, threat, code=None):
+    """Return every row that `threat`, one of `THREATS` or `RULES`, allows in place of `row`.
+
+    A number that becomes `code` is read as a blank.
+    """
+    if (key := repr((row.tolist(), threat, code))) not in _KNOWN:
+        _KNOWN[key] = _variants(row, threat, code)
     return _KNOWN[key]
 
 
-def _variants(row, threat):
-    """Return every row that `threat`, one of `THREATS` or `RULES`, allows in place of `row`."""
-    reach = {"a": (2, 2, 99), "b": (1, 2, 9), "c": (int(0.3 * row.c + 1e-9),) * 2 + (99,)}
+def _variants(row, threat, code):
+    share = int(np.nan_to_num(0.3 * row.c) + 1e-9)
+    reach = {"a": (2, 2, 11), "b": (1, 2, 9), "c": (share, share, 99)}
+    blanks = [name for name in reach if pd.isna(row[name])]
     options = [
-        [row[name]]
-        if pd.isna(row[name])
+        [np.nan, *(FILLS[name] if threat.get("fillable", True) else ())]
+        if name in blanks
         else np.arange(max(0, row[name] - down), min(most, row[name] + up) + 1)
         for name, (down, up, most) in reach.items()
     ]
@@ -107,11 +118,14 @@ def _variants(row, threat):
     options += [[row.colour, *colours], [0.0, 1.0, np.nan]]
     found = pd.DataFrame(product(*options), columns=list(PRICES))
     changed = _changed(found, row)
-    allowed = changed[["colour", "flag"]].sum(axis=1) <= threat.get("flips", 1 + ("ball" in threat))
+    flips = changed[["colour", "flag", *blanks]].sum(axis=1)
+    allowed = flips <= threat.get("flips", 5 if "ball" in threat else 1)
     if ball := threat.get("ball"):
         norm = 1 if ball.get("norm") == "l1" else 2
         allowed &= np.linalg.norm(lengths(found, row, threat), norm, axis=1) <= ball["radius"]
     found = found[allowed]
+    if code is not None:
+        found = found.replace(dict.fromkeys(reach, code), np.nan)
     if threat.get("deletions"):
         found = pd.concat([found, *(found.assign(**{name: np.nan}) for name in found)])
     found = found[_changed(found, row).sum(axis=1) <= threat.get("changes", 5)]
@@ -119,8 +133,8 @@ def _variants(row, threat):
         found[name] = FORMULAS[name][1](found) if "derived" in threat else row[name]
     for text in threat.get("relations", ()):
         if excess := RELATIONS.get(text):
-            found = found[~(excess(found) > np.maximum(0, excess(row)))]  # a blank voids it
-        elif "if a" not in text or pd.notna(row.a):
+            found = found[~(excess(found) > np.fmax(0, excess(row)))]  # a blank voids it
+        else:
             found = found[CONDITIONS[text](found, row)]
     return found.assign(colour=pd.Categorical(found.colour, LEVELS)).drop_duplicates()
 
@@ -138,6 +152,8 @@ def lengths(found, row, threat):
         move = 0 * sizes[name] if name == "colour" else (found[name] - row[name]).fillna(0)
         if isinstance(cost, dict):  # a flag goes blank the cheaper way
             cost = np.where(move > 0, cost["up"], cost["down"])
+        if name in "abc" and pd.isna(row[name]):  # to fill a blank in costs 1
+            continue
         sizes[name] = (move.abs() if name in "abc" else sizes[name]) * cost
     return sizes
 

@@ -1,6 +1,7 @@
 """Between a classifier's columns, in torch, and a table's values and `Region`, in NumPy."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from robusta_cli.attacks.budgets import Box, CellBox, Swaps
 from robusta_cli.attacks.region import TensorRegion
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.schema import Feature, Schema, same
+from robusta_cli.threats.budgets import FlipTable
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.relations import ROUNDING
 from robusta_cli.threats.scope import Scope
@@ -33,21 +35,25 @@ class TableRules:
         threat = self.region.threat
         if threat.ball or threat.relations or threat.derived:
             return True
-        if any(len(table) > 1 for table in threat.flip_tables):  # flips that depend on their origin
+        if self.region.can_fill.any() or self.region.can_blank.any():
+            return True
+        if any(
+            len(table.lengths) > 1 for table in threat.flip_tables
+        ):  # they depend on their origin
             return True
         return bool(threat.changes < (~threat.frozen).sum())
 
     def input_limits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the rows' inputs, and the least and the greatest that moves can make them."""
+        """Return the rows' inputs, and the least and the greatest that they can become by moves,
+        and by filling every blank in."""
         region = self.region
-        x = self.encoding.inputs(region.x)
-        low = np.minimum(x, self.encoding.inputs(region.low))
-        high = np.maximum(x, self.encoding.inputs(region.high))
+        may_blank = region.can_blank
         if region.threat.derived:
-            filled = self.encoding.inputs(np.where(region.enclosure.may_blank, np.nan, region.x))
-            low = np.minimum(low, filled)
-            high = np.maximum(high, filled)
-        return x, low, high
+            may_blank = may_blank | region.enclosure.may_blank
+        blanked = np.where(may_blank, np.nan, region.x)
+        ends = (region.x, region.filled.low, region.filled.high, blanked)
+        inputs = list(map(self.encoding.inputs, ends))
+        return inputs[0], reduce(np.minimum, inputs), reduce(np.maximum, inputs)
 
     def values(self, point: Tensor) -> np.ndarray:
         """Return the values of changed inputs. Features that the network lacks stay as they are."""
@@ -80,9 +86,10 @@ class TableRules:
         if not (threat.ball and threat.ball.radius):
             return None
         features = self.encoding.feature[columns.numpy()]
-        costs = np.where(threat.follows[:, None], 0, threat.cost)[features]
-        down, up = torch.from_numpy(costs).T
-        lengths = moves * torch.where(moves > 0, up, -down)
+        down, up = torch.from_numpy(threat.cost[features]).T
+        # Only these cells' inputs are as far from the row as their price says.
+        priced = ~(threat.follows | self.region.can_fill | self.region.can_blank)
+        lengths = moves * torch.where(moves > 0, up, -down) * torch.tensor(priced[:, features])
         return (lengths / (threat.ball.radius * (1 + ROUNDING))) ** threat.ball.power
 
 
@@ -151,13 +158,14 @@ class Bridge:
                 deleted_value=self.values(swaps.blank[None])[0],
             )
         # Row k has level k in each category, or a blank in those that have no such level.
-        probes = self.encoding.level == np.arange(self.encoding.level.max() + 2)[:, None]
-        legal = swaps.legal_from(swaps.blank.new_tensor(probes)).cpu().numpy()
-        to_level, to_blank = np.split(legal, 2, axis=1)
+        probes = np.arange(1 if swaps.origins is None else self.encoding.level.max() + 2)
+        one_hot = swaps.blank.new_tensor(self.encoding.level == probes[:, None])
+        to_level, to_blank = np.split(swaps.legal_from(one_hot).cpu().numpy(), 2, axis=1)
         tables = []
         for first, feature in zip(self.first_columns, threat.features, strict=True):
             size = len(feature.levels)
             allowed = np.column_stack([to_level[:, first : first + size], to_blank[:, first]])
-            tables.append(np.where(allowed[: size + 1], 1.0, np.inf))
-        flippable = np.array([(table < np.inf).any() for table in tables])
+            lengths = np.where(allowed[: size + 1], 1.0, np.inf)
+            tables.append(FlipTable(lengths, np.arange(size + 1) % len(lengths)))
+        flippable = np.array([table.allows_any for table in tables])
         return replace(threat, flips=swaps.count, flippable=flippable, flip_tables=tuple(tables))

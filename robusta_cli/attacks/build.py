@@ -76,8 +76,11 @@ def input_region(region: Region, encoding: Encoding) -> TensorRegion:
     """Return a region on the float64 inputs of a network, which reads its first features."""
     rules = TableRules(region, encoding)
     x, low, high = map(torch.from_numpy, rules.input_limits())
+    threat = region.threat
+    # A column that can only have its blank filled in has a box too.
+    threat = replace(threat, up=np.where(threat.fillable & ~threat.movable, 1.0, threat.up))
     return TensorRegion(
-        input_threat(region.threat, encoding, CPU),
+        input_threat(threat, encoding, CPU),
         x,
         torch.tensor(region.labels, dtype=torch.long),
         low,
@@ -108,18 +111,22 @@ def input_threat(threat: Threat, encoding: Encoding, device: torch.device) -> Te
     )
     swaps = []
     if threat.flippable[feature].any():
-        origins = tensor(_flip_origins(threat, encoding))
-        reachable = origins.any(2)
-        by_origin = any(len(table) > 1 for table in threat.flip_tables)
+        to_level = np.zeros(len(feature), bool)
+        to_blank = np.zeros(len(feature), bool)
+        for flippable in np.unique(feature[threat.flippable[feature]]):
+            reachable = threat.flip_tables[flippable].shortest < np.inf
+            to_level[feature == flippable] = reachable[:-1]
+            to_blank[feature == flippable] = reachable[-1]
         flips = Swaps(
             threat.flips,
             tensor(feature),
-            allowed=reachable[:, 0],
+            allowed=tensor(to_level),
             blank=torch.zeros_like(box.down),
             flips=True,
-            blankable=reachable[:, 1],
-            origins=origins if by_origin else None,
+            blankable=tensor(to_blank),
         )
+        if any(len(table.lengths) > 1 for table in threat.flip_tables):
+            flips = replace(flips, origins=tensor(_flip_origins(threat, encoding)))
         swaps.append(flips)
     if threat.deletable[feature].any():
         deleted = tensor(encoding.inputs(threat.deleted_value[None])[0])
@@ -133,7 +140,8 @@ def _flip_origins(threat: Threat, encoding: Encoding) -> np.ndarray:
     """Return `Swaps.origins`."""
     origins = np.zeros((len(encoding.feature), 2, encoding.level.max() + 2), bool)
     for feature in np.unique(encoding.feature[threat.flippable[encoding.feature]]):
-        allowed = np.roll(threat.flips_of(feature) < np.inf, 1, axis=0)  # the blank comes first
+        table = threat.flip_tables[feature]
+        allowed = (table.lengths < np.inf)[np.roll(table.origins, 1)]  # the blank comes first
         columns = encoding.feature == feature
         origins[columns, 0, : len(allowed)] = allowed[:, :-1].T
         origins[columns, 1, : len(allowed)] = allowed[:, -1]

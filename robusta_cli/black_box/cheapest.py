@@ -47,7 +47,7 @@ class Polisher:
         region = self.region
         start = self.evasions.copy()
         moved = _moved(region, start)
-        move = np.where(moved, start - region.x, 0)
+        move = np.subtract(start, region.x, where=moved, out=np.zeros_like(start))
         down, up = region.threat.budgets(region.x)
         cost = region.cost(start)
         low = np.zeros((len(region), 1))
@@ -69,7 +69,7 @@ class Polisher:
         """Give each moved number few digits. At last, one that a relation ties to it may follow."""
         rows = np.arange(len(self.region))
         for turn, share in enumerate([*SHARES, SHARES[0]]):
-            tried = _shortened(self.region[rows], self.evasions[rows], share)
+            tried = _shortened(self.region[rows].filled, self.evasions[rows], share)
             changed = ~same(tried, self.evasions[rows]).all(1)
             rows = rows[changed]
             tried = tried[changed]
@@ -95,7 +95,7 @@ def _shortened(region: Region, point: np.ndarray, share: float) -> np.ndarray:
     the row where the box has room, or nearer if `share` is negative."""
     moved = _moved(region, point) & (point != point.round())
     # From here on, every move is upwards.
-    sign = np.sign(point - region.x)[moved]
+    sign = np.sign(point[moved] - region.x[moved])
     now = sign * point[moved]
     start = sign * region.x[moved]
     edge = np.where(sign > 0, region.high[moved], -region.low[moved])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robusta_cli.threats.budgets import FILL_LENGTH
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.relations import ROUNDING
 from robusta_cli.threats.verdicts import OnValues, Search, Verdicts
@@ -45,21 +46,23 @@ def _plan(row: Region) -> tuple[np.ndarray, np.ndarray] | None:
     """Return one row's single changes, and the sets of them that fit the budgets; or None if
     there are too many."""
     threat = row.threat
-    moving = (row.low[0] < row.high[0]) & ~threat.follows
-    if (moving & ~threat.integer).any() or (row.high - row.low)[0, moving].sum() > MOST_VARIANTS:
+    low = row.filled.low[0]
+    high = row.filled.high[0]
+    moving = ((low < high) & ~threat.follows) | row.can_fill[0]
+    if (moving & ~threat.integer).any() or (high[moving] - low[moving]).sum() > MOST_VARIANTS:
         return None
     power = threat.ball.power if threat.ball else 1
     changes = []
     for feature in np.flatnonzero(moving).tolist():
         down, up = threat.cost[feature]
-        for value in np.arange(np.ceil(row.low[0, feature]), np.floor(row.high[0, feature]) + 1):
-            if move := value - row.x[0, feature]:
+        for value in np.arange(np.ceil(low[feature]), np.floor(high[feature]) + 1):
+            if row.can_fill[0, feature]:
+                changes.append(_Change(feature, value, 1, 0, FILL_LENGTH**power))
+            elif move := value - row.x[0, feature]:
                 changes.append(_Change(feature, value, 0, 0, max(move * up, -move * down) ** power))
     for feature in np.flatnonzero(threat.flippable).tolist():
-        lengths = row.flip_lengths(feature)[0]
-        for code in np.flatnonzero(lengths < np.inf).tolist():
-            value = code if code < len(lengths) - 1 else np.nan
-            changes.append(_Change(feature, value, 1, 0, lengths[code] ** power))
+        for value, length in zip(*row.flips_open(feature), strict=True):
+            changes.append(_Change(feature, value, 1, 0, length**power))
     for feature in np.flatnonzero(row.can_delete[0]).tolist():
         changes.append(_Change(feature, threat.deleted_value[feature], 0, 1, 0))
 

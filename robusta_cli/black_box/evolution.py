@@ -120,9 +120,10 @@ def _mutated(region: Region, points: np.ndarray, rng: np.random.Generator) -> np
     def by_cell() -> np.ndarray:
         return rng.random(points.shape)
 
-    can_move = (region.low < region.high) & ~threat.follows
+    box = region.filled
+    can_move = (box.low < box.high) & ~threat.follows
     levels = np.array([min(feature.width, POPULATION) for feature in threat.features])
-    swap_odds = region.can_flip * levels + region.can_delete
+    swap_odds = region.can_flip * levels + region.can_fill + region.can_delete
     odds = can_move + swap_odds
     draws = by_cell()
     keys = np.log(draws) / odds  # the greatest is a draw in proportion to the odds
@@ -131,12 +132,14 @@ def _mutated(region: Region, points: np.ndarray, rng: np.random.Generator) -> np
     chosen &= odds > 0
 
     # Each of these about as often: to a limit, on the way to one, and a short step.
-    start = np.where(np.isnan(points), region.x, points)
-    limit = np.where(by_cell() < 0.5, region.low, region.high)
+    start = np.where(np.isnan(points), box.x, points)
+    limit = np.where(by_cell() < 0.5, box.low, box.high)
     style = by_row()
     share = by_row() ** np.where(style < 0.7, 1, 4)
     fresh = np.where(style < 0.35, limit, start + share * (limit - start))
     fresh = np.where(by_cell() * odds < swap_odds, region.random_swaps(rng), fresh)
+    if threat.codes:
+        fresh[region.can_blank & (by_cell() < 0.25)] = np.nan
     fresh = np.where(style < 0.92, fresh, region.x)
 
     if threat.ball or threat.relations:

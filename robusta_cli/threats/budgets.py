@@ -7,10 +7,13 @@ import numpy as np
 
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import Names, quoted
-from robusta_cli.tables.schema import MAX_LEVELS, Feature
+from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.relations import ROUNDING
 from robusta_cli.threats.scope import is_flag, unknown
 from robusta_cli.threats.spec import SEEN, ColumnRule, Cost
+
+FILL_LENGTH = 1.0  # in a ball: that of a flip without a cost of its own
+MOST_FLIP_CELLS = 4_000_000
 
 
 class Budgets(NamedTuple):
@@ -22,6 +25,27 @@ class Budgets(NamedTuple):
     high: float = math.inf
     integer: bool = False
     deleted_value: float = math.nan
+    fill_low: float = math.nan  # the range in which a blank may be filled in, if it may
+    fill_high: float = math.nan
+
+
+class FlipTable(NamedTuple):
+    """The length of a flip from each level to each, infinite where it is barred.
+
+    The last level stands for blank, rare and unseen ones. Levels that flip alike share a row.
+    """
+
+    lengths: np.ndarray  # (rows, levels + 1)
+    origins: np.ndarray  # (levels + 1,) the row for each level that a flip starts from
+
+    @property
+    def shortest(self) -> np.ndarray:
+        """The length of a flip to each level, from wherever that is least."""
+        return self.lengths.min(0)
+
+    @property
+    def allows_any(self) -> bool:
+        return bool((self.lengths < math.inf).any())
 
 
 def short(number: float) -> str:
@@ -42,35 +66,39 @@ def costs_of(feature: Feature, rule: ColumnRule) -> tuple[float, float]:
     return cost, cost
 
 
-def flip_table(feature: Feature, rule: ColumnRule, radius: float) -> np.ndarray:
-    """Return the length of a flip from each level to each, infinite where it is barred.
-
-    The last row and column stand for blank, rare and unseen levels. Where it does not matter
-    which level a flip starts from, there is one row.
-    """
+def flip_table(feature: Feature, rule: ColumnRule, radius: float) -> FlipTable:
     size = len(feature.levels) + 1
+    origins = np.zeros(size, int)
     if feature.kind == "number" or rule.frozen:
-        return np.full((1, size), math.inf)
+        return FlipTable(np.full((1, size), math.inf), origins)
     down, up = costs_of(feature, rule)
     numbers = np.array(feature.level_numbers or [0])
     lengths = np.full(size, min(down, up))
     lengths[:-1] = np.where(numbers == numbers.max(), up, down)  # only a flag's two differ
     lengths[lengths > radius * (1 + ROUNDING)] = math.inf
     if rule.becomes is None:
-        return lengths[None]
+        return FlipTable(lengths[None], origins)
+    rows: dict[frozenset[str], int] = {}  # by the levels that they lead to
     if isinstance(rule.becomes, dict):
-        allowed = np.zeros((size, size), bool)
+        rows[frozenset()] = 0
         for origin, targets in rule.becomes.items():
-            allowed[_code(feature, origin), [_code(feature, typed) for typed in targets]] = True
+            origins[_code(feature, origin)] = rows.setdefault(frozenset(targets), len(rows))
     else:
-        allowed = np.zeros((1, size), bool)
-        allowed[0, [_code(feature, typed) for typed in rule.becomes]] = True
-    return np.where(allowed, lengths, math.inf)
+        rows[frozenset(rule.becomes)] = 0
+    if len(rows) * size > MOST_FLIP_CELLS:
+        raise RobustaError(
+            f"The threat has {len(rows) - 1:,} different lists of what {quoted(feature.name)} "
+            f"becomes. With its many levels it can have {MOST_FLIP_CELLS // size - 1:,}."
+        )
+    allowed = np.zeros((len(rows), size), bool)
+    for typed_levels, row in rows.items():
+        allowed[row, [_code(feature, typed) for typed in sorted(typed_levels)]] = True
+    return FlipTable(np.where(allowed, lengths, math.inf), origins)
 
 
 def _code(feature: Feature, typed: str) -> int:
     code = feature.levels.index(typed) if typed in feature.levels else feature.code(typed)
-    if typed and code < 0 and feature.width != MAX_LEVELS:
+    if typed and code < 0 and not feature.lacks_levels:
         raise unknown(typed, Names(feature.levels, f"level of {quoted(feature.name)}"))
     return code
 
@@ -134,4 +162,14 @@ def budgets_of(
         down = down_share = 0.0
     if still or rule.direction == "decrease":
         up = up_share = 0.0
-    return Budgets(down, up, down_share, up_share, low, high, integer, deleted)
+    fill_low, fill_high = _fill_range(feature, rule, integer)
+    return Budgets(down, up, down_share, up_share, low, high, integer, deleted, fill_low, fill_high)
+
+
+def _fill_range(feature: Feature, rule: ColumnRule, integer: bool) -> tuple[float, float]:
+    """Return the bounds that the rule writes, and for one that it lacks, the range seen."""
+    low = _bound(rule.min, feature.minimum, -math.inf)
+    high = _bound(rule.max, feature.maximum, math.inf)
+    least = low if math.isfinite(low) else min(feature.minimum, high)
+    most = high if math.isfinite(high) else max(feature.maximum, low)
+    return (np.ceil(least), np.floor(most)) if integer else (least, most)

@@ -25,7 +25,7 @@ _STARTING_FILE = """\
 # What the attacker may do. Edit this file, then pass it as threat=FILE.
 version: {version}
 {eps}  # the budget of a column without its own, as a multiple of its robust spread
-flips: {flips}  # how many categories or flags may change in one row
+flips: {flips}  # how many categories or flags may change, or blank numbers be filled in, in one row
 deletions: {deletions}  # how many columns may be deleted from one row
 attackers: [{attackers}]  # the classes that attack
 {rules}
@@ -36,6 +36,7 @@ attackers: [{attackers}]  # the classes that attack
 #   min: 0                and max: 100
 #   integer: true
 #   frozen: true          also for a category
+#   fillable: false       a blank stays blank
 #   deletable: false      also for a category
 #   deleted_value: 0
 #   becomes: [a, b]       the levels that a category may flip to; or by level, as {{c: [a]}}
@@ -45,6 +46,7 @@ columns:
 # For each rule that a threat may lack, the comment that stands in its place.
 _EXAMPLES = {
     "changes": "# changes: 2  # how many columns may change in one row",
+    "fillable": "# fillable: false  # a blank number stays blank, in every column",
     "ball": "# ball: {norm: l2, radius: 0.5}  # limits all the changes to a row together",
     "derived": '# derived: {share: "links / (words + 1)"}  # columns that follow their parts',
     "relations": '# relations: ["a + 3 * b <= c + 1", "if a >= 20 then b >= 3"]',

@@ -145,8 +145,8 @@ class _Relation(Parser):
 class Inequalities:
     """Clauses of inequalities `weights @ row <= bounds`. One inequality of each must hold.
 
-    A clause does not bind where one of its cells is blank, and a row that breaks it to begin with
-    may not break it further. So each row has bounds of its own.
+    A clause does not bind while one of its cells is blank or infinite, and a row that breaks it to
+    begin with may not break it further. So each row has bounds of its own.
     """
 
     def __init__(self, clauses: Sequence[Clause], places: Mapping[str, int]) -> None:
@@ -181,7 +181,7 @@ class Inequalities:
         self, numbers: np.ndarray, bounds: np.ndarray, strict: np.ndarray, slack: float = SUMMING
     ) -> np.ndarray:
         """Return how far (rows, inequalities) each sum must fall; 0 where the inequality holds."""
-        numbers = np.nan_to_num(numbers)
+        numbers = np.nan_to_num(numbers, posinf=0, neginf=0)
         excess = numbers @ self.weights.T - bounds
         size = abs(numbers) @ abs(self.weights).T
         holds = np.where(strict, excess < 0, excess <= slack * size)
@@ -192,14 +192,13 @@ class Inequalities:
     ) -> np.ndarray:
         """Return the excess of each inequality whose whole clause is broken, and otherwise 0."""
         excess = self._excess(numbers, bounds, strict, slack)
-        met = self._any_in_clause(excess == 0) | self.touched_by(np.isnan(numbers))
+        met = self._any_in_clause(excess == 0) | self.touched_by(~np.isfinite(numbers))
         return np.where(met, 0, excess)
 
     def eased_for(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return these rows' own bounds, infinite where void, and which of them are strict."""
-        sums = np.nan_to_num(numbers) @ self.weights.T
+        """Return these rows' own bounds, and which of them are strict."""
+        sums = np.nan_to_num(numbers, posinf=0, neginf=0) @ self.weights.T
         holds = self._excess(numbers, self.bounds, self.strict) == 0
         eased = np.where(holds, sums > self.bounds, ~(self._any_in_clause(holds) | self.premise))
-        bounds = np.where(eased, sums, self.bounds)
-        bounds[self.touched_by(np.isnan(numbers))] = np.inf
-        return bounds, self.strict & ~eased
+        eased &= ~self.touched_by(~np.isfinite(numbers))
+        return np.where(eased, sums, self.bounds), self.strict & ~eased

@@ -112,6 +112,7 @@ class ColumnRule(_Strict):
     min: Bound | None = None
     max: Bound | None = None
     integer: bool | None = None
+    fillable: bool | None = None  # whether a blank number may be filled in
     deletable: bool | None = None
     deleted_value: Annotated[FiniteFloat, Numeric] | None = None
     cost: Annotated[Cost | float, BeforeValidator(_cost)] | None = None
@@ -138,7 +139,8 @@ class ColumnRule(_Strict):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.frozen and (self.budget or self.up or self.down or self.deletable or self.becomes):
+        has_budget = self.budget or self.up or self.down
+        if self.frozen and (has_budget or self.deletable or self.becomes or self.fillable):
             raise ValueError("a frozen column can have no budget, and cannot flip or be deleted")
         if {"increase": self.down, "decrease": self.up}.get(self.direction):
             raise ValueError(f"a column that may only {self.direction} has a budget the other way")
@@ -171,6 +173,7 @@ class ThreatSpec(_Strict):
     # The default budget, in robust spreads. For both, None leaves it to the ball.
     eps: Radius | None = DEFAULT_EPS
     flips: Count | None = 1
+    fillable: bool = True  # for each column that can move, unless its rule says
     deletions: Count = 0
     attackers: Texts | None = None  # None: every class
     frozen: Texts = ()

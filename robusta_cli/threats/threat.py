@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,14 @@ import numpy as np
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.schema import Feature, Schema, level_codes
 from robusta_cli.threats import words
-from robusta_cli.threats.budgets import Budgets, budgets_of, costs_of, flip_table
+from robusta_cli.threats.budgets import (
+    FILL_LENGTH,
+    Budgets,
+    FlipTable,
+    budgets_of,
+    costs_of,
+    flip_table,
+)
 from robusta_cli.threats.file import threat_spec
 from robusta_cli.threats.formulas import Formula
 from robusta_cli.threats.relations import ROUNDING, Clause, Inequalities
@@ -36,7 +43,10 @@ class Threat:
     high: np.ndarray
     integer: np.ndarray
     flippable: np.ndarray
-    flip_tables: tuple[np.ndarray, ...]  # see `flips_of`. One row may stand for all
+    flip_tables: tuple[FlipTable, ...]
+    fillable: np.ndarray  # whether a blank number may be filled in, which is a flip too
+    fill_low: np.ndarray
+    fill_high: np.ndarray
     blankable: np.ndarray  # whether the model takes a blank there
     deletable: np.ndarray
     deleted_value: np.ndarray  # NaN for a blank, as a category's always is
@@ -90,7 +100,7 @@ class Threat:
     @cached_property
     def frozen(self) -> np.ndarray:
         """Which features nothing can change. A derived one changes with any of its parts."""
-        frozen = ~(self.movable | self.flippable | self.deletable)
+        frozen = ~(self.movable | self.flippable | self.fillable | self.deletable)
         for feature, _, parts in self.formulas:
             frozen[feature] = frozen[parts].all()
         return frozen
@@ -102,20 +112,21 @@ class Threat:
 
     def budgets(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how far each number of the rows `x` may fall and rise, bounds apart."""
-        size = abs(np.nan_to_num(x)) * (1 + 1e-12 * self.integer)  # 0.29 * 100 falls short of 29
+        size = abs(np.nan_to_num(x, posinf=0, neginf=0))
+        size = size * (1 + 1e-12 * self.integer)  # 0.29 * 100 falls short of 29
         return self.down + self.down_share * size, self.up + self.up_share * size
 
-    def flips_of(self, feature: int) -> np.ndarray:
-        """Return the length of a flip from each level to each, infinite where it is barred.
+    @property
+    def codes(self) -> list[float]:
+        """The numbers that are read as a blank, also when the attacker types them."""
+        return self.scope.codes
 
-        The last row and column are the blank's.
-        """
-        table = self.flip_tables[feature]
-        return np.broadcast_to(table, (table.shape[1],) * 2)
+    def is_code(self, values: np.ndarray) -> np.ndarray:
+        return np.isin(values, self.codes) & self.blankable & ~self.schema.is_category
 
     def flip_targets(self, feature: int) -> np.ndarray:
         """Return the values that a flip can reach, from one level or another."""
-        reachable = self.flip_tables[feature].min(0) < np.inf
+        reachable = self.flip_tables[feature].shortest < np.inf
         return np.append(np.arange(len(reachable) - 1), np.nan)[reachable]
 
     def numbers(self, values: np.ndarray, features: Sequence[int] | None = None) -> np.ndarray:
@@ -152,18 +163,20 @@ class Threat:
     def freezing(self, features: Sequence[int]) -> "Threat":
         """A derived feature is frozen only by freezing its parts."""
         free = ~np.isin(np.arange(len(self.down)), features)
-        moves = ("down", "up", "down_share", "up_share", "flippable", "deletable")
+        moves = ("down", "up", "down_share", "up_share", "flippable", "fillable", "deletable")
         return replace(self, **{name: getattr(self, name) * free for name in moves})
 
     def taking_blanks(self, blankable: np.ndarray) -> "Threat":
         """Return the threat to a model that refuses a blank in the other features."""
-        tables = tuple(table.copy() for table in self.flip_tables)
+        tables = list(self.flip_tables)
         for feature in np.flatnonzero(~blankable):
-            tables[feature][:, -1] = np.inf
+            tables[feature] = tables[feature]._replace(lengths=tables[feature].lengths.copy())
+            tables[feature].lengths[:, -1] = np.inf
         return replace(
             self,
-            flip_tables=tables,
-            flippable=self.flippable & [(table < np.inf).any() for table in tables],
+            flip_tables=tuple(tables),
+            flippable=self.flippable & [table.allows_any for table in tables],
+            fillable=self.fillable & blankable,
             deletable=self.deletable & (blankable | ~np.isnan(self.deleted_value)),
             blankable=blankable,
         )
@@ -171,13 +184,14 @@ class Threat:
     def to_json(self) -> dict[str, Any]:
         """What was written, and all that it was resolved against."""
         return {
-            "spec": self.spec.model_dump(exclude_unset=True),
+            "spec": self.spec.model_dump(exclude_unset=True) | {"fillable": self.spec.fillable},
             "eps": self.eps,
             "encoder": self.schema.to_json(),
             "labels": list(self.scope.labels),
             "ignored": list(self.scope.ignored),
             "constants": dict(self.scope.constants or {}),
             "left_out": list(self.scope.left_out),
+            "missing": list(self.scope.missing),
         }
 
     @staticmethod
@@ -185,7 +199,10 @@ class Threat:
         names = ("labels", "ignored", "constants", "left_out")
         features = Schema.from_json(data["encoder"]).features
         scope = Scope(features, **{name: data[name] for name in names}, whole=False)
-        return resolve_threat(ThreatSpec(**data["spec"]), scope, data["eps"])
+        scope = replace(scope, missing=data.get("missing", ()))
+        # In exports up to format 3, which lack the key, a blank stays blank.
+        spec = ThreatSpec(**{"fillable": False} | data["spec"])
+        return resolve_threat(spec, scope, data["eps"])
 
     def describe(self) -> list[str]:
         """Say in a few words what may happen to each feature, and at what price."""
@@ -202,6 +219,8 @@ class Threat:
         else:
             budgets = Budgets(*(getattr(self, name)[index] for name in Budgets._fields))
             phrases = [words.moves(budgets, costs)]
+            if self.features[index].unknown:  # it has had blanks
+                phrases.append(words.fills(budgets if self.fillable[index] else None))
         if self.deletable[index]:
             phrases.append("may be deleted")
         return "; ".join(filter(None, phrases))
@@ -211,10 +230,24 @@ class Threat:
         attackers = np.array(self.scope.labels, object)[self.attackers].tolist()
         written = {self.scope.columns.get(name): text for name, text in self.spec.derived.items()}
         related = set(map(self.scope.columns.get, self.spec.related))
+        names = np.array(self.schema.names, object)
+        had_blanks = np.array([bool(feature.unknown) for feature in self.features], bool)
         return [
             words.who(None if self.attackers.all() else attackers),
             *words.ball(self.ball, priced=any(rule.cost for rule in self.rules)),
-            *words.counts(self.spec.changes, self.flips, self.deletions),
+            *words.counts(
+                self.spec.changes,
+                self.flips,
+                self.deletions,
+                switches=self.flippable.any(),
+                fills=self.fillable.any(),
+            ),
+            *words.blanks(
+                names[had_blanks & self.fillable].tolist(),
+                names[had_blanks & self.movable & ~self.fillable].tolist(),
+                in_ball=bool(self.ball),
+            ),
+            *words.codes(self.codes if self.movable.any() else []),
             *words.formulas({name: written[name] for name in self.derived}),
             *words.constants([name for name in self.scope.constants or () if name in related]),
             *words.relations([clause.text for clause in self.relations]),
@@ -271,14 +304,19 @@ def resolve_threat(
     numbers = dict(zip(Budgets._fields, by_field, strict=True))
     numbers["integer"] = (numbers["integer"] > 0) & [f.name not in derived for f in features]
 
-    flippable = np.array([(table < math.inf).any() for table in flip_tables], bool)
+    numbers["deleted_value"][np.isin(numbers["deleted_value"], scope.codes)] = math.nan
+
+    flippable = np.array([table.allows_any for table in flip_tables], bool)
+    fillable = np.array(list(map(partial(_is_fillable, spec), rules, budgets)), bool)
     deletable = np.array([not rule.frozen and rule.deletable is not False for rule in rules], bool)
     if scope.whole:
         categories = [feature.kind == "category" for feature in features]
         unfrozen = np.array([not rule.frozen for rule in rules]) & categories
-        _check_counts(spec, int(unfrozen.sum()), int(deletable.sum()))
+        _check_counts(spec, int((unfrozen | fillable).sum()), int(deletable.sum()))
+    fillable &= radius * (1 + ROUNDING) >= FILL_LENGTH
     changes = len(features) if spec.changes is None else spec.changes
-    flips = min(changes, _affordable_flips(cost[flippable].min(1), ball))
+    flip_lengths = np.where(fillable, FILL_LENGTH, cost.min(1))[flippable | fillable]
+    flips = min(changes, _affordable_flips(flip_lengths, ball))
     if spec.flips is not None:
         flips = min(flips, round(spec.flips * factor))
     deletions = min(changes, round(spec.deletions * factor), int(deletable.sum()))
@@ -287,6 +325,7 @@ def resolve_threat(
         **numbers,
         flippable=flippable & (flips > 0),
         flip_tables=tuple(flip_tables),
+        fillable=fillable & (flips > 0),
         blankable=np.ones(len(features), bool),
         deletable=deletable & (deletions > 0),
         cost=np.where(np.isfinite(cost), cost, 1.0),
@@ -305,6 +344,13 @@ def resolve_threat(
     return threat if changes else threat.freezing(range(len(features)))
 
 
+def _is_fillable(spec: ThreatSpec, rule: ColumnRule, budgets: Budgets) -> bool:
+    """A blank may be filled in where its rule says so, or else where the number can move."""
+    can_move = any((budgets.down, budgets.up, budgets.down_share, budgets.up_share))
+    allowed = spec.fillable and can_move if rule.fillable is None else rule.fillable
+    return allowed and budgets.fill_low <= budgets.fill_high
+
+
 def _affordable_flips(costs: np.ndarray, ball: Ball | None) -> int:
     """Return the most flips that fit in the ball."""
     if ball is None:
@@ -317,8 +363,8 @@ def _check_counts(spec: ThreatSpec, flippable: int, deletable: int) -> None:
     # The default of one flip is harmless where nothing can flip.
     if (spec.flips or 0) > max(1, flippable):
         raise RobustaError(
-            f"The threat has flips: {spec.flips}, but the categories and flags that can flip "
-            f"number {flippable}. Lower it."
+            f"The threat has flips: {spec.flips}, but the columns that can flip, or have a blank "
+            f"filled in, number {flippable}. Lower it."
         )
     if spec.deletions > deletable:
         raise RobustaError(

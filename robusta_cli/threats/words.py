@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from robusta_cli.threats.budgets import Budgets, short
+from robusta_cli.threats.budgets import FILL_LENGTH, Budgets, short
 from robusta_cli.threats.spec import Ball, ColumnRule
 
 MOST_LISTED = 4
@@ -44,6 +44,12 @@ def moves(budgets: Budgets, costs: np.ndarray | None) -> str:
     return f"{text}; a unit costs {short(costs[1] if up else costs[0])}"
 
 
+def fills(budgets: Budgets | None) -> str:
+    if budgets is None:
+        return "a blank stays blank"
+    return f"a blank may become {short(budgets.fill_low)} to {short(budgets.fill_high)}"
+
+
 def flips(rule: ColumnRule, costs: np.ndarray | None) -> str:
     if isinstance(rule.becomes, dict):
         ways = [f"from {_levels([at])} to {_levels(to)}" for at, to in rule.becomes.items() if to]
@@ -75,15 +81,38 @@ def ball(limit: Ball | None, priced: bool) -> Iterator[str]:
             )
 
 
-def counts(changes: int | None, flips: int, deletions: int) -> Iterator[str]:
+def counts(
+    changes: int | None, flips: int, deletions: int, *, switches: object, fills: object
+) -> Iterator[str]:
+    """`switches` and `fills` say whether a flip can be that of a category, and of a blank."""
+
     def some(count: int, one: str, many: str) -> str:
         return f"at most {count:,} {one if count == 1 else many}"
 
     parts = [f"change {some(changes, 'column', 'columns')}"] if changes is not None else []
-    parts += [f"switch {some(flips, 'category', 'categories')}"] if flips else []
+    if switches and fills:
+        either = some(flips, "category or blank number", "categories or blank numbers")
+        parts.append(f"switch or fill in {either}")
+    elif switches:
+        parts.append(f"switch {some(flips, 'category', 'categories')}")
+    elif fills:
+        parts.append(f"fill in {some(flips, 'blank number', 'blank numbers')}")
     parts += [f"delete {some(deletions, 'value', 'values')}"] if deletions else []
     if parts:
         yield f"In one row they may {joined(parts)}."
+
+
+def blanks(fillable: Sequence[str], barred: Sequence[str], in_ball: bool) -> Iterator[str]:
+    if fillable:
+        price = f", at a cost of {short(FILL_LENGTH)}" if in_ball else ""
+        yield f"A blank in {joined(fillable, 'or')} may become any value in its range{price}."
+    if barred:
+        yield f"A blank in {joined(barred, 'or')} stays blank."
+
+
+def codes(numbers: Sequence[float]) -> Iterator[str]:
+    if numbers:
+        yield f"A number that they move to {joined(list(map(short, numbers)), 'or')} is a blank."
 
 
 def formulas(derived: Mapping[str, str]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robusta_cli.tables.encoding import Encoding
+from robusta_cli.threats.budgets import FILL_LENGTH
 from robusta_cli.threats.formulas import Formula
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.relations import ROUNDING, SUMMING
@@ -20,7 +21,7 @@ CORNERS = 48
 
 
 class Swap(NamedTuple):
-    """Putting another value in a cell: a flip, a deletion, or a derived cell's going blank."""
+    """Putting another value in a cell: a flip, a deletion, or its going or staying blank."""
 
     feature: int
     value: float
@@ -35,16 +36,19 @@ def swaps_of(region: Region) -> list[Swap]:
     threat = region.threat
     swaps = []
     for feature in np.flatnonzero(region.can_flip[0]).tolist():
-        lengths = region.flip_lengths(feature)[0]
-        values = np.append(np.arange(len(lengths) - 1), np.nan)
+        values, lengths = region.flips_open(feature)
         numbers = threat.numbers(values[:, None], [feature])[:, 0]
-        for code in np.flatnonzero(lengths < np.inf):
-            swaps.append(Swap(feature, values[code], numbers[code], lengths[code], is_flip=True))
+        for value, number, length in zip(values, numbers, lengths, strict=True):
+            swaps.append(Swap(feature, value, number, length, is_flip=True))
+    for feature in np.flatnonzero(region.can_blank[0]).tolist():
+        move = region.code_in_reach[0, feature] - region.x[0, feature]
+        length = abs(move) * threat.cost[feature, int(move > 0)]
+        swaps.append(Swap(feature, np.nan, np.nan, length))
     for feature in np.flatnonzero(region.can_delete[0]).tolist():
         value = threat.deleted_value[feature]
         swaps.append(Swap(feature, value, value, is_deletion=True))
     may_blank = region.enclosure.may_blank[0] | (threat.follows & np.isnan(region.x[0]))
-    for feature in np.flatnonzero(may_blank).tolist():
+    for feature in np.flatnonzero(may_blank | region.can_fill[0]).tolist():
         swaps.append(Swap(feature, np.nan, np.nan))
     return swaps
 
@@ -53,18 +57,20 @@ class RowProgram(Program):
     """Each feature of the row `start` moves within its box, or takes one of its swaps.
 
     These have a sum for each feature: its `move`; whether it is `swapped`; whether it ends up
-    `blank`; and the `change` in the number that it counts as, which is 0 for a blank.
+    `blank`; whether it is `filled` in; and the `change` in the number that it counts as, which is
+    0 for a blank.
     """
 
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.region = region
         self.threat = threat = region.threat
-        self.low = region.low[0]
-        self.high = region.high[0]
+        self.low = region.filled.low[0]
+        self.high = region.filled.high[0]
         self.width = len(self.low)
-        # A blank that is derived may get a value. To stay blank is then one of its swaps.
-        self.start = np.where(np.isnan(region.x[0]), self.low, region.x[0])
+        # A blank that may get a value starts with one. To stay blank is then one of its swaps.
+        self.start = np.where(np.isnan(region.filled.x[0]), self.low, region.filled.x[0])
+        self.fillable = region.can_fill[0]
         self.start_numbers = np.nan_to_num(threat.numbers(self.start[None])[0])
 
         self.free = np.flatnonzero(self.low < self.high)
@@ -79,10 +85,11 @@ class RowProgram(Program):
         self.swap_features = self.swaps.feature.astype(int)
         self.taken = self.binaries(len(self.swaps))
         self.swapped = self._over_swaps(1.0)
+        self.filled = (1 - self.swapped) * self.fillable
         self._hold(self.swapped)
         self.require(
             1 - self.swapped,
-            threat.flips - self._over_swaps(self.swaps.is_flip).total(),
+            threat.flips - (self._over_swaps(self.swaps.is_flip) + self.filled).total(),
             threat.deletions - self._over_swaps(self.swaps.is_deletion).total(),
         )
         jumps = np.nan_to_num(self.swaps.number - self.start_numbers[self.swap_features])
@@ -123,18 +130,19 @@ class RowProgram(Program):
         counted = ~self.threat.follows
         if self.threat.changes >= (counted & ~self.threat.frozen).sum():
             return
-        numbers = self.free[counted[self.free]]
+        numbers = self.free[(counted & ~self.fillable)[self.free]]
         still = self.binaries(len(numbers))
         self._hold(still.grouped(numbers, self.width))
-        changes = (1 - still).total() + (self.swapped * counted).total()
-        self.require(self.threat.changes - changes)
+        stays_blank = self.blank * self.fillable
+        jumps = (self.swapped + self.filled - stays_blank) * counted
+        self.require(self.threat.changes - (1 - still).total() - jumps.total())
 
     def _limit_length(self) -> None:
         """Keep to the ball. Squares are bounded by tangents, and by more where those fall short."""
         ball = self.threat.ball
         if not (ball and ball.radius):
             return
-        numbers = self.free[~self.threat.follows[self.free]]
+        numbers = self.free[~(self.threat.follows | self.fillable)[self.free]]
         down, up = self.threat.cost[numbers].T / ball.radius
         lengths = self.fractions(len(numbers))
         self.require(lengths - self.move[numbers] * up, lengths + self.move[numbers] * down)
@@ -156,6 +164,7 @@ class RowProgram(Program):
             for length in FIRST_TANGENTS:
                 add_tangents(length)
         on_flips = self._over_swaps((self.swaps.length / ball.radius) ** ball.power)
+        on_flips += self.filled * (FILL_LENGTH / ball.radius) ** ball.power
         self.require((1 + ROUNDING) ** ball.power - spent.total() - on_flips.total())
 
     def _keep_relations(self) -> None:
@@ -222,7 +231,7 @@ class RowProgram(Program):
             pieces = np.column_stack([np.ceil(edges[:-1]), np.floor(edges[1:])])
         original = self.threat.numbers(self.region.x[:, [part]], [part])[0]
         points = np.concatenate([original, self.swaps.number[self.swap_features == part]])
-        if part not in self.free and self.threat.follows[part]:
+        if part not in self.free and (self.threat.follows | self.fillable)[part]:
             points = np.append(points, self.start[part])
         return np.vstack([np.column_stack([points, points]), pieces[pieces[:, 0] <= pieces[:, 1]]])
 

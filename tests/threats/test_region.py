@@ -14,6 +14,7 @@ RNG = np.random.default_rng(0)
 ROWS = pd.DataFrame({name: RNG.integers(0, 7, 40) * 1.0 for name in "abc"})
 ROWS = ROWS.assign(size=RNG.integers(0, 20, 40) / 8, colour=RNG.choice(COLOURS, 40).astype(object))
 ROWS = ROWS.assign(flag=RNG.integers(0, 2, 40) * 1.0, share=ROWS.a / (ROWS.b + 1))
+ROWS.loc[[1, 3], "size"] = np.nan
 LEVELS = (*COLOURS, "unseen")
 SCHEMA = Schema.fit(ROWS)
 SCHEMA.features[4] = Feature("colour", "category", LEVELS, native=Native("colour", object, LEVELS))

@@ -26,6 +26,7 @@ SCHEMA = Schema.fit(TABLE)
 VALUES = SCHEMA.values(TABLE)
 FROZEN = {name: keys | {"frozen": ["share", "mix"]} for name, keys in THREATS.items()}
 EVERY_THREAT = FROZEN | RULES
+SOME = np.r_[:8, np.flatnonzero(TABLE.a.isna())[-4:]]
 SEEDS = int(os.environ.get("SEEDS", 4))
 
 
@@ -99,8 +100,10 @@ def rising(width=1, rows=1):
 @pytest.mark.parametrize("name", EVERY_THREAT)
 def test_answers_and_least_costs_equal_brute_force(name):
     keys = {key: value for key, value in EVERY_THREAT[name].items() if key != "attackers"}
-    x = VALUES[:12]
-    made = [SCHEMA.values(variants(row, EVERY_THREAT[name])) for _, row in TABLE[:12].iterrows()]
+    x = VALUES[SOME]
+    made = [
+        SCHEMA.values(variants(row, EVERY_THREAT[name])) for _, row in TABLE.iloc[SOME].iterrows()
+    ]
     region = region_of(keys, SCHEMA.features, x, [0] * 12)
     costs = [region[np.full(len(rows), row)].cost(rows) for row, rows in enumerate(made)]
     outcomes = set()

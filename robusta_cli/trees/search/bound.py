@@ -24,6 +24,7 @@ from robusta_cli.trees.search.nodes import (
     is_beyond,
     is_unchanged,
     length_of_move,
+    mask_of,
 )
 from robusta_cli.trees.search.sides import VOTES, Trees
 
@@ -156,28 +157,29 @@ def cost_of_side(trees: Trees, rules: Rules, node: Node, at: int) -> tuple[float
     if cell.levels:
         if has_level(trees.masks[at], span.point):
             return 0.0, 0
-        level = cheapest_level(trees.masks[at], node.levels[side.feature])
+        level = cheapest_level(mask_of(node, cell), trees.masks[at])
         can_move = level >= 0
         if can_move:
             length = rules.level_lengths[cell.first_level + level]
     elif side.low <= span.point <= side.high or (side.blank and np.isnan(span.point)):
         return 0.0, 0
     else:
-        if span.point < side.low:
+        nearest = span.low if np.isnan(span.point) else span.point
+        if nearest < side.low:
             nearest = np.ceil(side.low) if cell.integer else side.low
-        else:
+        elif nearest > side.high:
             nearest = np.floor(side.high) if cell.integer else side.high
         can_move = side.low <= nearest <= side.high and span.low <= nearest <= span.high
         if can_move and not cell.derived:
             length = length_of_move(cell, nearest, rules)
     if span.fate == DELETABLE and side.deleted:
         # Where a move would do too, it is open which of the two is spent.
-        if is_new_change and not can_move:
+        if is_new_change and not can_move and np.isnan(cell.code):
             counts += DELETION
         return 0.0, counts
     if not can_move:
         return 0.0, BARRED
-    if is_new_change and cell.levels:
+    if is_new_change and (cell.levels or np.isnan(cell.x)):
         counts += FLIP
     return length - span.length, counts
 
@@ -186,15 +188,16 @@ def cost_of_side(trees: Trees, rules: Rules, node: Node, at: int) -> tuple[float
 def _covers(trees: Trees, node: Node, at: int) -> bool:
     """Whether a side that the point passes is passed by the whole node."""
     side = trees.sides[at]
+    cell = node.cells[side.feature]
     span = node.spans[side.feature]
-    if span.fate != KEPT and not side.deleted:
-        return False
-    if side.low <= side.high and not np.isnan(span.point):
-        return side.low <= span.low and span.high <= side.high
-    for word in range(node.levels.shape[1]):
-        if node.levels[side.feature, word] & ~trees.masks[at, word]:
-            return span.fate == DELETED
-    return True
+    if span.fate == DELETED or (span.fate == DELETABLE and not side.deleted):
+        return side.deleted
+    if not cell.levels:
+        return np.isnan(span.low) or (side.low <= span.low and span.high <= side.high)
+    outside = ZERO
+    for word in range(cell.end_word - cell.first_word):
+        outside |= mask_of(node, cell)[word] & ~trees.masks[at, word]
+    return not outside
 
 
 @inlined

@@ -9,13 +9,16 @@ from robusta_cli.trees.search.bound import PATH, TREE, TURN, Scratch, bound, cos
 from robusta_cli.trees.search.nodes import (
     DELETABLE,
     DELETED,
+    FILLABLE,
     FRAME,
     KEPT,
     SPAN,
     Node,
     Rules,
     is_unchanged,
+    keep,
     level_word,
+    mask_of,
     split,
 )
 from robusta_cli.trees.search.rules import CLOSED, HOLDS, propagate, split_for_rules
@@ -64,7 +67,7 @@ class Batch(NamedTuple):
     """Some rows to search. The search fills in `tasks` and `points`."""
 
     cells: np.ndarray  # (rows, features)
-    levels: np.ndarray  # (rows, features, words) those within reach
+    levels: np.ndarray  # (rows, words) the masks of those within reach
     bounds: np.ndarray  # (rows, inequalities)
     targets: np.ndarray  # (rows, classes - 1)
     tasks: np.ndarray
@@ -87,14 +90,15 @@ class Workspace(NamedTuple):
 
 def workspace(trees: Trees, rules: Rules, batch: Batch) -> Workspace:
     """Its sizes are generous, since memory that is not touched is not taken."""
-    _, features, words = batch.levels.shape
+    features = batch.cells.shape[1]
+    words = batch.levels.shape[1]
     sides = len(trees.sides)
     depth = max(64, min(4096, 2**22 // (features + len(trees.roots))))
     largest_tree = np.diff(trees.roots, append=sides).max(initial=0) + 2
     return Workspace(
         batch,
         spans=np.empty((depth, features), SPAN),
-        levels=np.empty((depth, features, words), np.uint64),
+        levels=np.empty((depth, words), np.uint64),
         frames=np.empty(depth, FRAME),
         operands=np.empty((len(rules.steps), 2)),
         blames=np.empty(sides + 1, BLAME),
@@ -169,8 +173,8 @@ def _copy_up(space: Workspace, depth: int) -> None:
     space.frames[depth + 1] = space.frames[depth]
     for feature in range(space.spans.shape[1]):
         space.spans[depth + 1, feature] = space.spans[depth, feature]
-        for word in range(space.levels.shape[2]):
-            space.levels[depth + 1, feature, word] = space.levels[depth, feature, word]
+    for word in range(space.levels.shape[1]):
+        space.levels[depth + 1, word] = space.levels[depth, word]
 
 
 @inlined
@@ -183,7 +187,9 @@ def _keep_point(space: Workspace, task: Record, node: Node) -> None:
 def _free(cell: Record, span: Record) -> None:
     span.low = cell.low
     span.high = cell.high
-    span.fate = DELETABLE if cell.deletable else KEPT
+    keep(cell, span)
+    if cell.deletable:
+        span.fate = DELETABLE
 
 
 @compiled
@@ -195,8 +201,8 @@ def _reset_root(space: Workspace, task: Record) -> None:
     root.frame.source = -1
     for feature in range(len(root.spans)):
         _free(root.cells[feature], root.spans[feature])
-        for word in range(root.levels.shape[1]):
-            root.levels[feature, word] = space.batch.levels[task.row, feature, word]
+    for word in range(len(root.levels)):
+        root.levels[word] = space.batch.levels[task.row, word]
 
 
 @compiled
@@ -351,11 +357,13 @@ def _hold(node: Node, feature: int, there: Record, at_row: bool, at_point: bool)
     elif at_point:
         last = there.point
     first = cell.x if at_row else last
+    if np.isnan(first) and not np.isnan(last):
+        span.fate = FILLABLE
+        first = last
     span.low = min(first, last)
     span.high = max(first, last)
-    if cell.levels:
-        for word in range(node.levels.shape[1]):
-            node.levels[feature, word] = level_word(first, word) | level_word(last, word)
+    for word in range(cell.end_word - cell.first_word):
+        mask_of(node, cell)[word] = level_word(first, word) | level_word(last, word)
 
 
 @inlined

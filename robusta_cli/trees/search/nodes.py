@@ -1,6 +1,7 @@
 """A node of the search: a box of rows. Its *point*, the one nearest to the row, is its cheapest.
 
-A feature that may yet be deleted has not been moved, so the point spends least of every budget.
+A feature that may yet be deleted has not been moved, and a blank that may yet be filled in is
+blank, so the point spends least of every budget.
 A *length* is a part of the threat's ball, raised to the ball's power so that lengths add up.
 A category's levels, among which is the blank, are numbered from the cheapest to flip to, and a
 set of them is a *mask*: an array of 64-bit words.
@@ -11,10 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from robusta_cli.compiling import Record, compiled, inlined, record
+from robusta_cli.compiling import Record, compiled, inlined, njit, record
+from robusta_cli.threats.budgets import FILL_LENGTH
+from robusta_cli.threats.relations import ROUNDING
 
-ROUNDING = 1e-9  # what a length may exceed the radius by, as a share
-KEPT, DELETABLE, DELETED = range(3)  # a feature's fate in a node. A derived blank is "deleted"
+# A feature's fate in a node. A derived blank is "deleted", and so is a number moved to its `code`.
+# A blank that is "kept" has been filled in, unless its span is NaN.
+KEPT, DELETABLE, DELETED, FILLABLE = range(4)
 
 # Counts share one integer, 15 bits for each. A miss is a test that the point fails.
 FLIP = 1
@@ -26,6 +30,8 @@ GUARDS = (FLIP + DELETION + CHANGE) << 14  # taking too much from a spare count 
 
 CELL = record(  # one feature of the row
     x=float,  # a number, NaN for a blank number, or a level
+    typical=float,  # what a blank is filled in with, or as near as may be
+    code=float,  # a number within reach that is read as a blank, or NaN
     low=float,
     high=float,
     down=float,  # the budgets that, without a ball, a cost is a share of
@@ -35,6 +41,8 @@ CELL = record(  # one feature of the row
     deleted_value=float,
     first_level=np.int32,  # where a category's levels start in `Rules`
     levels=np.int32,  # how many it has; 0 for a number
+    first_word=np.int32,  # where its mask lies among a node's
+    end_word=np.int32,
     integer=bool,
     deletable=bool,
     derived=bool,
@@ -81,9 +89,14 @@ class Node(NamedTuple):
     cells: np.ndarray  # the row's
     bounds: np.ndarray  # of the row's inequalities
     spans: np.ndarray
-    levels: np.ndarray  # a mask for each feature
+    levels: np.ndarray  # the mask of each category in turn
     frame: Record
     operands: np.ndarray  # room for working out a formula
+
+
+@njit(inline="always")  # a function that counts no references cannot return a slice
+def mask_of(node: Node, cell: Record) -> np.ndarray:
+    return node.levels[cell.first_word : cell.end_word]
 
 
 @inlined
@@ -119,8 +132,17 @@ def rooted(length: float, rules: Rules) -> float:
 
 @inlined
 def length_of_move(cell: Record, value: float, rules: Rules) -> float:
+    if np.isnan(cell.x):
+        return FILL_LENGTH
     price = cell.price_up if value > cell.x else -cell.price_down
     return raised((value - cell.x) * price, rules)
+
+
+@inlined
+def _share_of_move(cell: Record, value: float) -> float:
+    if value > cell.x:
+        return (value - cell.x) / cell.up
+    return (cell.x - value) / cell.down if value < cell.x else 0.0
 
 
 @inlined
@@ -132,7 +154,20 @@ def is_beyond(frame: Record, length: float, counts: int) -> bool:
 @inlined
 def is_unchanged(cell: Record, span: Record) -> bool:
     """Whether the point has a feature as the row has it, be that a blank."""
-    return span.fate != DELETED and not (span.point < cell.x or span.point > cell.x)
+    return span.fate != DELETED and (span.point == cell.x or np.isnan(span.point))
+
+
+@inlined
+def keep(cell: Record, span: Record) -> None:
+    """Rule out a feature's deletion."""
+    is_open_blank = np.isnan(cell.x) and not cell.derived and span.low <= span.high
+    span.fate = FILLABLE if is_open_blank else KEPT
+
+
+@inlined
+def _leave_blank(span: Record) -> None:
+    span.fate = KEPT
+    span.low = span.high = np.nan
 
 
 @inlined
@@ -164,9 +199,13 @@ def find_point(node: Node, rules: Rules, cap: float) -> float:
         span.length = 0.0
         if span.fate == DELETED:
             span.point = np.nan
-            deletions += not cell.derived
+            if np.isnan(cell.code):
+                deletions += not cell.derived
+            else:
+                span.length = length_of_move(cell, cell.code, rules)
+                share = max(share, _share_of_move(cell, cell.code))
         elif cell.levels:
-            mask = node.levels[feature]
+            mask = mask_of(node, cell)
             if not has_level(mask, cell.x):
                 level = cheapest_level(mask, mask)
                 if level < 0:
@@ -178,14 +217,14 @@ def find_point(node: Node, rules: Rules, cap: float) -> float:
             return np.inf
         elif cell.derived:
             span.point = span.low  # until its formula is worked out
-        elif cell.x < span.low:
-            span.point = span.low
-            span.length = length_of_move(cell, span.low, rules)
-            share = max(share, (span.low - cell.x) / cell.up)
-        elif cell.x > span.high:
-            span.point = span.high
-            span.length = length_of_move(cell, span.high, rules)
-            share = max(share, (cell.x - span.high) / cell.down)
+        elif cell.x < span.low or cell.x > span.high:
+            span.point = span.low if cell.x < span.low else span.high
+            span.length = length_of_move(cell, span.point, rules)
+            share = max(share, _share_of_move(cell, span.point))
+        elif np.isnan(cell.x) and span.fate == KEPT and span.low <= span.high:
+            span.point = min(max(cell.typical, span.low), span.high)
+            span.length = FILL_LENGTH
+            flips += 1
         length += span.length
         changes += not (cell.derived or is_unchanged(cell, span))
 
@@ -220,13 +259,17 @@ def _narrow_to_budgets(
         span = node.spans[feature]
         if cell.derived:
             continue
-        if span.fate == DELETABLE and not (deletions and changes):
-            span.fate = KEPT
+        can_go_blank = changes and (deletions or not np.isnan(cell.code))
+        if span.fate == DELETABLE and not can_go_blank:
+            keep(cell, span)
             span.touched = True
         if cell.levels:
             if not (flips and changes) and is_unchanged(cell, span):
-                for word in range(node.levels.shape[1]):
-                    node.levels[feature, word] = level_word(cell.x, word)
+                for word in range(cell.end_word - cell.first_word):
+                    mask_of(node, cell)[word] = level_word(cell.x, word)
+        elif np.isnan(cell.x):
+            if span.fate == FILLABLE and is_beyond(node.frame, FILL_LENGTH, FLIP + CHANGE):
+                _leave_blank(span)
         elif span.low < span.high:
             if not changes and is_unchanged(cell, span):
                 span.low = span.high = cell.x
@@ -250,21 +293,26 @@ def split(near: Node, far: Node, feature: int, cut: float, masks: np.ndarray, si
     """Share one feature between two copies of a node. `far` is searched first.
 
     If the feature may be deleted, one of them takes the deletion: `far`, unless `cut` is 0.
-    Otherwise `near` keeps the point. `far` takes a number's values from `cut` on, or a category's
-    levels in `masks[side]`; if `side` is -1, all levels but the point's.
+    Otherwise `near` keeps the point. `far` fills a blank in, or takes a number's values from `cut`
+    on, or a category's levels in `masks[side]`; if `side` is -1, all levels but the point's.
     """
     cell = near.cells[feature]
     near_span = near.spans[feature]
     far_span = far.spans[feature]
     near_span.touched = far_span.touched = True
     if near_span.fate == DELETABLE:
-        far_span.fate = DELETED if cut else KEPT
-        near_span.fate = KEPT if cut else DELETED
+        keep(cell, near_span)
+        keep(cell, far_span)
+        deleted_span = far_span if cut else near_span
+        deleted_span.fate = DELETED
+    elif near_span.fate == FILLABLE:
+        far_span.fate = KEPT
+        _leave_blank(near_span)
     elif cell.levels:
-        for word in range(near.levels.shape[1]):
+        for word in range(cell.end_word - cell.first_word):
             taken = masks[side, word] if side >= 0 else ~level_word(near_span.point, word)
-            far.levels[feature, word] &= taken
-            near.levels[feature, word] &= ~taken
+            mask_of(far, cell)[word] &= taken
+            mask_of(near, cell)[word] &= ~taken
     elif cut > near_span.point:
         clip(cell, far_span, cut, np.inf)
         clip(cell, near_span, -np.inf, np.nextafter(cut, -np.inf))

@@ -12,7 +12,7 @@ from robusta_cli.trees.search.rules import FORMULA, NUMBER, PART, SIGNS, STEP, T
 
 class Packing:
     """The search numbers a category's levels, among which is the blank, from the cheapest to flip
-    to. A set of them is a mask of `words` integers."""
+    to. A set of them is a mask of at most `words` integers."""
 
     def __init__(self, threat: Threat) -> None:
         self.threat = threat
@@ -20,11 +20,12 @@ class Packing:
         self.codes: dict[int, np.ndarray] = {}
         self.level_counts = np.zeros(len(threat.features), int)
         for feature in np.flatnonzero(threat.schema.is_category).tolist():
-            self.codes[feature] = np.argsort(threat.flip_tables[feature].min(0), kind="stable")
+            self.codes[feature] = np.argsort(threat.flip_tables[feature].shortest, kind="stable")
             self.level_counts[feature] = len(self.codes[feature])
-        self.words = (self.level_counts.max() + 63) // 64
-        self.reachable = {  # from each level, or from all alike
-            feature: self.masks(feature, threat.flip_tables[feature] < np.inf)
+        self.word_counts = (self.level_counts + 63) // 64
+        self.words = self.word_counts.max()
+        self.reachable = {  # for each row of the flip table
+            feature: self.masks(feature, threat.flip_tables[feature].lengths < np.inf)
             for feature in self.codes
         }
         self.rules = self._rules()
@@ -44,7 +45,7 @@ class Packing:
         lengths: list[float] = []
         numbers: list[float] = []
         for feature, codes in self.codes.items():
-            lengths.extend(threat.flip_tables[feature].min(0)[codes] ** power)
+            lengths.extend(threat.flip_tables[feature].shortest[codes] ** power)
             spelt = threat.features[feature].level_numbers or np.zeros(len(codes) - 1)
             numbers.extend(np.append(spelt, np.nan)[codes])
         inequalities = threat.inequalities
@@ -69,29 +70,38 @@ class Packing:
         threat = self.threat
         cells = np.zeros(region.x.shape, CELL)
         cells["x"] = region.x
-        cells["low"] = region.low
-        cells["high"] = region.high
+        cells["typical"] = region.filled.x
+        cells["low"], cells["high"] = _box(region)
         cells["down"], cells["up"] = threat.budgets(region.x)
         if threat.ball:
-            cells["price_down"], cells["price_up"] = threat.cost.T
+            cells["price_down"] = threat.cost[:, 0] * ~region.can_fill
+            cells["price_up"] = threat.cost[:, 1] * ~region.can_fill
         cells["deleted_value"] = threat.deleted_value
         cells["first_level"] = self.level_counts.cumsum() - self.level_counts
         cells["levels"] = self.level_counts
+        cells["first_word"] = first_words = self.word_counts.cumsum() - self.word_counts
+        cells["end_word"] = self.word_counts.cumsum()
         cells["integer"] = threat.integer
         cells["derived"] = threat.follows
-        cells["deletable"] = region.can_delete
+        # Where a deletion would blank a cell too, the search charges nothing for either.
+        can_blank = region.can_blank & np.isnan(threat.deleted_value)
+        code = np.where(region.can_delete, region.x, region.code_in_reach)
+        cells["code"] = np.where(can_blank, code, np.nan)
+        cells["deletable"] = region.can_delete | can_blank
         if threat.derived:
             cells["deletable"] |= region.enclosure.may_blank | (threat.follows & np.isnan(region.x))
 
-        levels = np.zeros((*cells.shape, self.words), np.uint64)
+        levels = np.zeros((len(region), self.word_counts.sum()), np.uint64)
         for feature, codes in self.codes.items():
             own_codes = level_codes(region.x[:, feature])
             own_levels = codes.argsort()[own_codes]
             cells["x"][:, feature] = own_levels
-            reachable = np.broadcast_to(self.reachable[feature], (len(codes), self.words))
-            levels[:, feature] = np.where(region.can_flip[:, [feature]], reachable[own_codes], 0)
+            masks = levels[:, first_words[feature] :][:, : self.word_counts[feature]]
+            origins = threat.flip_tables[feature].origins[own_codes]
+            masks[:] = self.reachable[feature][origins, : masks.shape[1]]
+            masks[~region.can_flip[:, feature]] = 0
             word, bit = np.divmod(own_levels.astype(np.uint64), 64)
-            levels[range(len(region)), feature, word] |= 1 << bit
+            masks[range(len(region)), word] |= 1 << bit
         bounds = region.relation_bounds if threat.relations else np.empty((len(region), 0))
         return cells, levels, np.ascontiguousarray(bounds)
 
@@ -102,6 +112,24 @@ class Packing:
             code = codes[level_codes(values[:, feature])]
             values[:, feature] = np.where(code == len(codes) - 1, np.nan, code)
         return np.where(points["fate"] == DELETED, self.threat.deleted_value, values)
+
+
+def _box(region: Region) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the greatest number that each cell can be read as."""
+    threat = region.threat
+    low = region.filled.low
+    high = region.filled.high
+    if threat.codes:
+        wide = low < high
+        above_low = np.where(threat.integer, low + 1, np.nextafter(low, np.inf))
+        below_high = np.where(threat.integer, high - 1, np.nextafter(high, -np.inf))
+        low = np.where(wide & threat.is_code(low), np.minimum(above_low, region.filled.x), low)
+        high = np.where(wide & threat.is_code(high), np.maximum(below_high, region.filled.x), high)
+    if threat.derived:
+        anywhere = region.enclosure.unbounded.any(1, keepdims=True) & threat.follows
+        low = np.where(anywhere, -np.inf, low)
+        high = np.where(anywhere, np.inf, high)
+    return low, high
 
 
 def _formulas(threat: Threat) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from robusta_cli.compiling import Record, compiled, inlined, record
 from robusta_cli.trees.search.nodes import (
     DELETABLE,
     DELETED,
+    FILLABLE,
     KEPT,
     Node,
     Rules,
@@ -17,6 +18,7 @@ from robusta_cli.trees.search.nodes import (
     find_point,
     has_level,
     level_word,
+    mask_of,
     raised,
 )
 
@@ -39,6 +41,7 @@ IN_NODE = np.bool_(False)
 
 PASSES = 6  # of narrowing by the relations
 SLACK = 1e-14  # the rounding of a sum, as a share of its terms
+FINEST = 2.0**-6  # of a part's box. Where its formula has no bounds, halving would never end
 
 
 @compiled
@@ -82,7 +85,8 @@ def split_for_rules(node: Node, rules: Rules) -> tuple[int, float]:
             continue
         if span.fate == DELETABLE:
             return formula.feature, 0.0
-        return _split_parts(node, rules.sources[index])
+        has_bounds = not np.isnan(_formula_range(node, rules, formula, IN_NODE)[0])
+        return _split_parts(node, rules.sources[index], 0.0 if has_bounds else FINEST)
     for clause in range(len(rules.clauses) - 1):
         if not _is_broken(node, rules, clause):
             continue
@@ -118,7 +122,7 @@ def _range(node: Node, rules: Rules, feature: int, at_point: bool) -> tuple[floa
         return low, high, can
     if cell.levels:
         for level in range(cell.levels):
-            if level == span.point or (not at_point and has_level(node.levels[feature], level)):
+            if level == span.point or (not at_point and has_level(mask_of(node, cell), level)):
                 number = rules.level_numbers[cell.first_level + level]
                 can |= STAYS if level == cell.x else CHANGES
                 if np.isnan(number):
@@ -129,8 +133,10 @@ def _range(node: Node, rules: Rules, feature: int, at_point: bool) -> tuple[floa
         return low, high, can
     first = span.point if at_point else span.low
     last = span.point if at_point else span.high
+    if np.isnan(span.point):
+        can |= STAYS | BLANK
     if np.isnan(first):
-        return low, high, can | STAYS | BLANK
+        return low, high, can
     if first <= cell.x <= last:
         can |= STAYS
     if not first == cell.x == last:
@@ -247,17 +253,23 @@ def _apply(kind: int, left: float, right: float) -> float:
 
 @inlined
 def _apply_to_ranges(kind: int, left: np.ndarray, right: np.ndarray) -> tuple[float, float]:
-    """Return the range of an operation on two ranges, or NaNs if it may have no value."""
+    """Return the range of an operation on two ranges, or NaNs if it is unknown.
+
+    A divisor that ends at zero may come as near to it as it likes, so an end may be infinite.
+    """
     low = np.inf
     high = -np.inf
     known = not np.isnan(left[0] + right[0])
+    if kind == DIVIDE:
+        known &= (right[0] < 0) != (right[1] > 0)
     for corner in range(4):
-        value = _apply(kind, left[corner // 2], right[corner % 2])
+        operand = right[corner % 2]
+        if kind == DIVIDE and operand == 0:
+            operand = np.nextafter(0.0, right[0] + right[1])
+        value = _apply(kind, left[corner // 2], operand)
         low = min(low, value)
         high = max(high, value)
-        known &= np.isfinite(value)
-    if kind == DIVIDE:
-        known &= right[0] > 0 or right[1] < 0
+        known &= not np.isnan(value)
     if kind == POWER:
         known &= left[0] >= 0 or right[0] == right[1]
         if left[0] <= 0 <= left[1]:
@@ -332,21 +344,22 @@ def _narrow_by_formulas(node: Node, rules: Rules) -> bool:
 
 
 @inlined
-def _split_parts(node: Node, sources: np.ndarray) -> tuple[int, float]:
+def _split_parts(node: Node, sources: np.ndarray, finest: float) -> tuple[int, float]:
     """Return a split of one of the features that a formula depends on: by a deletion or a flip
-    that is still open, or else by halving the number with the greatest share of its box left."""
+    that is still open, or else by halving the number with the greatest share of its box left,
+    if that is over `finest`."""
     chosen = CLOSED
-    widest = 0.0
+    widest = finest
     for feature in range(len(sources)):
         cell = node.cells[feature]
         span = node.spans[feature]
         if not sources[feature] or span.fate == DELETED:
             continue
-        if span.fate == DELETABLE:
+        if span.fate in (DELETABLE, FILLABLE):
             return feature, 0.0
         if cell.levels:
-            for word in range(node.levels.shape[1]):
-                if node.levels[feature, word] != level_word(span.point, word):
+            for word in range(cell.end_word - cell.first_word):
+                if mask_of(node, cell)[word] != level_word(span.point, word):
                     return feature, 0.0
             continue
         width = (span.high - span.low) / (cell.high - cell.low)
