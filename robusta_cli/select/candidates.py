@@ -13,21 +13,24 @@ from robusta_cli.auditing.decide import decide
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.export.export import Calibration, Export
 from robusta_cli.export.network import SavedNetwork
+from robusta_cli.progress import State
 from robusta_cli.readers.inputs import model_of_export
 from robusta_cli.readers.model import Model
+from robusta_cli.readers.operating_point import threshold_for_fpr
 from robusta_cli.select.task import SelectTask
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.threats.verdicts import Verdicts
 from robusta_cli.trees.forest import Forest
 from robusta_cli.trees.search import scores as compiled_scores
+from robusta_cli.trees.tuning import quickened, tuned
 
 if TYPE_CHECKING:
     from robusta_cli.select.networks import Networks
 
-FINAL, TRIAL, TWIN = range(3)  # what a training is for, and its seed
+FINAL, TRIAL, TWIN, REHEARSAL = range(4)  # what a training is for, and its seed
 TWIN_SHORTER = 5  # a twin only has to resemble a model, so it trains this many times less
 GREATEST_AIM = 4  # an offset weighs a class by its exponential
-CLEARANCE = 1e-6  # between the threshold and the nearest negative that it must not flag
+MOST_TUNING_ROWS = 30_000
 HOPELESS = -100  # a score this far behind the best is as good as any lower one
 
 
@@ -51,6 +54,7 @@ class Candidates:
     def __init__(self, task: SelectTask) -> None:
         self.task = task
         self.trials: dict[Candidate, Trained] = {}
+        self._rehearsals: dict[Candidate, Trained] = {}
         self.validated: dict[Candidate, Verdicts] = {}
         self._orders: dict[frozenset[int], tuple[int, ...]] = {}
         self._aim = 0.0  # the threshold that training expects
@@ -59,7 +63,16 @@ class Candidates:
     def networks(self) -> "Networks":
         from robusta_cli.select.networks import Networks
 
-        return Networks(self.task)
+        return Networks(self.task.narrowed())
+
+    @cached_property
+    def parameters(self) -> State:
+        """LightGBM's, for every candidate's trees."""
+        task = self.task
+        rows = np.r_[task.fitting_rows(MOST_TUNING_ROWS), task.validation]
+        region = task.region(task.features, rows)
+        held_out = np.isin(rows, task.validation)
+        return tuned(region, task.metric_weights(rows), held_out, task.settings.model.lightgbm)
 
     def of(self, features: Iterable[int], model: ModelSettings, **changes: object) -> Candidate:
         """Return the candidate with these settings of `model` changed.
@@ -74,20 +87,35 @@ class Candidates:
 
     def trial(self, candidate: Candidate) -> Trained:
         """Return the model as trained on the fitting rows, which the held-out rows can judge."""
-        if self.task.settings.fpr and not self.trials:
-            # A model is best at the boundary that it trains at. A first fit shows where it is.
-            first_fit = self.train(candidate, TRIAL)
-            self._aim = np.clip(first_fit.threshold, -GREATEST_AIM, GREATEST_AIM)
+        self._take_aim(candidate)
         if candidate not in self.trials:
             self.trials[candidate] = self.train(candidate, TRIAL)
         return self.trials[candidate]
 
     def final(self, candidate: Candidate) -> Trained:
-        """Return the model to ship. It learns from all training rows, unless a threshold needs
-        some."""
-        if self.task.settings.fpr:
+        """Return the model to ship. It learns from all training rows, but for a network with a
+        threshold: its scores would not be on the scale of its trial's."""
+        if not self.task.settings.fpr:
+            return self.train(candidate, FINAL)
+        rehearsal = self._rehearsal(candidate)
+        if not isinstance(rehearsal.structure, Forest):
+            return rehearsal
+        return self.train(candidate, FINAL, least_threshold=rehearsal.threshold)
+
+    def _rehearsal(self, candidate: Candidate) -> Trained:
+        """Return a model like the final one, which has not learnt from the held-out rows."""
+        if not self.task.settings.fpr or not trainer_of(candidate.model.name).trees:
             return self.trial(candidate)
-        return self.train(candidate, FINAL)
+        if candidate not in self._rehearsals:
+            self._take_aim(candidate)
+            self._rehearsals[candidate] = self.train(candidate, REHEARSAL)
+        return self._rehearsals[candidate]
+
+    def _take_aim(self, candidate: Candidate) -> None:
+        """A model is best at the boundary that it trains at. A first fit shows where that is."""
+        if self.task.settings.fpr and not (self.trials or self._rehearsals):
+            first_fit = self.train(candidate, TRIAL)
+            self._aim = np.clip(first_fit.threshold, -GREATEST_AIM, GREATEST_AIM)
 
     def validate(self, candidate: Candidate) -> Verdicts:
         """Return the trial's verdicts on the validation rows.
@@ -99,6 +127,14 @@ class Candidates:
             region = self.task.region(candidate.features, self.task.validation)
             self.validated[candidate] = decide(model, region, self.task.settings.attack, "bounds")
         return self.validated[candidate]
+
+    def proved_share(self, candidate: Candidate, factor: float) -> float:
+        """Return the share of the attacking validation rows that is proved at this multiple of
+        the budgets."""
+        region = self.task.region(candidate.features, self.task.validation)
+        region = region[region.active].under(region.threat.scaled(factor))
+        model = self.model(candidate, self.trial(candidate))
+        return decide(model, region, self.task.settings.attack, "bounds").certified.mean()
 
     def narrowed(self, wide: Candidate, features: Iterable[int]) -> Candidate:
         """Return the candidate on fewer features. Trees that read no others need no new trial."""
@@ -131,21 +167,28 @@ class Candidates:
         """Only a model that has not learnt from the held-out rows can show how sure it is."""
         task = self.task
         rows = task.held_out
-        scores = self.trial(candidate).structure.scores(task.values(candidate.features, rows))
+        scores = self._rehearsal(candidate).structure.scores(task.values(candidate.features, rows))
         biased = task.balanced or task.positive is not None or not task.threat.attackers.all()
         return calibrate(scores, task.table.y[rows], task.weights[rows], biased)
 
-    def train(self, candidate: Candidate, purpose: int) -> Trained:
+    def train(
+        self, candidate: Candidate, purpose: int, least_threshold: float = -np.inf
+    ) -> Trained:
+        """Return a newly trained model, with any threshold for `fpr=` set on the held-out rows.
+
+        Rows that it has learnt from put that too low, hence `least_threshold`. They still guard
+        it against a large tie of scores that has moved since the rehearsal.
+        """
         task = self.task
         fpr = task.settings.fpr
         if purpose == FINAL:
             rows = task.train
-        else:  # with a threshold, a trial is what ships
+        else:  # a threshold needs a model like the final one
             rows = task.fitting_rows(None if fpr else task.settings.plus.rows)
         aim = self._offsets(candidate, self._aim)
         structure: Forest | SavedNetwork
         if trainer_of(candidate.model.name).trees:
-            structure, gains = self._fit_trees(candidate, rows, aim)
+            structure, gains = self._fit_trees(candidate, rows, aim, quick=purpose == TRIAL)
         else:
             shorter = TWIN_SHORTER if purpose == TWIN else 1
             structure = self.networks.fit(*candidate, rows, aim, purpose, shorter)
@@ -154,16 +197,17 @@ class Candidates:
             return Trained(structure, 0.0, gains)
         scores = structure.scores(task.values(candidate.features, task.negatives))
         margins = scores[:, task.positive] - np.delete(scores, task.positive, axis=1).max(1)
-        cut = threshold(margins, fpr, task.weights[task.negatives])
+        cut = max(least_threshold, threshold_for_fpr(margins, fpr, task.weights[task.negatives]))
         offsets = self._offsets(candidate, cut)
         if isinstance(structure, Forest):
             return Trained(structure.shifted(offsets), cut, gains)
         return Trained(self.networks.shifted(structure, offsets), cut, gains)
 
     def _fit_trees(
-        self, candidate: Candidate, rows: np.ndarray, aim: np.ndarray
+        self, candidate: Candidate, rows: np.ndarray, aim: np.ndarray, quick: bool
     ) -> tuple[Forest, dict[int, float]]:
         features, model = candidate
+        model = model.updated(lightgbm=quickened(self.parameters) if quick else self.parameters)
         region = self.task.region(features, rows)
         # A bias would absorb an offset. Weighing the classes by it moves the boundary there.
         weights = self.task.metric_weights(rows) * softmax(aim)[region.labels]
@@ -181,20 +225,6 @@ class Candidates:
         if trainer_of(candidate.model.name).trees:
             return table.labels
         return table.labels[: table.y[self.task.train].max() + 1]
-
-
-def threshold(negatives: np.ndarray, fpr: float, weights: np.ndarray | None = None) -> float:
-    """Return a threshold that at most `fpr` of these margins exceed, and as many as ties allow.
-
-    It lies halfway between two margins, so that rounding cannot move a row across it.
-    """
-    margins, index = np.unique(negatives.round(9), return_inverse=True)
-    counts = np.bincount(index, weights)
-    share_above = 1 - counts.cumsum() / counts.sum()
-    last_spared = int(np.argmax(share_above <= fpr + 1e-12))
-    if last_spared + 1 == len(margins):
-        return float(margins[last_spared]) + CLEARANCE
-    return float(margins[last_spared : last_spared + 2].mean())
 
 
 def calibrate(
@@ -221,3 +251,4 @@ def calibrate(
     best = minimize(loss_and_gradient, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds)
     scale, *bias = best.x.tolist()
     return Calibration(scale, bias)
+threshold = threshold_for_fpr

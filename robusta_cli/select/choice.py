@@ -39,13 +39,16 @@ class Judge:
         self.least_clean: float | None = None  # the score that `max_clean_loss` allows
 
     def best(self, pool: Sequence[Candidate]) -> Candidate:
-        """Return the most robust within the loss. With none set, the first stands until another
-        is clearly ahead, since on few rows the best of several is mostly the luckiest."""
+        """Return the most robust within the loss, or at the rate of false alarms. With neither
+        set, the first stands until another is clearly ahead, since on few rows the best of several
+        is mostly the luckiest."""
         if self.least_clean is not None:
             within = list(filter(self.within_loss, pool))
             if within:
                 return max(within, key=lambda candidate: self.merit(candidate)[::-1])
             return max(pool, key=self.merit)
+        if self.task.settings.fpr:
+            return max(pool, key=self._caught)
         best = pool[0]
         for other in pool[1:]:
             margin = 0 if other.model.name == pool[0].model.name else OTHER_MODEL
@@ -68,6 +71,17 @@ class Judge:
     def clearly_ahead(self, first: Candidate, second: Candidate, margin: float = 0) -> bool:
         lead = paired(self._worth(first), self._worth(second), self.labels, self.task.balanced)
         return lead.low > margin
+
+    def has_cliff(self, candidate: Candidate) -> bool:
+        """Whether its proofs fall away just past the budget."""
+        at, past, far = (self.candidates.proved_share(candidate, f) for f in (1, 1.01, 1.5))
+        return past < at - 0.03 or far < 0.7 * at
+
+    def _caught(self, candidate: Candidate) -> list[float]:
+        """Return the weight of the positive rows that are caught under attack, and clean."""
+        rows = self.labels == self.task.positive
+        hits = self._holds(candidate), self.candidates.validate(candidate).clean
+        return [self.weights[rows] @ hit[rows] for hit in hits]
 
     def _catches_more(self, first: Candidate, second: Candidate) -> bool:
         """Where only some classes attack, only the user may let more of them through."""
@@ -130,6 +144,8 @@ class Choice:
         if turning:
             self._turn_dial(start)
         best = self.judge.best([*(self.dial or [start]), *self._validated(self._others(start))])
+        if turning and trainer_of(best.model.name).ranks and settings.model.margin is None:
+            best = self._without_margin(best)
         if settings.ranked and best.model.name == settings.model.name:
             best = self._fewer(best)
         if self.candidates.validated:
@@ -161,7 +177,10 @@ class Choice:
             return []
         on_dial = self.sources[winner.features] != FROZEN
         return [
-            self.tried(point, on_dial and point.model == winner.model) for point in self.dial[::-1]
+            self.tried(
+                point, on_dial and point.model == winner.model.updated(margin=point.model.margin)
+            )
+            for point in self.dial[::-1]
         ]
 
     def _undefended_score(self) -> float:
@@ -196,6 +215,14 @@ class Choice:
             between = self.candidates.of(*start, clean_weight=round(sum(ends) / 2, 3))
             self.dial[place:place] = self._validated([between])
 
+    def _without_margin(self, spread: Candidate) -> Candidate:
+        """Train at the very budget where that is clearly better, and makes no cliff."""
+        if spread.model.clean_weight < 1:
+            for exact in self._validated([self.candidates.of(*spread, margin=0)]):
+                if self.judge.best([spread, exact]) == exact and not self.judge.has_cliff(exact):
+                    return exact
+        return spread
+
     def _others(self, start: Candidate) -> Iterator[Candidate]:
         """Yield what else is likely to win: columns that need no defence, or another model."""
         task = self.task
@@ -204,7 +231,15 @@ class Choice:
             frozen = self._of(FROZEN, features)
             if self.settings.ranked or len(features) <= (self.settings.k or len(features)):
                 yield self._within_k(frozen)
-        if self.settings.any_model:
+        # Trees overfit the few levels that the search tries, and may do better without them.
+        steady = [f for f in start.features if f in task.prepared.keep or not task.swappable[f]]
+        if (
+            self.settings.ranked
+            and set(steady) - set(task.frozen)
+            and task.can_swap(start.features)
+        ):
+            yield self._of(RANKED, steady, clean_weight=start.model.clean_weight)
+        if self.settings.any_model and task.narrowed() is task:
             moving = int(task.threat.movable.sum())
             shape = Shape(len(task.train), moving, task.can_swap(start.features))
             for name, trainer in TRAINERS.items():

@@ -1,13 +1,14 @@
 """What `select` has to solve: a table, a threat, a metric, and the part that each row plays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.select.settings import SelectSettings
 from robusta_cli.tables.encoding import Encoding
@@ -23,7 +24,7 @@ from robusta_cli.threats.threat import Threat
 MOST_TRAINING_ROWS = 100_000
 MOST_TEST_ROWS = 20_000
 MOST_VALIDATION_ROWS = 5000
-MOST_CELLS = 50_000_000  # once categories are spread over columns
+MOST_CELLS = 50_000_000  # for a network, with a column for each level
 ROWS_AT_ONCE = 1000
 FEW_TEST_ROWS = 100
 FEW_ALARMS = 10  # among the held-out negatives; with fewer, the threshold is mostly chance
@@ -46,8 +47,12 @@ class SelectTask:
         cls, prepared: PreparedTable, settings: SelectSettings, weights: np.ndarray | None
     ) -> Self:
         """Return the task, on a sample of a large table."""
+        width = len(prepared.table.schema.features)
+        if not trainer_of(settings.model.name).ranks:
+            prepared = prepared.narrowed()
+            width = len(Encoding(prepared.table.schema).feature)
         table = prepared.table
-        most = min(MOST_TRAINING_ROWS, MOST_CELLS // len(Encoding(table.schema).feature))
+        most = min(MOST_TRAINING_ROWS, MOST_CELLS // width)
         share = min(1, most / len(prepared.train))
         parts = []
         for part in prepared.parts:
@@ -84,7 +89,15 @@ class SelectTask:
 
     @cached_property
     def encoding(self) -> Encoding:
-        return Encoding(self.table.schema)
+        return Encoding(self.table.schema.narrowed())
+
+    def narrowed(self) -> Self:
+        """Return the task with no more levels than a network takes."""
+        prepared = self.prepared.narrowed()
+        if prepared is self.prepared:
+            return self
+        threat = threat_of(prepared, self.settings.threat, self.settings.eps)
+        return replace(self, prepared=prepared, threat=threat)
 
     @cached_property
     def frozen(self) -> list[int]:
@@ -137,9 +150,13 @@ class SelectTask:
         # At a fixed false-alarm rate only recall is left to win, however rare the positives.
         return bool(self.settings.fpr or counts.max() > SKEW * counts.min())
 
+    @cached_property
+    def swappable(self) -> np.ndarray:
+        """Which features the attacker can flip or delete."""
+        return self.threat.flippable | self.threat.deletable
+
     def can_swap(self, features: Sequence[int]) -> bool:
-        """Whether the attacker can flip or delete any of these features."""
-        return bool((self.threat.flippable | self.threat.deletable)[list(features)].any())
+        return bool(self.swappable[list(features)].any())
 
     def fitting_rows(self, most: int | None) -> np.ndarray:
         """Return the rows to fit on, or a fixed sample of them that holds every class."""

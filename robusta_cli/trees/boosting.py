@@ -7,36 +7,21 @@ from typing import Any
 import lightgbm
 import numpy as np
 
+from robusta_cli.progress import State
 from robusta_cli.tables.schema import Schema
 from robusta_cli.tables.splits import sample_rows
-from robusta_cli.threads import allowed_threads
 from robusta_cli.trees.forest import Forest
 from robusta_cli.trees.objective import Boxes, Objective
+from robusta_cli.trees.tuning import COLUMNS_PER_TREE, FIXED, threads
 
 MOST_EDGES = 100
 SAMPLED_CELLS = 3_000_000  # that place the edges
 LEAST_SAMPLED_ROWS = 2000
 ROUNDING = 1e-6  # values closer than this share of a column's spread differ by rounding only
-COLUMNS_PER_TREE = 120
-CELLS_PER_THREAD = 200_000
 NEVER = -1e6  # the score of a class without training rows
 CATEGORICAL = 1  # the bits of a split's decision_type
 BLANK_LEFT = 2
 KNOWS_BLANKS = 8
-PARAMETERS = {
-    "objective": "none",
-    "learning_rate": 0.3,
-    "num_leaves": 31,
-    "max_depth": 8,
-    "lambda_l2": 5,
-    "max_delta_step": 5,  # a rare class has hardly any curvature
-    "monotone_constraints_method": "intermediate",
-    "min_data_in_bin": 1,
-    "min_data_per_group": 10,
-    "feature_pre_filter": False,
-    "deterministic": True,
-    "verbose": -1,
-}
 
 
 def edges_of(values: np.ndarray) -> np.ndarray:
@@ -44,6 +29,7 @@ def edges_of(values: np.ndarray) -> np.ndarray:
 
     They lie in the middle of gaps, so that a row's number type does not decide its side.
     """
+    values = np.where(abs(values) < 1e-34, 0, values)  # as LightGBM reads them in model.txt
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):
         return np.array([np.inf])
@@ -122,13 +108,13 @@ class Boosting:
         """Return the scores (sides, boxes, scored classes). Call it only between boosters."""
         inputs = np.concatenate(corners.inputs)
         for booster in self.boosters[corners.boosters_seen :]:
-            corners.added += booster.predict(inputs, num_threads=_threads(inputs))
+            corners.added += booster.predict(inputs, num_threads=threads(inputs))
         corners.boosters_seen = len(self.boosters)
         scores = np.zeros((len(inputs), len(self.scored))) + self.start
         scores += np.reshape(corners.added, (-1, len(self.scored))) if self.boosters else 0
         return scores.reshape(len(corners.inputs), -1, len(self.scored))
 
-    def train_on(self, boxes: list[Corners], clean_weight: float) -> None:
+    def train_on(self, boxes: list[Corners], clean_weight: float, tuned: State) -> None:
         """Start a booster on the clean rows and these boxes."""
         inputs = np.vstack([*self.clean.inputs, *np.hstack([part.inputs for part in boxes])])
         scores = np.vstack(
@@ -140,16 +126,19 @@ class Boosting:
         )
         rising = np.isin(np.arange(len(self.edges)), self.doubled).astype(int)
         wide = len(self.features) > 2 * COLUMNS_PER_TREE  # then a tree reads little of each row
-        parameters = PARAMETERS | {
+        parameters = {
+            **FIXED,
+            "objective": "none",
             "force_col_wise" if wide else "force_row_wise": True,
             "is_enable_sparse": not wide,
             "bin_construct_sample_cnt": self.sample_size,
             "num_class": len(self.scored),
             "monotone_constraints": [*rising, *[-1] * len(self.doubled)],
+            "monotone_constraints_method": "intermediate",
             "feature_fraction": min(1, COLUMNS_PER_TREE / len(self.features)),
-            "min_data_in_leaf": max(1, min(10, len(self.labels) // 10)),
-            "num_threads": _threads(inputs),
+            "num_threads": threads(inputs),
             "seed": len(self.boosters),
+            **tuned,
         }
         categories = np.flatnonzero(self.schema.is_category).tolist()
         dataset = lightgbm.Dataset(inputs, params=parameters, categorical_feature=categories)
@@ -245,7 +234,3 @@ class Boosting:
                 forest.blank_left[node] = kind & BLANK_LEFT
             else:  # training met none, so a blank is taken for a usual number
                 forest.blank_left[node] = feature.center <= forest.threshold[node]
-
-
-def _threads(inputs: np.ndarray) -> int:
-    return max(1, min(allowed_threads(), inputs.size // CELLS_PER_THREAD))

@@ -1,6 +1,6 @@
 """What trees are trained on: the boxes that each row stands for, and the loss on their corners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -10,7 +10,7 @@ from robusta_cli.tables.splits import sample_rows
 from robusta_cli.threats.region import Region
 from robusta_cli.trees.forest import Forest
 
-SEARCHED_ROWS = 1500
+SEARCHED_ROWS = 10_000  # the others would be taught that they are safe
 WORK = 2**15
 NEAR = 0.75  # of each class's score: a row that all but changes sides counts as an evasion
 
@@ -20,6 +20,21 @@ class Boxes:
     rows: np.ndarray  # whose each box is
     low: np.ndarray
     high: np.ndarray
+
+
+def stretched(region: Region, margin: float, rng: np.random.Generator) -> Region:
+    """Give each row a budget of its own, larger by the share `margin` on average.
+
+    A budget is a guess. Trees that are trained on one split just out of its reach, and fail a
+    hair past it. A fixed margin would only move that cliff.
+    """
+    threat = region.threat
+    factors = 1 + rng.exponential(margin, (len(region), 1))
+    low = np.maximum(region.x - factors * (region.x - region.low), threat.low)
+    high = np.minimum(region.x + factors * (region.high - region.x), threat.high)
+    low = np.where(threat.integer, low.round(), low)
+    high = np.where(threat.integer, high.round(), high)
+    return replace(region, low=np.fmin(low, region.low), high=np.fmax(high, region.high))
 
 
 def unswapped(region: Region) -> Boxes:
@@ -85,13 +100,6 @@ class Objective:
             derivative[upper + len(upper), own] = derivative[upper, own]
             derivative[upper, own] = 0
         return gradient, curvature
-
-    def loss(self, scores: np.ndarray, weights: np.ndarray) -> float:
-        right = expit(log_odds(scores, self.labels))
-        clean, corners = np.split(right, [self.count])
-        on_corners = 8**0.5 * (1 - np.sqrt(corners)) * self._share_of_row(corners)
-        losses = np.r_[-np.log(clean.clip(1e-7)), on_corners]
-        return float(losses @ (weights[self.rows] * self.shares))
 
     def _pulls(self, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """At even odds a corner pulls as hard as under cross-entropy."""

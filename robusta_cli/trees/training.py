@@ -15,15 +15,12 @@ from robusta_cli.tables.splits import stratified_split
 from robusta_cli.threats.region import Region
 from robusta_cli.trees.boosting import Boosting
 from robusta_cli.trees.forest import Forest
-from robusta_cli.trees.objective import Boxes, evaded, unswapped
+from robusta_cli.trees.objective import Boxes, evaded, stretched, unswapped
+from robusta_cli.trees.tuning import tuned
 
-STAGE = 8  # the rounds between two searches, and two looks at the rows that are set aside
-MOST_STAGES = 24
-SMALL_STAGES = 5  # for rows that are too few to tell when to stop
-MOST_TREES = 1000  # each round grows a tree for each class
-ASIDE = 0.15
-LEAST_ROWS = 2000
-LEAST_GAIN = 0.005  # of the loss on those rows, in a stage
+MARGIN = 0.25  # unless `model.margin` says otherwise
+HELD_OUT = 0.3  # of the rows, to choose the parameters on
+STAGES = 6  # with a search between each two
 
 
 def fit(
@@ -31,29 +28,34 @@ def fit(
 ) -> tuple[Forest, np.ndarray]:
     """Return trees for the rows of `region`, and how far each feature lowered their loss.
 
-    They read the first `width` features, by default all. They grow while the loss falls on rows
-    that are set aside, and then two stages on all rows.
+    They read the first `width` features, by default all.
     """
-    training = _Training(region, weights, settings, width or region.x.shape[1])
-    boosting = training.boosting
+    threat = region.threat
+    width = width or region.x.shape[1]
+    rng = np.random.default_rng(0)
+    region = stretched(region, MARGIN if settings.margin is None else settings.margin, rng)
+    boxes = unswapped(region)
+    if settings.clean_weight == 1:
+        boxes = Boxes(boxes.rows[:0], boxes.low[:0], boxes.high[:0])
+    priors = np.bincount(region.labels, weights, len(threat.attackers)) / weights.sum()
+    with np.errstate(divide="ignore"):
+        base = np.log(priors)
+    boosting = Boosting(threat.schema.subset(range(width)), region.x, region.labels, base, boxes)
     if not len(boosting.scored):
         return boosting.forest(), boosting.gains()
-    most_rounds = MOST_TREES // len(boosting.scored)
-    rounds = max(1, min(STAGE, most_rounds // SMALL_STAGES))
-    last_stages = SMALL_STAGES
-    if len(region) >= LEAST_ROWS:
-        last_stages = 2
-        aside = np.zeros(len(region), bool)
-        aside[stratified_split(region.labels, (1 - ASIDE, ASIDE), 0)[1]] = True
-        before = np.inf
-        for _ in range(min(MOST_STAGES, most_rounds // rounds) - last_stages):
-            training.grow(rounds, weights * ~aside)
-            loss = boosting.objective.loss(boosting.scores, weights * aside)
-            if loss >= before * (1 - LEAST_GAIN):
-                break
-            before = loss
-    for _ in range(last_stages):
-        training.grow(rounds, weights)
+
+    held_out = np.ones(len(region), bool)
+    held_out[stratified_split(region.labels, (1 - HELD_OUT, HELD_OUT), 0)[0]] = False
+    parameters = tuned(region, weights, held_out, settings.lightgbm)
+    rounds = np.arange(parameters.pop("num_iterations"))
+    can_swap = (threat.flippable | threat.deletable)[:width].any()
+    searches = settings.evasions and can_swap and len(boxes.rows) > 0
+    corners = [boosting.corners(boxes)]
+    for stage in np.array_split(rounds, min(len(rounds), STAGES) if searches else 1):
+        if boosting.boosters:
+            corners.append(boosting.corners(evaded(boosting.forest(), region, rng)))
+        boosting.train_on(corners, settings.clean_weight, parameters)
+        boosting.grow(len(stage), weights.astype(np.float32))
     return boosting.forest(), boosting.gains()
 
 
@@ -62,35 +64,3 @@ def fit_plain(
 ) -> tuple[Forest, np.ndarray]:
     """`model=boosting`: the same trees undefended, as users would otherwise ship."""
     return fit(region, weights, settings.updated(clean_weight=1), width)
-
-
-class _Training:
-    """Holds the boxes that the trees are trained on, and adds those of evasions."""
-
-    def __init__(
-        self, region: Region, weights: np.ndarray, settings: ModelSettings, width: int
-    ) -> None:
-        threat = region.threat
-        self.region = region
-        self.settings = settings
-        self.rng = np.random.default_rng(0)
-        boxes = unswapped(region)
-        if settings.clean_weight == 1:
-            boxes = Boxes(boxes.rows[:0], boxes.low[:0], boxes.high[:0])
-        priors = np.bincount(region.labels, weights, len(threat.attackers)) / weights.sum()
-        with np.errstate(divide="ignore"):
-            base = np.log(priors)
-        schema = threat.schema.subset(range(width))
-        self.boosting = Boosting(schema, region.x, region.labels, base, boxes)
-        self.boxes = [self.boosting.corners(boxes)]
-        can_swap = (threat.flippable | threat.deletable)[:width].any()
-        self.searches = settings.evasions and can_swap and len(boxes.rows) > 0
-
-    def grow(self, rounds: int, weights: np.ndarray) -> None:
-        boosting = self.boosting
-        if not boosting.boosters:
-            boosting.train_on(self.boxes, self.settings.clean_weight)
-        elif self.searches:
-            self.boxes.append(boosting.corners(evaded(boosting.forest(), self.region, self.rng)))
-            boosting.train_on(self.boxes, self.settings.clean_weight)
-        boosting.grow(rounds, weights.astype(np.float32))
