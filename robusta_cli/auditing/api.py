@@ -9,6 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import ValidationError
 
 from robusta_cli.auditing.audit import Audit, Request
@@ -20,9 +21,10 @@ from robusta_cli.report.scores import GateOptions, Percentage
 from robusta_cli.settings.base import Amount, Positive, Seed, explain
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.read.inputs import is_file
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import FOR_SPLITTING, TableOptions
 
 TIME_LIMIT = 600.0
+LEAST_FPR = 0.005  # that is suggested: a lower one needs thousands of rows
 BETTER = 'RobustaClassifier(threat=threat).fit(X_train, y_train).save("robust")'
 
 
@@ -54,10 +56,11 @@ def audit(
     metric: Literal["accuracy", "balanced"] = "accuracy",
     rows: int | None = None,
     time_limit: float = TIME_LIMIT,
-    random_state: int = 0,
+    random_state: int | None = 0,
     restore: float | None = None,
     fail_under: float | None = None,
     fail_under_proved: float | None = None,
+    fail_over_fpr: float | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
@@ -103,6 +106,8 @@ def audit(
         The recall, in %, that the result's `fix` should win back by freezing columns.
     fail_under, fail_under_proved : float, optional
         The bars of the result's `failures()`, for the attacked figures and for the proved ones.
+    fail_over_fpr : float, optional
+        Its bar for the share of false alarms.
     out : path, optional
         Save the result there, over an earlier one if `overwrite` is true.
     progress : Progress, optional
@@ -120,12 +125,14 @@ def audit(
     """
     started = time.monotonic()
     arguments = {key: value for key, value in locals().items() if key in AuditOptions.model_fields}
-    arguments["seed"] = keys.pop("seed", random_state)
+    arguments["seed"] = keys.pop("seed", random_state or 0)
     if not isinstance(missing, Real | None):  # the marks of a file, as the command gives them
         keys["missing"] = arguments.pop("missing")
     if isinstance(y, str):
         keys["target"] = y
         y = None
+    if unfit := [key for key in FOR_SPLITTING if key in keys]:
+        raise RobustaError(f"{unfit[0]}= is for `select`. An audit tests on all of its rows.")
     options = AuditOptions.read(arguments)
     try:
         reading = TableOptions(**keys)
@@ -160,11 +167,10 @@ def audit(
         request = Request(
             origin,
             title=Path(model).name if is_file(model) else "",
-            better=_select_command(command, X, train) if command else BETTER,
+            better=_select_command(command, X, options, result) if command else BETTER,
             seconds=deadline.seconds_left - result.cheapest_seconds,
             restore=options.fail_under if options.restore is None else options.restore,
-            fail_under=options.fail_under,
-            fail_under_proved=options.fail_under_proved,
+            bars=options,
             progress=progress,
         )
         result = replace(result, request=request)
@@ -173,9 +179,12 @@ def audit(
     return result
 
 
-def _select_command(audit_command: str, path: Path, train: Path | None) -> str:
+def _select_command(audit_command: str, path: Path, options: AuditOptions, result: Audit) -> str:
     """Return the `select` that trains a model against the same attacker, on the same table."""
     shared = ("threat", "eps", "positive", "fpr", *TableOptions.model_fields)
     keys = [word for word in shlex.split(audit_command)[4:] if word.split("=")[0] in shared]
-    files = [str(train), f"test={path}"] if train else [str(path)]
-    return shlex.join(["robusta", "select", *files, *keys, "out=robust"])
+    if options.threshold is not None and result.detection:  # on another model, only its rate holds
+        rate = np.clip(result.detection.false_alarms.value / 100, LEAST_FPR, 1 - LEAST_FPR)
+        keys += [f"positive={result.detection.positive}", f"fpr={rate:.2g}"]
+    files = [str(options.train), f"test={path}"] if options.train else [str(path)]
+    return shlex.join(["robusta", "select", *files, *dict.fromkeys(keys), "out=robust"])

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,9 +17,10 @@ from robusta_cli.auditing.evasions import Evasions
 from robusta_cli.auditing.evidence import Trial, budget_curve, cost_curve, fix, weaknesses
 from robusta_cli.progress import SILENT, Deadline, Progress, State
 from robusta_cli.readers.model import Model
+from robusta_cli.readers.operating_point import OperatingPoint
 from robusta_cli.report.files import Origin, page, report_files, write_files
 from robusta_cli.report.findings import AuditFindings, Evidence, Fix
-from robusta_cli.report.scores import Detection, Estimate, Gate, Ranking, Scores, gate
+from robusta_cli.report.scores import Detection, Estimate, Gate, GateOptions, Ranking, Scores, gate
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.splits import sample_by_class
 from robusta_cli.tables.table import Table
@@ -44,8 +45,7 @@ class Request:
     better: str = ""  # how to get a better model
     seconds: float = math.inf  # for the further evidence
     restore: float | None = None
-    fail_under: float | None = None
-    fail_under_proved: float | None = None
+    bars: GateOptions = field(default_factory=GateOptions)
     progress: Progress = SILENT
 
 
@@ -60,7 +60,7 @@ class Audit:
     balanced: bool
     fpr: float | None  # that its threshold was set for
     cheapest_seconds: float  # to make the evasions cheap, once they are asked for
-    request: Request = Request()
+    request: Request = field(default_factory=Request)
 
     @classmethod
     def run(
@@ -113,7 +113,7 @@ class Audit:
     @property
     def threshold(self) -> float | None:
         """The probability from which a row is positive; None if the model decides otherwise."""
-        return self.model.point.threshold
+        return self._point.threshold
 
     @property
     def recall(self) -> dict[str, dict[str, float | None]]:
@@ -150,19 +150,21 @@ class Audit:
             *self._unproved(),
         ]
 
-    def gate(self, fail_under: float | None = None, fail_under_proved: float | None = None) -> Gate:
-        """By default, at the bars that `audit` was given."""
-        if fail_under is None and fail_under_proved is None:
-            fail_under = self.request.fail_under
-            fail_under_proved = self.request.fail_under_proved
+    def gate(self, bars: GateOptions) -> Gate:
         exact = is_exact(self.model) and self.verdicts.provable
-        return gate(self.scores, fail_under, fail_under_proved, self.verdicts.timed_out, exact)
+        return gate(self.scores, self.detection, bars, self.verdicts.timed_out, exact)
 
     def failures(
-        self, fail_under: float | None = None, fail_under_proved: float | None = None
+        self,
+        fail_under: float | None = None,
+        fail_under_proved: float | None = None,
+        fail_over_fpr: float | None = None,
     ) -> list[str]:
         """Say why the gate shuts, by default at the bars that `audit` was given."""
-        return self.gate(fail_under, fail_under_proved).failures
+        bars = GateOptions().updated(
+            fail_under=fail_under, fail_under_proved=fail_under_proved, fail_over_fpr=fail_over_fpr
+        )
+        return self.gate(self.request.bars if bars == GateOptions() else bars).failures
 
     def summary(self) -> State:
         """Return what the command prints as JSON."""
@@ -189,11 +191,12 @@ class Audit:
         )
         write_files(folder, files)
 
-    def evasions_csv(self) -> str:
-        return self._evasions.csv()
+    def evasions_csv(self, columns: Collection[str] | None = None) -> str:
+        """By default with all of the table's columns."""
+        return self._evasions.csv(columns)
 
     def __repr__(self) -> str:
-        return "\n".join([*self.scores.headline(), self.model.point.in_words(self.table.labels)])
+        return "\n".join([*self.scores.headline(), self._point.in_words(self.table.labels)])
 
     @cached_property
     def scores(self) -> Scores:
@@ -221,9 +224,6 @@ class Audit:
             cut_short = deadline.notes()
 
         labels = self.table.labels
-        point = self.model.point
-        if point.threshold is not None and self._alarm not in (None, point.positive):
-            point = replace(point, positive=self._alarm, threshold=1 - point.threshold)
         scored = "its own class" if self._alarm is None else f"“{labels[self._alarm]}”"
         caught = self._subject_rows & self.verdicts.clean
         priced = self.cheapest_seconds > 0
@@ -233,15 +233,15 @@ class Audit:
             threat=self.threat.in_words(),
             moves=dict(zip(self.threat.schema.names, self.threat.describe(), strict=True)),
             scores=self.scores,
-            detection=self._detection(),
+            detection=self.detection,
             evaded=int(self.verdicts.broken.sum()),
             examples=self._evasions.examples(),
             undecided=self.table.ids[self.verdicts.undecided & self.region.active].tolist(),
             evidence=Evidence(**evidence),
             notes=[*self.notes, *cut_short],
             method=method_in_words(self.model, self.region),
-            decision=point.in_words(labels),
-            threshold=point.threshold,
+            decision=self._point.in_words(labels),
+            threshold=self.threshold,
             scored=f"{'probability' if self.model.probabilities else 'score'} of {scored}",
             subject=None if self._subject is None else labels[self._subject],
             costs=cost_curve(self.region[caught], self._cheapest[caught]) if priced else None,
@@ -255,6 +255,14 @@ class Audit:
         if self.model.point.named:
             return self.model.point.positive
         return int(self.table.y.mean() <= 0.5) if len(self.table.labels) == 2 else None
+
+    @property
+    def _point(self) -> OperatingPoint:
+        """The model's own, but said of the class that it is a detector of."""
+        point = self.model.point
+        if point.threshold is None or self._alarm in (None, point.positive):
+            return point
+        return replace(point, positive=self._alarm, threshold=1 - point.threshold)
 
     @property
     def _subject(self) -> int | None:
@@ -300,8 +308,9 @@ class Audit:
             lines.append(f"Rows left undecided: {self.undecided:,}. {why}")
         return lines
 
-    def _detection(self) -> Detection | None:
-        """Return None without a positive class, or without rows on both sides of it."""
+    @cached_property
+    def detection(self) -> Detection | None:
+        """None without a positive class, or without rows on both sides of it."""
         is_positive = self.table.y == self._alarm
         if self._alarm is None or is_positive.all() or not is_positive.any():
             return None

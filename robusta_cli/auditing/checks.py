@@ -85,15 +85,14 @@ def _swapped(
     region: Region, points: np.ndarray, swaps: list[tuple[int, float]], rng: np.random.Generator
 ) -> np.ndarray:
     """Make each swap in turn in half of the rows, and several at random in a quarter."""
-    if not swaps:
-        return points
     half = len(points) // 2
-    features, values = np.resize(rng.permutation(swaps), (half, 2)).T
-    points[np.arange(half), features.astype(int)] = values
+    if swaps:
+        features, values = np.resize(rng.permutation(swaps), (half, 2)).T
+        points[np.arange(half), features.astype(int)] = values
     several = rng.random(points.shape) < 0.5
     several[: half + half // 2] = False
     swapped = region.random_swaps(rng)
-    return np.where(several & (region.can_flip | region.can_delete), swapped, points)
+    return np.where(several & region.can_swap, swapped, points)
 
 
 @np.errstate(invalid="ignore")  # a blank has no range

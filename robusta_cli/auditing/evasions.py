@@ -1,5 +1,6 @@
 """The rows that fool a model, back in the table's own columns, cells and units."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from robusta_cli.presentation.table import csv_text
 from robusta_cli.report.findings import Change, Example
+from robusta_cli.tables.read.raw import from_frame, unique_names
 from robusta_cli.tables.schema import Feature, locate, same
 from robusta_cli.tables.table import Table
 
@@ -40,10 +42,14 @@ class Evasions:
             frame.isetitem(places[index], new.array)
         return frame if table.given.has_names else frame.set_axis(range(frame.shape[1]), axis=1)
 
-    def csv(self) -> str:
+    def csv(self, columns: Collection[str] | None) -> str:
         """Return evasions.csv: the rows as they were typed, with the changes made."""
         table = self.before
         typed = table.given.as_typed(table.positions)
+        if columns is not None:
+            typed = typed.iloc[
+                :, sorted({*locate(list(columns), unique_names(from_frame(typed[:0])))})
+            ]
         names = list(map(str, typed.columns))
         cells = typed.to_numpy(object, copy=True)
         cells[pd.isna(cells)] = ""

@@ -11,7 +11,7 @@ from robusta_cli.report.findings import CostCurve, Fix, Weakness
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.verdicts import Verdicts
 
-FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+FACTORS = (0.125, 0.25, 0.5, 1.0, 1.1, 1.25, 1.5, 2.0, 4.0)
 SECONDS = 1.0  # of costly proofs, for each
 POINTS = 200
 ROUNDING = 1 + 1e-8

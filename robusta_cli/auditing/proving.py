@@ -42,7 +42,7 @@ class Prover:
                 "This export is from before they held their threat, so nothing can be proved of "
                 "its decisions. Run `robusta select` again, or `robusta audit` with threat=."
             )
-        threat = Threat.from_json(export.threat)
+        threat = Threat.from_json(export.threat, export.missing_numbers)
         self.export = export
         self.model = model_of_export(export)
         self.threat = replace(threat, attackers=np.ones_like(threat.attackers))

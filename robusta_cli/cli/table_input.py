@@ -8,7 +8,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.options import TableOptions
 
 if TYPE_CHECKING:
-    from robusta_cli.auditing.gate import Gate
+    from robusta_cli.report.scores import Gate
 
 
 def table_keys(*names: str) -> str:

@@ -21,9 +21,9 @@ from robusta_cli.store.bundle import INDEX, provenance, read_bundle, write_bundl
 from robusta_cli.store.folder import write_atomically
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.later_files import read_batches, read_rows
-from robusta_cli.tables.read.cells import PLAIN_NUMBER
 from robusta_cli.tables.read.inputs import as_frame, has_names
 from robusta_cli.tables.read.names import listing, tidy
+from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.schema import Feature, Schema, locate
 from robusta_cli.tables.table import Table
@@ -95,18 +95,11 @@ class Export:
     @property
     def missing_numbers(self) -> list[float]:
         """The `missing=` codes that blank a number."""
-        return [float(code) for code in self.reading["missing"] if PLAIN_NUMBER.fullmatch(code)]
+        return Notation.from_json(self.reading).missing_codes
 
     def spellings(self, feature: Feature) -> dict[str, int]:
         """Return the code for each usual spelling of a level: runtimes only compare text."""
-        texts = [
-            *feature.levels,
-            *chain(*getattr(feature, "spellings", ())),
-            "0",
-            "1",
-            "false",
-            "true",
-        ]
+        texts = [*feature.levels, *chain(*feature.spellings), "0", "1", "false", "true"]
         texts += [f"{text}.0" for text in texts if text.lstrip("-").isdigit()]
         texts += [case(text) for text in texts for case in (str.lower, str.upper, str.title)]
         codes = self.read(pd.DataFrame({feature.name: texts}), Schema([feature]))[:, 0]

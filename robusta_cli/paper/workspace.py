@@ -1,6 +1,5 @@
 """Where stages run: a store, a device, and someone to tell."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,14 +10,14 @@ from robusta_cli.paper.data.catalog import files_of
 from robusta_cli.paper.data.files import DataFile
 from robusta_cli.progress import Checkpoint, Progress, State
 from robusta_cli.settings.experiment import DatasetSettings
-from robusta_cli.store.bundle import digest
+from robusta_cli.store.bundle import digest, sha256
 from robusta_cli.store.store import Entry, Stage, Store
 from robusta_cli.threads import allowed_threads, choose_device, computing
 
 if TYPE_CHECKING:
     import torch
 
-TABLE_VERSION = 2  # raise it when the same file is read, split or encoded otherwise
+TABLE_VERSION = 3  # raise it when the same file is read, split or encoded otherwise
 
 
 @dataclass
@@ -60,9 +59,11 @@ class Workspace:
 
     def file_digest(self, name: str) -> str:
         path = Path(name).expanduser()
+        if path.is_dir():  # its own time of change does not show its parts'
+            return sha256(path)
         if not path.is_file():
             raise RobustaError(f"There is no file {name}.")
-        return self.store.file_fact(path, lambda: hashlib.sha256(path.read_bytes()).hexdigest())
+        return self.store.file_fact(path, partial(sha256, path))
 
 
 def _checked(file: DataFile, path: Path) -> str:

@@ -1,11 +1,11 @@
 """Numbers as text, and a table as Markdown, CSV and LaTeX. Text stays text in each."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from robusta_cli.progress import State
@@ -78,15 +78,17 @@ def markdown_text(text: str) -> str:
 def inert(cell: object) -> str:
     """Return a cell's text such that a spreadsheet does not take it for a formula."""
     text = str(cell)
+    if isinstance(cell, float):  # by far the commonest
+        return text
     is_formula = text.lstrip()[:1] in ("=", "+", "-", "@") and text != "-"
     return f"'{text}" if is_formula and not NUMBER.fullmatch(text) else text
 
 
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Write CSV in which no cell is a formula."""
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(map(inert, row) for row in rows)
-    return stream.getvalue()
+    # A carriage return is quoted only where lines end in one, so they do until they are returned.
+    writer = csv.writer(SimpleNamespace(write=str))
+    return "".join(writer.writerow(map(inert, row)).removesuffix("\r\n") + "\n" for row in rows)
 
 
 @dataclass(frozen=True)

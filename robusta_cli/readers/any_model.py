@@ -15,7 +15,14 @@ import numpy as np
 
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.export.export import Export, load_export
-from robusta_cli.readers.library import LibraryModel, Outputs, check_bytes, is_torch_module, reader, unreadable
+from robusta_cli.readers.library import (
+    LibraryModel,
+    Outputs,
+    check_bytes,
+    is_torch_module,
+    reader,
+    unreadable,
+)
 from robusta_cli.tables.read.inputs import blaming
 
 MOST_SECONDS = 300

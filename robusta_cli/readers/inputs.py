@@ -16,7 +16,7 @@ from robusta_cli.export.network import SavedNetwork
 from robusta_cli.readers.any_model import model_of
 from robusta_cli.readers.library import Insides, Layers, Levels, LibraryModel, Unreadable
 from robusta_cli.readers.matching import class_numbers, model_columns, open_categories, probe_blanks
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.model import Model, shifted
 from robusta_cli.readers.operating_point import (
     AskedPoint,
     OperatingPoint,
@@ -39,7 +39,6 @@ from robusta_cli.tables.table import Table
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Threat, resolve_threat, spec_of
-from robusta_cli.trees.forest import Forest
 
 MOST_CELLS = 20_000_000
 
@@ -64,7 +63,7 @@ def read_inputs(
     spec, eps = spec_of(threat, eps)
     source, rows = _open(model, X, y, asked, options)
     if isinstance(source, Export) and source.threat and spec is None:
-        stored = _with_eps(Threat.from_json(source.threat), eps)
+        stored = _with_eps(Threat.from_json(source.threat, source.missing_numbers), eps)
         return *_export_on_rows(source, stored.schema, rows, asked, ()), stored
 
     spec = spec or ThreatSpec()
@@ -76,8 +75,10 @@ def read_inputs(
         places = locate(source.names, names)
         model, table = _export_on_rows(source, source.schema, rows, asked, attackers)
         blankable = np.ones(len(places), bool)
+        codes = source.missing_numbers
     else:
         rows.given.notes.extend(source.notes)
+        codes = rows.given.notation.missing_codes
         places = model_columns(source, names, rows.given.notes)
         model, table, blankable = _library_on_rows(
             source, frame.iloc[:, places], rows, asked, attackers
@@ -93,7 +94,8 @@ def read_inputs(
         values=np.hstack([table.values, tied_schema.values(tied.iloc[table.positions])]),
     )
     ignored = [names[place] for place in others if names[place] not in related]
-    scope = Scope(table.schema.features, table.labels, [*ignored, *rows.dropped], whole=False)
+    ignored += rows.dropped
+    scope = Scope(table.schema.features, table.labels, ignored, whole=False, codes=codes)
     blankable = np.pad(blankable, (0, tied.shape[1]), constant_values=True)
     return model, table, resolve_threat(spec, scope, eps).taking_blanks(blankable)
 
@@ -215,11 +217,6 @@ def _export_at(export: Export, model: Model, point: OperatingPoint) -> Model:
         reason = "An export of many classes is proved only at its own threshold."
         return replace(model, structure=None, unread=reason)
     shift = np.array([0, -deciding_margin(decide)])
-    if isinstance(export.structure, Forest):
-        return replace(model, structure=export.structure.shifted(shift))
-
-    from robusta_cli.evaluation.on_tables import shifted
-
     return replace(model, structure=shifted(export.structure, shift))
 
 
@@ -231,9 +228,7 @@ def _library_on_rows(
     ask = partial(hand_over, rows.container)
     source, assumed_missing = _with_missing(source, rows)
     known, scores, decided = _first_answers(source, ask, frame)
-    labels, y = class_numbers(
-        source.classes, asked.classes, rows.labels, scores, notes
-    )
+    labels, y = class_numbers(source.classes, asked.classes, rows.labels, scores, notes)
     insides = None
     try:
         with trying_to_read():

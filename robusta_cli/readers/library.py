@@ -134,7 +134,9 @@ def set_bits(words: Any) -> frozenset[int]:
 
 def check_bytes(size: int) -> None:
     if size > MOST_BYTES:
-        raise DataError(f"It has {size >> 20:,} MiB, and the limit for a model is {MOST_BYTES >> 20}.")
+        raise DataError(
+            f"It has {size >> 20:,} MiB, and the limit for a model is {MOST_BYTES >> 20}."
+        )
 
 
 def most_nodes(classes: int) -> int:

@@ -229,7 +229,9 @@ def class_number(label: object, labels: Sequence[str]) -> int | None:
 
 def _places(seen: list[str], labels: list[str]) -> dict[str, int | None]:
     """Return the place of each of `seen` among the labels, where true is 1 and false is 0."""
-    place_of: dict[Any, int] = {_FLAG_LABELS.get(label, label): at for at, label in enumerate(labels)}
+    place_of: dict[Any, int] = {
+        _FLAG_LABELS.get(label, label): at for at, label in enumerate(labels)
+    }
     known = Names(place_of)
     return {label: place_of.get(known.get(_FLAG_LABELS.get(label, label))) for label in seen}
 

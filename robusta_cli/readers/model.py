@@ -36,3 +36,12 @@ class Model:
         own = scores[rows, classes]
         scores[rows, classes] = -np.inf
         return own - scores.max(1)
+
+
+def shifted(structure: Forest | SavedNetwork, offsets: np.ndarray) -> Forest | SavedNetwork:
+    """Return the structure with a constant added to each class's score."""
+    if isinstance(structure, Forest):
+        return structure.shifted(offsets)
+    from robusta_cli.evaluation import on_tables  # it loads torch
+
+    return on_tables.shifted(structure, offsets)

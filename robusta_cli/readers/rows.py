@@ -128,7 +128,7 @@ def rows_in_file(
             )
         elif table.libsvm:
             reference = reference.reindex(columns=frame.columns, fill_value=0.0)
-    source = source_of(path, options)
+    source = source_of(path, _request(model, options))
     return Rows(
         Given(frame, lambda at: source(table.source_rows[at]), table.notation, notes=table.notes),
         table.columns[table.names.find(options.target, "target")],
@@ -140,6 +140,11 @@ def rows_in_file(
     )
 
 
+def _request(model: LibraryModel | Export, options: TableOptions) -> Request:
+    encoding = model.reading.get("encoding") if isinstance(model, Export) else None
+    return Request(options, encoding=encoding)
+
+
 def _read(
     path: Any, model: LibraryModel | Export, options: TableOptions
 ) -> tuple[TypedTable, pd.DataFrame]:
@@ -149,7 +154,7 @@ def _read(
     """
     is_export = isinstance(model, Export)
     with blaming(path):
-        raw = load(path, Request(options))
+        raw = load(path, _request(model, options))
         stored = dict(zip(unique_names(raw), raw.columns, strict=True))
         table = interpret(raw, options.model_copy(update={"categorical": ()}), not is_export)
     aside = list(table.index)
@@ -216,7 +221,9 @@ def _as_levels(typed: pd.Series, cells: pd.Series, levels: list[Any], notes: lis
         absent = dict.fromkeys(MISSING, np.nan) | absent
     respelt = {cell: absent[_plain(cell)] for cell in seen - set(levels) if _plain(cell) in absent}
     if respelt:
-        notes.append(f"Some levels of {typed.name!r} were respelt as the model's: {listing(map(str, respelt))}.")
+        notes.append(
+            f"Some levels of {typed.name!r} were respelt as the model's: {listing(map(str, respelt))}."
+        )
     cells = cells.astype(object).map(lambda cell: respelt.get(cell, cell), "ignore")
     return cells.astype("category") if isinstance(levels, Categories) else cells
 
@@ -241,7 +248,9 @@ def _more_familiar(
 
     texts = dict(typed)
     for name, cells in typed.items():
-        read = frame[name].astype(object).map(lambda cell: tidy(as_text(cell)), "ignore").fillna(cells)
+        read = (
+            frame[name].astype(object).map(lambda cell: tidy(as_text(cell)), "ignore").fillna(cells)
+        )
         if read.nunique() == cells.nunique() and (read != cells).any():
             as_typed = familiar(name, cells)
             is_word = frame[name].dtype.kind == "O"

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from robusta_cli.presentation.plotting import STYLES, Lines, draw, panels
 from robusta_cli.report.findings import AuditFindings, CostCurve
 from robusta_cli.report.scores import Detection, Figures
-from robusta_cli.report.selection import FROZEN, Findings, Tried
+from robusta_cli.report.selection import FROZEN, Detector, Findings, Tried, detectors
 
 SIZE = (4.6, 3.6)
 
@@ -22,6 +22,13 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
         figures["costs"] = _costs(audit.costs, audit.subject)
     if detection := audit.detection:
         figures["detection"] = _detection(detection, audit.scores.recall[detection.positive])
+    if curve := audit.evidence.curve:
+        points = [scores.overall.values() for scores in curve.values()]
+        lines = _lines(list(curve), points, attacked="white_box", proved="certified")
+        x = "Multiple of the attacker's budget"
+        figures["budgets"] = _marked(lines, x, f"{metric} on their rows", 1, "the budget")
+    if selection and any(model.curve[1:] for model in detectors(selection).values()):
+        figures["rates"] = _rates(detectors(selection))
     if selection and (points := selection.trade_off)[1:]:
         sizes = [len(point["features"]) for point in points]
         lines = _lines(sizes, points, clean="clean", attacked="attacked", proved="certified")
@@ -81,6 +88,18 @@ def _dial(selection: Findings, metric: str) -> Figure:
     axes.margins(0.1)
     axes.grid(alpha=0.3)
     axes.legend(fontsize=8)
+    return figure
+
+
+def _rates(models: dict[str, Detector]) -> Figure:
+    figure, (clean, proved) = panels(2, size=SIZE)
+    for (name, model), style in zip(models.items(), STYLES, strict=False):
+        rates = [point.false_alarms for point in model.curve]
+        clean.plot(rates, [point.clean for point in model.curve], label=name, **style)
+        proved.plot(rates, [point.certified for point in model.curve], **style)
+    clean.legend(fontsize=8)
+    _label(clean, "False alarms (%)", "Recall with no attacker (%)")
+    _label(proved, "False alarms (%)", "Proved recall (%)")
     return figure
 
 

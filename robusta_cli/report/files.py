@@ -15,7 +15,7 @@ from robusta_cli.report import findings as audit_words
 from robusta_cli.report import selection as selection_words
 from robusta_cli.report.findings import AuditFindings
 from robusta_cli.report.selection import Findings
-from robusta_cli.store.bundle import INDEX
+from robusta_cli.store.bundle import INDEX, sha256
 from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.threats.threat import Threat
 
@@ -35,9 +35,8 @@ def hashes(**things: Any) -> dict[str, str]:
         name = name.replace("_", " ").capitalize()
         if is_file(thing):
             path = Path(thing).expanduser()
-            path = path / INDEX if path.is_dir() else path
-            with path.open("rb") as file:
-                found[f"{name} ({path.name})"] = hashlib.file_digest(file, "sha256").hexdigest()
+            path = path / INDEX if (path / INDEX).is_file() else path
+            found[f"{name} ({path.name})"] = sha256(path)
         elif isinstance(thing, Threat):
             found[name] = hashlib.sha256(json.dumps(thing.to_json()).encode()).hexdigest()
         elif thing is not None:

@@ -10,6 +10,8 @@ from robusta_cli.report.scores import Detection, Figures, Scores
 from robusta_cli.tables.read.names import listing
 from robusta_cli.threats.budgets import short
 
+CLIFF = 15  # points
+
 
 @dataclass(frozen=True)
 class Change:
@@ -177,7 +179,9 @@ def _under_attack(audit: AuditFindings) -> list[str]:
         who = f"An attacker with {short(costs.budget)} to spend"
     share = percent(100 * (right - standing) / right) if standing < right else "none"
     text = f"{who} gets {share} of that past it"
-    if not audit.subject:
+    if standing == right > proved:
+        text = "Our attack found no way past it"
+    elif not audit.subject:
         text = f"{who} turns {share} of its right answers on their rows into wrong ones"
     if costs and costs.median is not None:
         text += f", half of them for {price(costs.median, costs)} or less"
@@ -197,16 +201,37 @@ def _under_attack(audit: AuditFindings) -> list[str]:
     return [f"{text}.", f"{safe} are proved safe, and {unknown} are undecided."]
 
 
+def attacked_by_budget(audit: AuditFindings) -> dict[float, float]:
+    """Return the attacked score of the sampled rows at each multiple of the budgets."""
+    curve = audit.evidence.curve
+    return {factor: curve[factor].overall.values()["white_box"] or 0 for factor in curve}
+
+
 def stronger(audit: AuditFindings) -> str:
     """Say what larger budgets would leave, on the sample of attacking rows."""
-    curve = {at: each.overall.values()["white_box"] for at, each in audit.evidence.curve.items()}
-    if curve.get(4.0) is None:
+    left = {factor: percent(score) for factor, score in attacked_by_budget(audit).items()}
+    if 4 not in left:
         return ""
-    left = {factor: percent(score or 0) for factor, score in curve.items()}
     return (
         f"Of {audit.evidence.rows:,} of the attacker's rows, the model still has {left[1]} right. "
-        f"With twice the budget it would have {left[2]} at most, and with four times {left[4]}."
+        f"With 1.1 times the budget it would have {left[1.1]} at most, with 1.25 times "
+        f"{left[1.25]}, with 1.5 times {left[1.5]}, and with twice {left[2]}."
     )
+
+
+def cliff(audit: AuditFindings) -> list[str]:
+    """Warn of a score that falls far just past the budget, and twice as steeply as before it."""
+    score = attacked_by_budget(audit)
+    for factor in score:
+        if 1 < factor <= 1.5:
+            fall = score[1] - score[factor]
+            slope_before = (score[0.5] - score[1]) / 0.5
+            if fall >= CLIFF and fall / (factor - 1) > 2 * slope_before:
+                return [
+                    f"There is a cliff just past the budget: {percent(score[1])} of the attacker's "
+                    f"rows hold at the budget, and {percent(score[factor])} at {factor:g} times it."
+                ]
+    return []
 
 
 def fix(audit: AuditFindings) -> str:

@@ -1,7 +1,7 @@
 """Verdicts and scores as figures with intervals, and whether those pass a gate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from typing import Annotated, Self
 
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from robusta_cli.presentation.intervals import interval
 from robusta_cli.progress import State
-from robusta_cli.settings.base import Settings
+from robusta_cli.settings.base import Settings, Share
 from robusta_cli.threats.verdicts import Verdicts
 
 KINDS = ("clean", "white_box", "certified")
@@ -129,6 +129,15 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class AtRate:
+    """Percentages, at a threshold that is set on the very rows for a rate of false alarms."""
+
+    false_alarms: float
+    clean: float  # recall
+    certified: float | None
+
+
+@dataclass(frozen=True)
 class Curves:
     """Shares, thinned to a few hundred points."""
 
@@ -197,32 +206,33 @@ Percentage = Annotated[float, Field(ge=0, le=100)]
 class GateOptions(Settings):
     fail_under: Percentage | None = None
     fail_under_proved: Percentage | None = None
+    fail_over_fpr: Share | None = None
 
 
 @dataclass(frozen=True)
 class Gate:
-    failures: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # on a pass
+    failures: list[str]
+    remarks: list[str]  # on a pass
 
 
 def gate(
-    scores: Scores,
-    fail_under: float | None,
-    fail_under_proved: float | None,
-    timed_out: bool = False,
-    exact: bool = False,
+    scores: Scores, detection: Detection | None, bars: GateOptions, timed_out: bool, exact: bool
 ) -> Gate:
-    """Each bar is for the score, and for the recall of each class that the threat names as
-    attacking. Where the method is `exact`, undecided rows count against `fail_under` too."""
+    """Each lower bar is for the score, and for the recall of the positive class and of each that
+    the threat names. Where the method is `exact`, undecided rows count against `fail_under` too."""
+    labels = scores.attackers if scores.positive is None else [scores.positive, *scores.attackers]
     watched = {"score": scores.overall}
-    watched |= {f"recall of {label}": scores.recall[label] for label in scores.attackers}
-    failures = []
+    watched |= {f"recall of {label}": scores.recall[label] for label in labels}
+    failures = _too_many_alarms(detection, bars.fail_over_fpr)
     remarks = []
-    for bar, needs_proof in ((fail_under, exact), (fail_under_proved, True)):
+    for bar, needs_proof in ((bars.fail_under, exact), (bars.fail_under_proved, True)):
         for name, figures in watched.items():
             attacked = figures.white_box
             proved = figures.certified
-            if bar is None or attacked is None or (proved and proved.value >= bar):
+            if bar is None or (proved and proved.value >= bar):
+                continue
+            if attacked is None:
+                failures.append(f"Not measured: there are no rows to show the {name}.")
                 continue
             known = f"only {proved.value:.1f} is proved" if proved else "nothing is proved"
             doubt = f"the attacked {name} is {attacked.value:.1f}, but {known}"
@@ -239,3 +249,14 @@ def gate(
             else:
                 failures.append(f"Not proved: {doubt}, and {bar:g} is asked for.")
     return Gate(list(dict.fromkeys(failures)), [] if failures else remarks)
+
+
+def _too_many_alarms(detection: Detection | None, most: float | None) -> list[str]:
+    if most is None:
+        return []
+    if detection is None:
+        return ["Not measured: fail_over_fpr= needs rows of a positive= class, and of another."]
+    rate = detection.false_alarms.value
+    if rate > round(100 * most, 4):
+        return [f"Too many false alarms: {rate:.2f}% is over {100 * most:g}%."]
+    return []

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 
 from robusta_cli.classifiers.catalog import DEFAULT
 from robusta_cli.progress import State
-from robusta_cli.report.findings import AuditFindings
-from robusta_cli.report.scores import KINDS, Estimate, Scores
+from robusta_cli.report.findings import AuditFindings, cliff
+from robusta_cli.report.scores import KINDS, AtRate, Estimate, Scores
 
 FORMAT = 1
 # Where a candidate's columns come from.
@@ -23,6 +23,15 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
+class Detector:
+    """A model's figures that do not depend on where its own threshold lies."""
+
+    average_precision: Estimate
+    at_rate: AtRate  # that was asked for, or else the export's own
+    curve: list[AtRate]
+
+
+@dataclass(frozen=True)
 class Result:
     """One model on test rows."""
 
@@ -34,6 +43,7 @@ class Result:
     lead: Estimate | None = None  # over the exported model; None if it is that model
     warnings: tuple[str, ...] = ()
     undefended: bool = False  # though its kind of model could have been
+    as_detector: Detector | None = None
 
     @property
     def kind(self) -> str:
@@ -48,6 +58,8 @@ class Result:
         }
         if self.lead:
             summary["lead"] = asdict(self.lead)
+        if self.as_detector:
+            summary["as_detector"] = asdict(self.as_detector)
         return summary
 
     def to_json(self) -> State:
@@ -63,6 +75,7 @@ class Result:
             "attacked_rows": overall.rows,
             "exact": figures["certified"] == figures["white_box"],
             "lead": self.lead and asdict(self.lead),
+            "as_detector": self.as_detector and asdict(self.as_detector),
             "size": self.size,
             "model": self.model,
             "majority": self.majority,
@@ -102,7 +115,7 @@ class Findings:
     chosen: Result
     rivals: dict[str, Result]
     tried: list[Tried]
-    columns: list[State]  # each one's name, budget, effect, times_chosen and substitutes
+    columns: list[State]  # each one's name, budget, effect, contribution, substitutes and more
     trade_off: list[State]  # as the method recorded it
     scorecard: State | None  # of an additive model: its labels, start and columns
     cautions: list[str]  # the notes that bear on whether to ship
@@ -141,7 +154,7 @@ def alarms(findings: Findings) -> list[str]:
     scores = findings.chosen.scores
     majority = findings.chosen.majority
     detection = findings.audit.detection
-    lines = []
+    lines = cliff(findings.audit)
     if (scores.overall.values()["white_box"] or 0) <= round(majority, 4):
         lines.append(f"Under attack, a constant answer does as well ({majority:.1f}).")
     for label, recall in scores.attacked_recalls(scores.watched).items():
@@ -231,6 +244,10 @@ def rows(findings: Findings) -> dict[str, Result]:
     names = {id(rival): name for name, rival in findings.rivals.items()}
     names.pop(id(findings.chosen), None)
     return {"Exported": findings.chosen, **{name: findings.rivals[name] for name in names.values()}}
+
+
+def detectors(findings: Findings) -> dict[str, Detector]:
+    return {name: row.as_detector for name, row in rows(findings).items() if row.as_detector}
 
 
 def comparison(findings: Findings) -> list[list[str]]:

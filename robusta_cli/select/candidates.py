@@ -15,7 +15,7 @@ from robusta_cli.export.export import Calibration, Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import State
 from robusta_cli.readers.inputs import model_of_export
-from robusta_cli.readers.model import Model
+from robusta_cli.readers.model import Model, shifted
 from robusta_cli.readers.operating_point import threshold_for_fpr
 from robusta_cli.select.task import SelectTask
 from robusta_cli.settings.classifier import ModelSettings
@@ -198,10 +198,7 @@ class Candidates:
         scores = structure.scores(task.values(candidate.features, task.negatives))
         margins = scores[:, task.positive] - np.delete(scores, task.positive, axis=1).max(1)
         cut = max(least_threshold, threshold_for_fpr(margins, fpr, task.weights[task.negatives]))
-        offsets = self._offsets(candidate, cut)
-        if isinstance(structure, Forest):
-            return Trained(structure.shifted(offsets), cut, gains)
-        return Trained(self.networks.shifted(structure, offsets), cut, gains)
+        return Trained(shifted(structure, self._offsets(candidate, cut)), cut, gains)
 
     def _fit_trees(
         self, candidate: Candidate, rows: np.ndarray, aim: np.ndarray, quick: bool
@@ -251,4 +248,5 @@ def calibrate(
     best = minimize(loss_and_gradient, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds)
     scale, *bias = best.x.tolist()
     return Calibration(scale, bias)
-threshold = threshold_for_fpr
+
+

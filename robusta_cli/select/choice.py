@@ -232,11 +232,12 @@ class Choice:
             if self.settings.ranked or len(features) <= (self.settings.k or len(features)):
                 yield self._within_k(frozen)
         # Trees overfit the few levels that the search tries, and may do better without them.
-        steady = [f for f in start.features if f in task.prepared.keep or not task.swappable[f]]
+        flips = task.threat.flippable
+        steady = [f for f in start.features if f in task.prepared.keep or not flips[f]]
         if (
             self.settings.ranked
             and set(steady) - set(task.frozen)
-            and task.can_swap(start.features)
+            and steady != list(start.features)
         ):
             yield self._of(RANKED, steady, clean_weight=start.model.clean_weight)
         if self.settings.any_model and task.narrowed() is task:

@@ -1,8 +1,8 @@
 """All of `select` as one scikit-learn classifier."""
 
 import html
-import time
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self
 
 import numpy as np
@@ -57,7 +57,7 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         The default budget, as a multiple of each column's spread; under deletion, a count.
     max_clean_loss : float, default=None
         Take the most robust model that loses at most so many points of the clean metric.
-    method, attack, metric, time_limit, evidence, keep, categorical, numeric, device
+    method, attack, metric, time_limit, evidence, keep, categorical, numeric, time, id, device
         As the command's keys of those names.
     plus, training : dict, default=None
         Any of the command's `plus.*` and `model.*` settings, such as `{"steps": 200}`.
@@ -102,6 +102,8 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         training: State | None = None,
         device: str = "auto",
         max_clean_loss: float | None = None,
+        time: str | None = AUTO,
+        id: Any = (),
     ) -> None:
         self.k = k
         self.threat = threat
@@ -122,13 +124,15 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
         self.training = training
         self.device = device
         self.max_clean_loss = max_clean_loss
+        self.time = time
+        self.id = id
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Rows of one of `groups` stay on one side of every split.
 
         `sample_weight` counts in training and in every choice. Test rows count alike.
         """
-        started = time.monotonic()
+        started = monotonic()
         settings = self._settings()
         frame = self._frame(X, reset=True)
         target = str(getattr(y, "name", None) or "label")
@@ -226,7 +230,11 @@ class RobustaClassifier(ClassifierMixin, BaseEstimator):
     def _reading(self) -> TableOptions:
         """Return how to read the labelled frame, whose labels stay as they are spelt."""
         options = TableOptions(
-            target="last", keep=self.keep, categorical=self.categorical, numeric=self.numeric
+            target="last",
+            keep=self.keep,
+            categorical=self.categorical,
+            numeric=self.numeric,
+            time=self.time,
         )
         return options.model_copy(update={"categorical": (*options.categorical, "last")})
 

@@ -1,6 +1,5 @@
 """The evidence for an export: its rivals on the test rows, and what each of its columns does."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,26 +10,33 @@ import numpy as np
 from robusta_cli.auditing.audit import Audit
 from robusta_cli.auditing.decide import decide
 from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS, trainer_of
+from robusta_cli.export.export import Export
 from robusta_cli.presentation.intervals import paired
 from robusta_cli.progress import Deadline, State
 from robusta_cli.readers.any_model import open_model
 from robusta_cli.readers.inputs import Asked, read_inputs
-from robusta_cli.readers.model import Model
-from robusta_cli.report.scores import Estimate
-from robusta_cli.report.selection import EVERYTHING, FROZEN, Result
-from robusta_cli.select.candidates import TWIN, Candidate, threshold
+from robusta_cli.readers.model import Model, shifted
+from robusta_cli.readers.operating_point import threshold_for_fpr
+from robusta_cli.report.findings import cliff
+from robusta_cli.report.scores import AtRate, Estimate, Ranking
+from robusta_cli.report.selection import EVERYTHING, FROZEN, Detector, Result
+from robusta_cli.select.candidates import TWIN, Candidate
 from robusta_cli.select.choice import Choice
 from robusta_cli.select.task import SelectTask
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.splits import sample_rows
 from robusta_cli.tables.table import Table
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Threat
 from robusta_cli.threats.verdicts import Verdicts, accuracy
+from robusta_cli.trees.forest import MARGIN, Forest
 
 MOST_COMPARED = 5000  # test rows, for the rivals
 MOST_EXPLAINED = 500  # and for the columns' effects
 MOST_EFFECTS = 30
+MOST_POSITIVES = 2000  # that are proved at each rate of false alarms
+RATES = (0.2, 1.0, 2.0, 5.0, 10.0, 20.0)
 LASSO_ROWS = 60_000
 LASSO_PATH = 100  # the columns that it follows the path for, at least
 INFORMATION_ROWS = 20_000
@@ -62,9 +68,10 @@ class Baseline:
         if fpr and first_model.point.positive is not None:  # its threshold is set as ours is
             negatives = table.values[self._places(table, task.negatives)[0]]
             probabilities = first_model.confidence(negatives, first_model.point.positive)
-            asked = asked.updated(threshold=min(1, threshold(probabilities, fpr)))
+            asked = asked.updated(threshold=min(1, threshold_for_fpr(probabilities, fpr)))
         self.training = read(file, reading, asked)
         self.testing = self.training
+        self.cliff: list[str] = []  # the warning of one, once `result` has looked
         if reading.test:
             self.testing = read(reading.test, reading.for_test_file(), asked)
 
@@ -75,17 +82,20 @@ class Baseline:
         return accuracy(model.predict(rows.values) == rows.y, rows.y, self.task.balanced)
 
     def result(self, comparison: "Comparison") -> Result:
-        """Audit it as the export was: on the same rows, and for as long."""
+        """Audit it as the export was: on the same rows, with no limit on the attack's time."""
         model, table, threat = self.testing
         in_table, in_test = self._places(table, self.task.test)
-        seconds = min(self.task.settings.proof_limit, comparison.choice.deadline.seconds_left)
+        deadline = comparison.choice.deadline
         audit = Audit.run(
             model,
             table.with_rows(in_table),
             threat,
-            Deadline(time.monotonic() + seconds),
+            Deadline(progress=deadline.progress),
             balanced=self.task.balanced,
+            proof_seconds=min(self.task.settings.proof_limit, max(1, deadline.seconds_left)),
         )
+        if self.task.settings.evidence:
+            self.cliff = cliff(audit.findings(deadline))
         return Result(
             size=len(table.schema.features),
             model=model.kind,
@@ -93,6 +103,7 @@ class Baseline:
             majority=comparison.chosen.majority,
             lead=comparison.lead(audit.verdicts, in_test),
             warnings=tuple(sorted(audit.verdicts.warnings)),
+            as_detector=comparison.as_detector(audit.model, audit.region),
         )
 
     def _places(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +121,10 @@ class Comparison:
         self.task = choice.task
         self.winner = winner
         self.audit = audit
-        self.chosen = self._result(winner, audit.model, audit.region, audit.verdicts)
+        self.chosen = replace(
+            self._result(winner, audit.model, audit.region, audit.verdicts),
+            as_detector=self.as_detector(audit.model, audit.region),
+        )
 
     def rivals(self, baseline: Baseline | None) -> dict[str, Result]:
         """Return the results of as many rivals as there is time for. Some may be one model."""
@@ -119,7 +133,7 @@ class Comparison:
         for name, make in self.choice.deadline.each("Running baselines", self._makers().items()):
             candidate = make()
             if candidate not in results:
-                results[candidate] = self._tested(candidate)
+                results[candidate] = self._tested(candidate, name == FROZEN)
             by_name[name] = results[candidate]
         return by_name
 
@@ -129,6 +143,22 @@ class Comparison:
         theirs = self.task.objective(verdicts.clean, verdicts.white_box)
         ours = self.task.objective(exported.clean, exported.white_box)
         return Estimate(*map(float, paired(theirs, ours, exported.labels, self.task.balanced)))
+
+    def as_detector(self, model: Model, region: Region) -> Detector | None:
+        """Return the model's figures at the same rates of false alarms as the others'."""
+        detection = self.audit.detection
+        if not detection or detection.positive not in region.threat.scope.labels:
+            return None
+        # A user's model may number its classes otherwise.
+        positive = region.threat.scope.labels.index(detection.positive)
+        is_positive = region.labels == positive
+        if is_positive.all() or not is_positive.any():
+            return None
+        _, average_precision = Ranking(model.confidence(region.x, positive), is_positive).areas()
+        rate = 100 * detection.fpr if detection.fpr else detection.false_alarms.value
+        rates = sorted({rate, *RATES}) if self.task.settings.evidence else [rate]
+        curve = [at_rate(model, region, positive, other, self.task) for other in rates]
+        return Detector(average_precision, curve[rates.index(rate)], curve)
 
     def _makers(self) -> dict[str, Callable[[], Candidate]]:
         """Return what makes each rival. A ranking takes time, so none is made before its turn."""
@@ -168,13 +198,16 @@ class Comparison:
         order = dict.fromkeys([*self.task.prepared.keep, *ranking(self.task, size).tolist()])
         return self.candidates.of(list(order)[:size], self.winner.model)
 
-    def _tested(self, candidate: Candidate) -> Result:
+    def _tested(self, candidate: Candidate, as_detector: bool) -> Result:
         task = self.task
         places = task.sample(task.test, MOST_COMPARED)
         model = self.candidates.model(candidate, self.candidates.final(candidate))
         region = task.region(candidate.features, task.test[places])
         verdicts = decide(model, region, task.settings.attack, "bounds")
         result = self._result(candidate, model, region, verdicts)
+        if as_detector:
+            all_rows = task.region(candidate.features, task.test)
+            result = replace(result, as_detector=self.as_detector(model, all_rows))
         return replace(result, lead=self.lead(verdicts, places))
 
     def _result(
@@ -196,6 +229,41 @@ class Comparison:
             warnings=tuple(sorted(verdicts.warnings)),
             undefended=candidate.model.clean_weight == 1,
         )
+
+
+def at_rate(model: Model, region: Region, positive: int, rate: float, task: SelectTask) -> AtRate:
+    """Return the recall at the lowest threshold that flags at most `rate` % of the other rows."""
+    is_positive = region.labels == positive
+    leads = replace(model, probabilities=None).confidence(region.x, positive)
+    if not model.structure:
+        leads = model.confidence(region.x, positive)
+    negatives = np.sort(leads[~is_positive])[::-1]
+    allowed = int(rate / 100 * len(negatives) + 0.01)
+    cut = negatives[min(allowed, len(negatives) - 1)] + 10 * MARGIN
+    clean = 100 * float((leads[is_positive] > cut).mean())
+    if not model.structure or model.doubt:
+        return AtRate(rate, clean, None)
+    classes = np.arange(len(region.threat.attackers))
+    structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
+    moved = replace(
+        model,
+        structure=structure,
+        scores=structure.scores,
+        predict=lambda values: structure.scores(values).argmax(1),
+    )
+    caught = np.flatnonzero(is_positive & (leads > cut))
+    caught = caught[sample_rows(len(caught), MOST_POSITIVES)]
+    proved = decide(moved, region[caught], task.settings.attack, "bounds").certified
+    return AtRate(rate, clean, clean * float(proved.sum() / max(1, len(caught))))
+
+
+def contribution_shares(task: SelectTask, export: Export, audit: Audit) -> list[float]:
+    """Return each column's percentage of the sizes of the trees' SHAP values, on test rows."""
+    if not isinstance(export.structure, Forest):
+        return []
+    values = audit.table.values[task.sample(task.test, MOST_EXPLAINED)]
+    sizes = abs(export.contributions(values)).mean((0, 1))[:-1]
+    return (100 * sizes / (sizes.sum() or 1)).round(4).tolist()
 
 
 def _by_lasso(task: SelectTask, size: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 
 from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.evaluation.on_tables import problem_of, saved_network, shifted
+from robusta_cli.evaluation.on_tables import problem_of, saved_network
 from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.problem import Problem
@@ -30,8 +30,6 @@ DIGITS = 6  # of a scorecard's points
 
 class Networks:
     """Trains and selects on the task's training rows as tensors."""
-
-    shifted = staticmethod(shifted)
 
     def __init__(self, task: SelectTask) -> None:
         self.task = task

@@ -16,10 +16,17 @@ from robusta_cli.export.network import SavedNetwork
 from robusta_cli.progress import SILENT, Deadline, Progress, State
 from robusta_cli.readers.inputs import model_of_export
 from robusta_cli.report.files import Origin, file_or, hashes, report_files, write_files
+from robusta_cli.report.scores import Gate
 from robusta_cli.report.selection import SEARCHED, Findings
 from robusta_cli.select.candidates import Candidate, Candidates
 from robusta_cli.select.choice import Choice
-from robusta_cli.select.evidence import Baseline, Comparison, effects, substitutes
+from robusta_cli.select.evidence import (
+    Baseline,
+    Comparison,
+    contribution_shares,
+    effects,
+    substitutes,
+)
 from robusta_cli.select.settings import SelectSettings
 from robusta_cli.select.task import SelectTask
 from robusta_cli.settings.experiment import ProtocolSettings
@@ -29,13 +36,14 @@ from robusta_cli.threads import threads_for
 from robusta_cli.trees.forest import Forest
 
 # An earlier run's files, which may have no namesake among the new ones.
-STALE = ("arrays-*.safetensors", "model.onnx", "model.txt")
+STALE = ("arrays-*.safetensors", "model.onnx", "model.txt", "inputs.json")
 
 
 @dataclass(frozen=True)
 class Selected:
     export: Export
     findings: Findings
+    gate: Gate
     evasions: str  # as CSV
     threat_hash: dict[str, str]  # for an `Origin`
 
@@ -70,18 +78,21 @@ def select(
     deadline = Deadline(started + (settings.time_limit or math.inf), progress)
     prepared = prepare(source, reading, settings.seed, groups)
     prepared.warnings.extend(cautions)
+    ids = prepared.names.find_all(settings.id, "id")
     task = SelectTask.of(prepared, settings, weights)
     with threads_for(0):
         theirs = Baseline(baseline, source, reading, task) if baseline else None
         choice = Choice(Candidates(task), deadline)
         winner = choice.run(theirs.validation_score() if theirs else None)
         export = _export(choice.candidates, winner)
+        export = export.checked(task.table.with_features(winner.features))
         audit = _audit(export, task, winner, deadline)
-        file = source.name if isinstance(source, Path) else "X"
+        tested = reading.test or source
+        file = tested.name if isinstance(tested, Path) else "X"
         findings = _findings(Comparison(choice, winner, audit), export, theirs, file)
-        evasions = audit.evasions_csv()
+        evasions = audit.evasions_csv([*audit.table.schema.names, prepared.target, *ids])
     threat_hash = hashes(threat=file_or(settings.threat, task.threat))
-    return Selected(export, findings, evasions, threat_hash)
+    return Selected(export, findings, audit.gate(settings), evasions, threat_hash)
 
 
 def _export(candidates: Candidates, winner: Candidate) -> Export:
@@ -138,13 +149,14 @@ def _findings(
     settings = task.settings
     rivals = comparison.rivals(baseline)
     lost = effects(choice, comparison.audit, len(winner.features)) if settings.evidence else []
+    shares = contribution_shares(task, export, comparison.audit) if settings.evidence else []
     subsets = [winner.features, *_by_other_seeds(choice, winner)]
     audited = comparison.audit.findings(choice.deadline if settings.evidence else None)
 
     cautions = [*task.cautions(), *choice.cautions]
-    notes = [*task.notes(), *cautions, *audited.notes, *choice.deadline.notes()]
-    if not export.has_onnx:
-        notes.append("A plug-in's model has no model.onnx.")
+    if baseline:
+        cautions += [f"Your model: {line}" for line in baseline.cliff]
+    notes = [*task.notes(), *cautions, *audited.notes, *export.notes(), *choice.deadline.notes()]
     return Findings(
         audit=replace(audited, notes=list(dict.fromkeys(notes))),
         file=file,
@@ -161,7 +173,7 @@ def _findings(
         chosen=comparison.chosen,
         rivals=rivals,
         tried=[choice.tried(tried, tried == winner) for tried in choice.candidates.validated],
-        columns=_columns(task, subsets, lost),
+        columns=_columns(task, subsets, lost, shares),
         trade_off=choice.trade_off,
         scorecard=_scorecard(export),
         cautions=cautions,
@@ -180,7 +192,9 @@ def _by_other_seeds(choice: Choice, winner: Candidate) -> list[tuple[int, ...]]:
     return []
 
 
-def _columns(task: SelectTask, subsets: list[tuple[int, ...]], lost: list[State]) -> list[State]:
+def _columns(
+    task: SelectTask, subsets: list[tuple[int, ...]], lost: list[State], shares: list[float]
+) -> list[State]:
     """Return what is known of each column of the first subset. The others are of other seeds."""
     budgets = task.threat.describe()
     similar = substitutes(task, subsets[0])
@@ -189,6 +203,7 @@ def _columns(task: SelectTask, subsets: list[tuple[int, ...]], lost: list[State]
             "name": task.table.schema.names[feature],
             "budget": budgets[feature],
             "effect": lost[place] if place < len(lost) else None,
+            "contribution": shares[place] if shares else None,
             "times_chosen": sum(feature in subset for subset in subsets),
             "substitutes": similar[place],
         }

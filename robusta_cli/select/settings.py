@@ -10,7 +10,8 @@ from robusta_cli import plugins
 from robusta_cli.classifiers.catalog import DEFAULT, trainer_of
 from robusta_cli.errors import RobustaError
 from robusta_cli.progress import State
-from robusta_cli.settings.base import CONFIGS, Amount, Positive, Settings, defaults
+from robusta_cli.report.scores import GateOptions
+from robusta_cli.settings.base import CONFIGS, Amount, Names, Positive, Settings, defaults
 from robusta_cli.settings.classifier import AttackSettings
 from robusta_cli.settings.selection import MethodSettings, SelectionSettings
 from robusta_cli.tables.read.names import suggest
@@ -28,7 +29,7 @@ _NO_KEYS = (
 )
 
 
-class SelectSettings(SelectionSettings):
+class SelectSettings(SelectionSettings, GateOptions):
     threat: Any = "linf"  # as `threats.threat.spec_of` takes it
     eps: Amount | None = None
     attack: AttackSettings  # that candidates are compared under
@@ -40,6 +41,7 @@ class SelectSettings(SelectionSettings):
     time_limit: Positive | None = None
     proof_limit: Amount = 3  # seconds of exact proofs for the exported model
     evidence: bool = True  # the report's baselines, other budgets, effects and other seeds
+    id: Names = ()  # further columns for evasions.csv
     device: Literal["auto", "cpu", "cuda"] = "auto"  # of networks
     any_model: bool  # whether the validation rows may choose another than `model`,
     any_columns: bool  # and other columns than those of `method`
@@ -65,9 +67,12 @@ class SelectSettings(SelectionSettings):
             model = DEFAULT
         tree |= defaults("experiment/table") | _method_sections(method, trainer_of(model).ranks)
         tree["attack"] = _attack_section(values.pop("attack", None), keys.get("threat", "linf"))
+        lightgbm = {key.split(".", 2)[2]: keys[key] for key in keys if ".lightgbm." in key}
         for key, value in (values | {"model.name": model}).items():
             section, _, name = key.partition(".")
-            if name:
+            if name.startswith("lightgbm."):
+                tree[section] = tree.get(section, {}) | {"lightgbm": lightgbm}
+            elif name:
                 tree[section] = tree.get(section, {}) | {name: value}
             elif (CONFIGS / key).is_dir() and key != "threat":
                 tree[key] = _preset(key, value) | tree.get(key, {})

@@ -152,8 +152,9 @@ class SelectTask:
 
     @cached_property
     def swappable(self) -> np.ndarray:
-        """Which features the attacker can flip or delete."""
-        return self.threat.flippable | self.threat.deletable
+        """Which features the attacker can flip, fill in or delete."""
+        has_blanks = np.isnan(self.table.values).any(0)
+        return self.threat.flippable | self.threat.deletable | (self.threat.fillable & has_blanks)
 
     def can_swap(self, features: Sequence[int]) -> bool:
         return bool(self.swappable[list(features)].any())

@@ -30,6 +30,14 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def sha256(path: Path) -> str:
+    """Hash a file as `sha256sum` does, and a folder by the hashes of its files."""
+    if path.is_dir():
+        return digest([sha256(file) for file in sorted(path.rglob("*")) if file.is_file()])
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def provenance() -> State:
     """When, where and with what something was computed."""
     return {

@@ -89,10 +89,10 @@ def _with_native(feature: Feature, column: pd.Series) -> Feature:
     return replace(feature, spellings=spellings, native=Native(column.name, dtype, cells))
 
 
-def source_of(rows: Any, options: TableOptions) -> Source:
+def source_of(rows: Any, request: Request) -> Source:
     """Return what fetches some of a table's rows again, as they were given."""
     if is_file(rows):
-        return partial(rows_as_typed, rows, Request(options, streaming=True))
+        return partial(rows_as_typed, rows, replace(request, streaming=True))
     return as_frame(rows).take
 
 
@@ -128,6 +128,7 @@ class LaterReader:
         if notation.had_header and options.header is None:
             options = options.model_copy(update={"header": True})
         self._options = options
+        self._encoding = notation.encoding
         self._numbers = NumberReader(options, notation)
         self._noted: set[str] = set()
 
@@ -145,7 +146,7 @@ class LaterReader:
         )
 
     def request(self, streaming: bool) -> Request:
-        return Request(self._options, False, streaming, self.names)
+        return Request(self._options, False, streaming, self.names, self._encoding)
 
     def read_whole(self, path: str | Path) -> tuple[pd.DataFrame, list[str]]:
         """Read a file of test rows, without the blank ones. The index is their position in it."""

@@ -18,10 +18,10 @@ from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import (
     MISSING_NUMBER,
     PLAIN_NUMBER,
+    by_word,
     factorize,
     level,
     level_order,
-    by_word,
 )
 from robusta_cli.tables.read.names import Names, listing, quoted
 

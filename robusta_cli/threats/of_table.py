@@ -7,6 +7,7 @@ import pandas as pd
 
 from robusta_cli.progress import State
 from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.read.names import Names
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec
 from robusta_cli.threats.threat import Threat, resolve_threat, spec_of
@@ -16,15 +17,17 @@ def threat_of(prepared: PreparedTable, threat: Any, eps: float | None) -> Threat
     """Return the threat to all features of a table. `threat` is whatever `spec_of` takes."""
     spec, eps = spec_of(threat, eps)
     spec = spec or ThreatSpec()
-    constants = _constants(prepared) if spec.related else {}
+    constants = _constants(prepared, spec) if spec.related else {}
     table = prepared.table
-    scope = Scope(table.schema.features, table.labels, prepared.ignored, constants)
+    codes = table.given.notation.missing_codes
+    scope = Scope(table.schema.features, table.labels, prepared.ignored, constants, codes=codes)
     return resolve_threat(spec, scope, eps)
 
 
-def _constants(prepared: PreparedTable) -> dict[str, float]:
-    """Return the columns that were set aside for never changing, which a relation may name."""
-    names = [name for name, reason in prepared.ignored.items() if reason == "constant"]
+def _constants(prepared: PreparedTable, spec: ThreatSpec) -> dict[str, float]:
+    """Return the columns that were set aside for never changing, and that a relation names."""
+    related = dict.fromkeys(map(Names(list(prepared.ignored)).get, spec.related))
+    names = [name for name in related if name and prepared.ignored[name] == "constant"]
     first_row = prepared.table.given.as_typed(np.array([0]))
     cells = first_row.rename(columns=str).reindex(columns=names).iloc[0]
     return pd.to_numeric(cells, errors="coerce").dropna().to_dict()

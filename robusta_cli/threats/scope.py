@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.tables.read.cells import PLAIN_NUMBER, level
+from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import Names, fold, quoted, suggest
 from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.formulas import Formula, parse_formula
@@ -31,12 +31,7 @@ class Scope:
     constants: Mapping[str, float] | None = None  # those of them that a relation can use
     left_out: Collection[str] = ()  # the table's other features; their relations go with them
     whole: bool = True  # or else the features need not be enough for all flips and deletions
-    missing: Sequence[str | float] = ()  # the marks that are read as a blank, as in `missing=`
-
-    @cached_property
-    def codes(self) -> list[float]:
-        """Those of the marks that are numbers."""
-        return [float(mark) for mark in self.missing if PLAIN_NUMBER.fullmatch(str(mark))]
+    codes: Sequence[float] = ()  # the numbers that are read as a blank, as in `missing=`
 
     @cached_property
     def columns(self) -> Names:

@@ -117,7 +117,7 @@ class Threat:
         return self.down + self.down_share * size, self.up + self.up_share * size
 
     @property
-    def codes(self) -> list[float]:
+    def codes(self) -> Sequence[float]:
         """The numbers that are read as a blank, also when the attacker types them."""
         return self.scope.codes
 
@@ -191,15 +191,13 @@ class Threat:
             "ignored": list(self.scope.ignored),
             "constants": dict(self.scope.constants or {}),
             "left_out": list(self.scope.left_out),
-            "missing": list(self.scope.missing),
         }
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "Threat":
+    def from_json(data: Mapping[str, Any], codes: Sequence[float] = ()) -> "Threat":
         names = ("labels", "ignored", "constants", "left_out")
         features = Schema.from_json(data["encoder"]).features
-        scope = Scope(features, **{name: data[name] for name in names}, whole=False)
-        scope = replace(scope, missing=data.get("missing", ()))
+        scope = Scope(features, **{name: data[name] for name in names}, whole=False, codes=codes)
         # In exports up to format 3, which lack the key, a blank stays blank.
         spec = ThreatSpec(**{"fillable": False} | data["spec"])
         return resolve_threat(spec, scope, data["eps"])

@@ -39,7 +39,7 @@ def stretched(region: Region, margin: float, rng: np.random.Generator) -> Region
 
 def unswapped(region: Region) -> Boxes:
     """Return the box of each row that the attacker can change."""
-    changeable = (region.low < region.high) | region.can_flip | region.can_delete
+    changeable = (region.low < region.high) | region.can_swap
     rows = np.flatnonzero(changeable.any(1))
     return Boxes(rows, region.low[rows], region.high[rows])
 
@@ -54,8 +54,9 @@ def evaded(forest: Forest, region: Region, rng: np.random.Generator) -> Boxes:
     point = search(forest, part, tolerance=np.full(len(forest.base), NEAR), work=WORK).evasions
     swapped = ~same(point, part.x) & ~((part.low <= point) & (point <= part.high))
     kept = swapped.any(1)
-    low = np.where(swapped, point, part.low)
-    high = np.where(swapped, point, part.high)
+    # Another number would do as well in a blank, so its box is the whole range.
+    low = np.where(swapped, np.where(part.can_fill, part.filled.low, point), part.low)
+    high = np.where(swapped, np.where(part.can_fill, part.filled.high, point), part.high)
     return Boxes(rows[kept], low[kept], high[kept])
 
 
@@ -123,14 +124,3 @@ def worst_scores(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     boxes = np.arange(len(labels) - len(lower), len(labels))
     worst[boxes, labels[boxes]] = lower[np.arange(len(lower)), labels[boxes]]
     return worst
-
-
-def log_odds(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return the log odds of the right class, for each of `labels`."""
-    if scores.size == len(labels):
-        return np.where(labels == 1, scores.ravel(), -scores.ravel())
-    worst = worst_scores(scores, labels)
-    own = np.arange(len(labels)), labels
-    right = worst[own]
-    worst[own] = -np.inf
-    return right - np.logaddexp.reduce(worst, 1)

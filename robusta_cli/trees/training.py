@@ -4,8 +4,8 @@ Each movable number goes in twice, one copy constrained to raise the score and o
 that f(x) = g(x, x). On a box, f then lies between g(low, high) and g(high, low), and training on
 those corners is plain monotone boosting.
 
-Flips and deletions are no box. So between stages the exact search attacks the trees so far, and
-each evasion adds a box with its flips and deletions made.
+Flips, fills and deletions are no box. So between stages the exact search attacks the trees so far, and
+each evasion adds a box with those made.
 """
 
 import numpy as np
@@ -48,7 +48,7 @@ def fit(
     held_out[stratified_split(region.labels, (1 - HELD_OUT, HELD_OUT), 0)[0]] = False
     parameters = tuned(region, weights, held_out, settings.lightgbm)
     rounds = np.arange(parameters.pop("num_iterations"))
-    can_swap = (threat.flippable | threat.deletable)[:width].any()
+    can_swap = (region.can_swap | region.can_blank)[:, :width].any()
     searches = settings.evasions and can_swap and len(boxes.rows) > 0
     corners = [boosting.corners(boxes)]
     for stage in np.array_split(rounds, min(len(rounds), STAGES) if searches else 1):

@@ -20,8 +20,10 @@ FILE holds labelled rows that the model was not trained on.
   rows         audit a sample of this many rows
   metric       accuracy (default), balanced
   time_limit   seconds, after which open rows stay undecided (600)
-  fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
+  fail_under   exit with code 1 if the attacked score, or the recall of the positive class or of
+               one that attacks, is lower
   fail_under_proved   the same for what is proved, so that only a proof passes
+  fail_over_fpr       exit with code 1 if the share of false alarms is higher, such as 0.05
   restore      the recall to win back by freezing columns (fail_under, or 90% of the clean one)
   seed         of the attack (0)
   format       text (default), json
@@ -38,10 +40,8 @@ from pathlib import Path
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import Bars, aligned, note, show
 from robusta_cli.cli.table_input import exit_code, table_keys
-from robusta_cli.errors import RobustaError
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import FOR_SPLITTING, TableOptions
 
-FOR_SPLITTING = ("keep", "group", "time", "test", "dates")
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]
 __doc__ = __doc__.format(table_keys=table_keys(*READING))
 MOST_LISTED = 5
@@ -54,9 +54,7 @@ def run(arguments: Arguments) -> int:
     command = arguments.command()
     model, path = arguments.files("MODEL", "FILE")
     output = arguments.take(Output)
-    if unfit := [key for key in FOR_SPLITTING if key in arguments.values]:
-        raise RobustaError(f"{unfit[0]}= is for `select`. An audit tests on every row of FILE.")
-    keys = arguments.only([*AuditOptions.model_fields, *READING])
+    keys = arguments.only([*AuditOptions.model_fields, *TableOptions.model_fields])
     result = audit(model, path, progress=Bars(), command=command, **keys)  # type: ignore[arg-type]
 
     if keys.keys() & {"out", "restore"}:
@@ -66,7 +64,11 @@ def run(arguments: Arguments) -> int:
         findings = replace(result, cheapest_seconds=0).findings()
         figures = findings.summary()
     figures["select"] = result.request.better
-    parts = [*audit_words.figures(findings), f"{findings.model}. {findings.method}"]
+    parts = [
+        *audit_words.figures(findings),
+        *audit_words.cliff(findings),
+        f"{findings.model}. {findings.method}",
+    ]
     if weaknesses := findings.evidence.weaknesses[:MOST_LISTED]:
         lines = [(weak.name, f"{weak.used:.0f}%", f"{weak.gain:+.1f}") for weak in weaknesses]
         parts.append(audit_words.fix(findings))
@@ -79,4 +81,4 @@ def run(arguments: Arguments) -> int:
     for text in findings.notes:
         note(text)
     show(figures, "\n\n".join(parts), output.format)
-    return exit_code(result.gate())
+    return exit_code(result.gate(result.request.bars))

@@ -16,18 +16,16 @@ examples:
   robusta predict run/ new_mail.xlsx sheet=March out=labels.csv
 """
 
-import csv
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from robusta_cli.cli.arguments import Arguments, Output
 from robusta_cli.cli.console import note, printable, results, write
 from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
-from robusta_cli.presentation.table import inert
+from robusta_cli.presentation.table import csv_text
 from robusta_cli.settings.base import Names
 from robusta_cli.store.folder import remove_partials, writing_atomically
 from robusta_cli.tables.read.options import TableOptions
@@ -78,17 +76,12 @@ def run(arguments: Arguments) -> None:
 
 
 def _csv(batches: Batches) -> Iterator[str]:
-    # A carriage return is quoted only where lines end in one, so they do until they are returned.
-    writer = csv.writer(SimpleNamespace(write=str))
     for number, (ids, answers) in enumerate(batches):
-        answers["prediction"] = list(map(inert, answers["prediction"]))
+        if number == 0:
+            yield csv_text([[*ids, *answers]])
         if "proved" in answers:
             answers["proved"] = [str(proved).lower() for proved in answers["proved"]]
-        id_columns = [map(inert, column) for column in ids.values()]
-        rows: list[Iterable] = list(zip(*id_columns, *answers.values(), strict=True))
-        if number == 0:
-            rows.insert(0, map(inert, [*ids, *answers]))
-        yield "".join(writer.writerow(row).removesuffix("\r\n") + "\n" for row in rows)
+        yield csv_text(zip(*ids.values(), *answers.values(), strict=True))
 
 
 def _json(batches: Batches) -> str:

@@ -21,8 +21,13 @@ usage: robusta select FILE target=COLUMN out=DIR [key=value ...]
   time_limit   seconds; the search, and then the report's extras, stop when it has passed
   evidence     false to skip those extras: baselines, other budgets, effects and other seeds
   proof_limit  seconds for exact proofs of the rows that bounds leave undecided (3)
-  fail_under   exit with code 1 if the attacked score, or an attacking class's recall, is lower
+  fail_under   exit with code 1 if the attacked score, or the recall of the positive class or of
+               one that attacks, is lower
   fail_under_proved   the same for what is proved, so that only a proof passes
+  fail_over_fpr       exit with code 1 if the share of false alarms is higher, such as 0.05
+  id           columns to copy to evasions.csv, which else has only the model's and the threat's
+  model.margin  how far past the budget the trees are trained, on average (0.25); 0 for none
+  model.lightgbm.*  parameters for LightGBM, such as model.lightgbm.num_leaves=15
   seed, device, format, plus.clean_weight ...   as in `robusta train`
 {table_keys}
 
@@ -58,15 +63,14 @@ class Options(Output):
 def run(arguments: Arguments) -> int:
     started = time.monotonic()
     # The help need not wait for these.
-    from robusta_cli.report.scores import GateOptions, gate
     from robusta_cli.select.settings import SelectSettings
 
     command = arguments.command()
     (path,) = arguments.files("FILE")
     options = arguments.take(Options)
-    bars = arguments.take(GateOptions)
     reading = arguments.take(TableOptions)
-    keys = arguments.only(SelectSettings.known_keys())
+    for_lightgbm = [key for key in arguments.values if key.startswith("model.lightgbm.")]
+    keys = arguments.only([*SelectSettings.known_keys(), *for_lightgbm])
     nulls = [key for key in keys if keys[key] == "null" and key != "positive"]  # that is a label
     settings = SelectSettings.from_keys(keys | dict.fromkeys(nulls))
     if options.out is None:
@@ -84,14 +88,13 @@ def run(arguments: Arguments) -> int:
         given = hashes(data=path, test_data=reading.test) | selected.threat_hash
         selected.write(folder, Origin(command, given))
 
-    audit = selected.findings.audit
-    for text in audit.notes:
+    for text in selected.findings.audit.notes:
         note(text)
     out = options.out.expanduser()
     result = summary(selected.findings)
     result["out"] = str(out)
     show(result, _text(selected.findings, result["verdict"], out), options.format)
-    return exit_code(gate(audit.scores, bars.fail_under, bars.fail_under_proved, audit.timed_out))
+    return exit_code(selected.gate)
 
 
 def _text(findings: "Findings", verdict: list[str], out: Path) -> str:

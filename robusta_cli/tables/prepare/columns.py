@@ -13,7 +13,7 @@ from robusta_cli.errors import DataError
 from robusta_cli.tables.read.cells import factorize, level, looks_numeric
 from robusta_cli.tables.read.names import is_id_name, listing, quoted, tidy
 from robusta_cli.tables.read.numbers import Notation, NumberReader, unit_of
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.options import AUTO, TableOptions
 from robusta_cli.tables.read.reading import TypedTable
 from robusta_cli.tables.schema import Feature, Schema, as_numbers, is_numeric
 
@@ -21,8 +21,11 @@ _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d.*)?"
 )
+MOST_SLOTS = 24  # so few times of day are a category, as the hours of a timetable are
 _ID = "an id; numeric= or categorical= uses it anyway"
-_DATES = "dates; time= splits by them"
+DATES = "dates; time= splits by them"
+SPLITS_BY_TIME = "splits the rows, as time="
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm])?")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def find_roles(table: TypedTable, options: TableOptions) -> Roles:
     roles = Roles(
         target=names.find(target, "target"),
         group=names.find(options.group, "group") if options.group else None,
-        time=names.find(options.time, "time") if options.time else None,
+        time=names.find(options.time, "time") if options.time not in (None, AUTO) else None,
         drop=names.find_all(options.drop, "drop"),
         keep=names.find_all(options.keep, "keep"),
         categorical=set(names.find_all(options.categorical, "categorical")),
@@ -90,7 +93,7 @@ def choose_features(
     # Of equal columns the first is used, so those that the user insists on come first.
     for name in sorted(columns, key=lambda name: name not in insisted):
         if name == roles.time:
-            ignored[name] = "splits the rows, as time="
+            ignored[name] = SPLITS_BY_TIME
         elif name == roles.group:
             ignored[name] = "splits the rows, as group="
         elif name in roles.drop:
@@ -166,7 +169,7 @@ def _number_reason(name: str, values: np.ndarray) -> str | None:
     if is_id_name(name) and not (values % 1).any() and len(np.unique(values)) > len(values) / 2:
         return _ID
     if name == "ts" and values.min() > 9e8:  # seconds since 1970, as Zeek logs them
-        return _DATES
+        return DATES
     return None
 
 
@@ -179,7 +182,9 @@ def _text_reason(
     counts = np.bincount(codes[codes >= 0])
     sample = list(map(tidy, levels[:1000]))
     if column.dtype.kind == "M" or np.mean([bool(_DATE.fullmatch(text)) for text in sample]) > 0.5:
-        return None if insisted else _DATES
+        return None if insisted else DATES
+    if not insisted and len(levels) > MOST_SLOTS and all(map(_TIME_OF_DAY.fullmatch, sample)):
+        return "times of day; write them as a number of hours, or use categorical="
     scattered = not insisted and len(levels) > counts.sum() / 2 and len(levels) >= 10
     if scattered and is_id_name(name):
         return _ID

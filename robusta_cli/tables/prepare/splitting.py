@@ -11,10 +11,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.names import quoted
+from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.schema import is_numeric
 from robusta_cli.tables.splits import FIT_VALIDATION_HOLDOUT, TRAIN_TEST, stratified_split
 
+LEAST_DATED = 0.8  # the share of rows that must have a date
+LEAST_DATES = 4  # one for each part
+LEAST_AGREEMENT = 0.5  # the correlation of dates with the rows' order
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -56,7 +59,10 @@ def split_rows(
         if not all(map(len, parts)):
             keys = {"times in time=": times, "groups in group=": groups}
             cause = " or new ".join(key for key in keys if keys[key] is not None) or "rows"
-            raise DataError(f"There are too few different {cause} to fit, validate and test on.")
+            remedy = "" if times is None else " time=null splits at random."
+            raise DataError(
+                f"There are too few different {cause} to fit, validate and test on.{remedy}"
+            )
         return parts
 
     if first_test_row is None:
@@ -147,11 +153,44 @@ def _by_time(times: np.ndarray, related: np.ndarray, shares: Sequence[float]) ->
     return [np.flatnonzero(fresh & (part_of_row == part)) for part in range(len(shares))]
 
 
+def date_column(dated: dict[str, pd.Series], order: str | None, warnings: list[str]) -> str | None:
+    """Return which of a table's columns of dates to split by: of several, the one that the rows
+    follow, forwards or backwards."""
+    usable = [
+        name
+        for name, column in dated.items()
+        if column.notna().mean() >= LEAST_DATED and column.nunique() >= LEAST_DATES
+    ]
+    if dated and not usable:
+        warnings.append(
+            f"The test rows are drawn at random, since {listing(dated)} has too few dates to split "
+            "by. Figures on later rows may be worse."
+        )
+    if len(usable) < 2:
+        return usable[0] if usable else None
+    agreement = {}
+    for name in usable:
+        times = read_times(name, dated[name], order)
+        agreement[name] = abs(np.corrcoef(times, np.arange(len(times)))[0, 1])
+    best = max(usable, key=agreement.__getitem__)
+    if agreement[best] < LEAST_AGREEMENT:
+        raise DataError(
+            f"The rows follow none of the dates in {listing(usable)}. Name the column whose latest "
+            "rows to test on with time=, or split at random with time=null."
+        )
+    return best
+
+
 def read_times(name: str, column: pd.Series, order: str | None) -> np.ndarray:
-    """Return values that sort as the column's numbers or dates do."""
+    """Return values that sort as the column's numbers or dates do. A blank comes first, since a
+    row without a date cannot be known to be later than the training rows."""
     if column.isna().any():
-        row = column.isna().idxmax() + 1
-        raise DataError(f"The time column {quoted(name)} is empty in data row {row}. Fill it in.")
+        if column.notna().mean() < LEAST_DATED:
+            row = column.isna().idxmax() + 1
+            raise DataError(f"The time column {quoted(name)} is often empty, as in data row {row}.")
+        times = np.full(len(column), -1)
+        times[column.notna()] = read_times(name, column.dropna(), order)
+        return times
     if is_numeric(column) or column.dtype.kind == "M":
         return column.factorize(sort=True)[0]
     text = column.astype(str)
@@ -166,7 +205,8 @@ def read_times(name: str, column: pd.Series, order: str | None) -> np.ndarray:
         row = max(readings, key=pd.Series.count).isna().idxmax()
         raise DataError(
             f"The time column {quoted(name)} has {quoted(text[row])} in data row {row + 1}, which "
-            "is not a date like the others. Write dates as 2024-01-31, or check dates=."
+            "is not a date like the others. Write dates as 2024-01-31, check dates=, or split "
+            "at random with time=null."
         )
     if not np.array_equal(ranks[0], ranks[-1]):
         raise DataError(

@@ -16,6 +16,8 @@ from robusta_cli.tables.later_files import (
     with_natives,
 )
 from robusta_cli.tables.prepare.columns import (
+    DATES,
+    SPLITS_BY_TIME,
     Roles,
     as_arrays,
     choose_features,
@@ -26,11 +28,12 @@ from robusta_cli.tables.prepare.columns import (
     with_tick_boxes,
 )
 from robusta_cli.tables.prepare.labels import read_labels
-from robusta_cli.tables.prepare.splitting import Split, read_times, split_rows
+from robusta_cli.tables.prepare.splitting import Split, date_column, read_times, split_rows
 from robusta_cli.tables.read.cells import factorize
 from robusta_cli.tables.read.inputs import as_table
-from robusta_cli.tables.read.names import listing, quoted
-from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.names import Names, listing, quoted
+from robusta_cli.tables.read.options import AUTO, TableOptions
+from robusta_cli.tables.read.raw import Request
 from robusta_cli.tables.schema import LEAST_LEVEL_ROWS, MAX_LEVELS, Positions, Schema, is_numeric
 from robusta_cli.tables.table import Given, Table
 
@@ -39,6 +42,7 @@ from robusta_cli.tables.table import Given, Table
 class PreparedTable:
     table: Table  # the usable rows and features; a test file's rows last
     rows: int  # in the file, usable or not
+    names: Names  # of all its columns
     target: str
     classes: dict[str, int]  # every label in the file, in use or not
     train: np.ndarray
@@ -80,9 +84,15 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
     names = read.names.names
     roles = find_roles(read, options)
     ignored = choose_features(columns, roles, read.index)
+    warnings: list[str] = []
+    if options.time == AUTO:
+        dated = {name: columns[name] for name in names if ignored.get(name) == DATES}
+        roles = replace(roles, time=date_column(dated, options.dates, warnings))
+    if roles.time:
+        ignored[roles.time] = SPLITS_BY_TIME
     features = [name for name in names if name not in ignored and name != roles.target]
     positions = None if read.notation.had_header else _positions(names, roles)
-    sources = [source_of(given, options)]
+    sources = [source_of(given, Request(options))]
 
     if options.test:
         needed = [*features, roles.target, *filter(None, [roles.group])]
@@ -110,6 +120,8 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
     if roles.time:
         dates = columns[roles.time].iloc[usable[~in_test_file]]
         times = read_times(roles.time, dates, options.dates)
+        if not options.test:
+            notes.append(f"The test rows are the latest by {quoted(roles.time)}; see time=.")
     if options.test:
         if not in_test_file.any():
             raise DataError(
@@ -129,7 +141,7 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
     schema = with_tick_boxes(schema, roles.numeric)
     schema = with_natives(replace(schema, positions=positions), frame)
     notes += labels.notes + split.notes + _feature_notes(schema, roles)
-    warnings = labels.warnings + _class_notes(split, y, labels.in_use)
+    warnings += labels.warnings + _class_notes(split, y, labels.in_use)
     if leaks := find_leaks(arrays, y, split.train):
         warnings.append(
             f"{listing(leaks)} alone gives the label away. If it is unknown when predicting, "
@@ -140,6 +152,7 @@ def prepare(given: Any, options: TableOptions, seed: int = 0, groups: Any = None
     return PreparedTable(
         table=Table(schema, schema.values(frame), y, labels.in_use, origin, np.arange(len(y))),
         rows=rows,
+        names=read.names,
         target=roles.target,
         classes=labels.classes,
         train=split.train,
@@ -184,7 +197,8 @@ def _class_notes(split: Split, y: np.ndarray, labels: list[str]) -> list[str]:
     if len(np.unique(y[fit])) < 2:
         raise DataError(
             f"The rows to fit on are all {quoted(labels[y[fit[0]]])}. "
-            "The class follows time= or group= too closely to split by them."
+            "The class follows time= or group= too closely to split by them. time=null splits "
+            "at random."
         )
     notes = []
     for rows, part in ((fit, "to fit on"), (split.test, "to test on")):

@@ -10,7 +10,6 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.lib import format as npy
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from scipy.sparse import csc_array
@@ -34,7 +33,7 @@ def read_binary(path: Path, request: Request) -> Iterable[RawTable] | None:
     with path.open("rb") as file:
         magic = file.read(128)
     if magic.startswith(b"PAR1\x15"):
-        return _read_parquet(path, request)
+        return read_parquet(path, request)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         return [_read_workbook(path, request)]
     if magic.startswith(b"PK\x03\x04"):
@@ -52,36 +51,43 @@ def read_binary(path: Path, request: Request) -> Iterable[RawTable] | None:
     return None
 
 
-def _read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
-    with path.open("rb") as stream:
-        file = pq.ParquetFile(stream)
-        stated = file.metadata
-        check_shape(0 if request.streaming else stated.num_rows, stated.num_columns)
-        if request.streaming:
-            parts = file.iter_batches(chunk_rows(stated.num_columns))
-        else:
-            groups = map(stated.row_group, range(stated.num_row_groups))
-            check_bytes(sum(group.total_byte_size for group in groups), path)
-            parts = [file.read()]
-        pandas = file.schema_arrow.pandas_metadata or {}
-        index = [tidy(name) for name in pandas.get("index_columns", []) if isinstance(name, str)]
-        # Parquet itself forgets that a column of numbers was a category.
-        categories = {
-            column.get("field_name")
-            for column in pandas.get("columns", [])
-            if column.get("pandas_type") == "categorical"
-        }
-        for part in parts:
-            part.validate(full=True)
-            table = RawTable([], [], index=index)
-            for name, column in zip(part.column_names, part.columns, strict=True):
-                if name.startswith("__index_level_"):
-                    continue
-                table.names.append(tidy(name))
-                table.columns.append(column.dictionary_encode() if name in categories else column)
-                if tidy(name) not in index:
-                    table.last = tidy(name)
-            yield table
+def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
+    """Read a file, or a folder of parts as Spark and Dask write it."""
+    from pyarrow.dataset import dataset  # slow to load
+
+    try:
+        files = dataset(path, partitioning="hive")
+    except pa.ArrowInvalid:
+        if path.is_dir():
+            raise DataError("This is a folder, and not of Parquet files. Name a file.") from None
+        raise
+    groups = [group for file in files.get_fragments() for group in file.row_groups]
+    width = len(files.schema)
+    check_shape(0 if request.streaming else sum(group.num_rows for group in groups), width)
+    if request.streaming:
+        parts = files.to_batches(batch_size=chunk_rows(width), use_threads=False)
+    else:
+        check_bytes(sum(group.total_byte_size for group in groups), *map(Path, files.files))
+        parts = [files.to_table()]
+    pandas = files.schema.pandas_metadata or {}
+    index = [tidy(name) for name in pandas.get("index_columns", []) if isinstance(name, str)]
+    # Parquet itself forgets that a column of numbers was a category.
+    categories = {
+        column.get("field_name")
+        for column in pandas.get("columns", [])
+        if column.get("pandas_type") == "categorical"
+    }
+    for part in parts:
+        part.validate(full=True)
+        table = RawTable([], [], index=index)
+        for name, column in zip(part.column_names, part.columns, strict=True):
+            if name.startswith("__index_level_"):
+                continue
+            table.names.append(tidy(name))
+            table.columns.append(column.dictionary_encode() if name in categories else column)
+            if tidy(name) not in index:
+                table.last = tidy(name)
+        yield table
 
 
 # Excel and OpenDocument workbooks

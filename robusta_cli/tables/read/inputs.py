@@ -18,14 +18,14 @@ from python_calamine import CalamineError
 from scipy import sparse
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.read.binary_formats import read_binary
+from robusta_cli.tables.read.binary_formats import read_binary, read_parquet
 from robusta_cli.tables.read.cells import looks_numeric
 from robusta_cli.tables.read.line_formats import read_text
 from robusta_cli.tables.read.names import quoted, tidy
 from robusta_cli.tables.read.options import TableOptions, check_columns, check_shape
 from robusta_cli.tables.read.raw import RawTable, Request, concatenated, from_frame, joined
 from robusta_cli.tables.read.reading import TypedTable, interpret
-from robusta_cli.tables.read.source import survey
+from robusta_cli.tables.read.source import WESTERN, survey
 
 _DAMAGE = (
     OSError,
@@ -95,7 +95,11 @@ def usable(frame: pd.DataFrame, finite: bool = True) -> pd.DataFrame:
     for name, column in frame.items():
         if column.dtype.kind == "c":
             raise DataError(f"Column {quoted(str(name))}: Complex data not supported.")
-        if finite and column.dtype.kind == "f" and np.isinf(column.to_numpy(float, na_value=0)).any():
+        if (
+            finite
+            and column.dtype.kind == "f"
+            and np.isinf(column.to_numpy(float, na_value=0)).any()
+        ):
             raise DataError(f"Column {quoted(str(name))} holds infinity. Use NaN for a blank.")
     return frame
 
@@ -138,16 +142,19 @@ def read_chunks(path: str | Path, request: Request) -> Iterator[RawTable]:
 
 def _chunks(path: Path, request: Request) -> Iterator[RawTable]:
     """Yield a file's rows by the reader of the format that its content shows."""
+    if path.is_dir():
+        yield from read_parquet(path, request)
+        return
     if path.exists() and not path.is_file():
-        raise DataError("This is a folder or a stream, not a file. Name the table's file.")
+        raise DataError("This is a stream, not a file. Save the table to a file.")
     if not path.stat().st_size:
         raise DataError("The file is empty.")
     if chunks := read_binary(path, request):
         yield from chunks
         return
-    text = survey(path, request.options, request.streaming)
+    text = survey(path, request)
     notes = []
-    if text.encoding == "cp1252" and not request.options.encoding:
+    if text.encoding == WESTERN and not (request.options.encoding or request.encoding):
         notes.append("The file is not UTF-8 and was read as cp1252; encoding= changes that.")
     for chunk in read_text(text, request):
         yield replace(chunk, notes=notes + chunk.notes)
@@ -156,7 +163,7 @@ def _chunks(path: Path, request: Request) -> Iterator[RawTable]:
 def _transposed(path: Path, request: Request) -> Iterator[RawTable]:
     """Make each line a column, which its first field names unless those are all numbers."""
     options = request.options.model_copy(update={"header": True})
-    table = joined(_chunks(path, Request(options)))
+    table = joined(_chunks(path, Request(options, encoding=request.encoding)))
     check_columns(table.rows + table.had_header)
     cells = concatenated(map(table.as_typed, range(len(table.names)))).combine_chunks()
     columns = [cells[row :: table.rows] for row in range(table.rows)]

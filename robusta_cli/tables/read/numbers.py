@@ -49,6 +49,7 @@ class Notation(BaseModel):
     decimal: Literal[".", ","] | None = None  # None: no cell showed it
     grouped: bool = False  # whether the other mark stood between thousands
     units: dict[str, str] | None = None  # by column; None in exports from before they were kept
+    encoding: str | None = None  # as given in `encoding=`
 
     @classmethod
     def from_json(cls, data: Any) -> "Notation":
@@ -105,7 +106,7 @@ class NumberReader:
             notes.append(f"Infinite values count as missing in {listing(self._infinite)}.")
         return notes
 
-    def notation(self, had_header: bool) -> Notation:
+    def notation(self, had_header: bool, encoding: str | None) -> Notation:
         """Return how the columns that were read so far are written."""
         used: Any = min(self._used) if len(self._used) == 1 else None
         return Notation(
@@ -115,6 +116,7 @@ class NumberReader:
             decimal=self._given or used,
             grouped=self._grouped,
             units=self._units,
+            encoding=encoding,
         )
 
     def look_at(self, columns: Sequence[Column], sep: str | None, decimal: str | None) -> None:

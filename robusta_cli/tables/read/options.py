@@ -26,6 +26,9 @@ _SIGNS = {
     "point": ".",
     "dot": ".",
 }
+AUTO = "auto"
+FOR_SPLITTING = ("keep", "group", "time", "test", "dates")  # an audit has no use for these
+
 MAX_CELLS = 300_000_000
 MAX_SHEET_CELLS = 20_000_000  # lower, as every cell of a sheet becomes a Python object
 MAX_COLUMNS = 200_000
@@ -52,7 +55,7 @@ class TableOptions(BaseModel):
         default=None, description="column whose equal values stay on one side"
     )
     time: str | None = Field(
-        default=None, description="column of times; the latest rows are the test"
+        default=AUTO, description="column whose latest rows are the test (the dates); null for none"
     )
     test: Path | None = Field(default=None, description="file of test rows, instead of a split")
     blank_class: str | None = Field(
@@ -100,6 +103,11 @@ class TableOptions(BaseModel):
     def _spell_sign(cls, value: object) -> object:
         return _SIGNS.get(value.lower(), value) if isinstance(value, str) else value
 
+    @field_validator("time")
+    @classmethod
+    def _no_time(cls, value: str | None) -> str | None:
+        return None if value == "null" else value
+
     @field_validator("sep")
     @classmethod
     def _one_sign(cls, value: str | None) -> str | None:
@@ -139,10 +147,10 @@ def check_cells(cells: float, limit: int | None = None) -> None:
         )
 
 
-def check_bytes(unpacked: int, path: Path) -> None:
+def check_bytes(unpacked: int, *paths: Path) -> None:
     if unpacked > MAX_BYTES:
         raise DataError(f"The data is over the limit of {MAX_BYTES >> 30} GiB. Save fewer rows.")
-    if unpacked > max(FREE_BYTES, MAX_INFLATION * path.stat().st_size):
+    if unpacked > max(FREE_BYTES, MAX_INFLATION * sum(path.stat().st_size for path in paths)):
         raise DataError(
             f"The file unpacks to over {FREE_BYTES >> 30} GiB, where the limit is {MAX_INFLATION} "
             "times its size. Save fewer rows, or save it without compression."

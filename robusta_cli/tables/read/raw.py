@@ -24,6 +24,7 @@ class Request:
     header_in_doubt: bool | None = None  # settles a first row that could be either
     streaming: bool = False  # the rows are not kept, so there may be any number of them
     wanted: Collection[str] = ()  # columns that a sparse format may never mention
+    encoding: str | None = None  # of the training file, for text that is not Unicode
 
 
 @dataclass

@@ -80,7 +80,7 @@ def interpret(table: RawTable, options: TableOptions, keep_infinity: bool = Fals
         notes.append(
             f"Marks such as NA count as missing in {listing(with_marks)}; not_missing= keeps them."
         )
-    notation = numbers.notation(table.had_header)
+    notation = numbers.notation(table.had_header, options.encoding)
     return TypedTable(data, known, table.index, np.flatnonzero(kept), notation, notes, table.libsvm)
 
 

@@ -19,19 +19,20 @@ import pyarrow as pa
 from robusta_cli.errors import DataError
 from robusta_cli.tables.read.names import listing
 from robusta_cli.tables.read.options import (
-    TableOptions,
     check_bytes,
     check_cells,
     check_lines,
     check_shape,
 )
+from robusta_cli.tables.read.raw import Request
 
 Line = tuple[int, str]  # its number from 1, and its text
 
 _BLOCK = 1 << 20
 _IS_LINE_END = bytes(byte in b"\r\n" for byte in range(256))
 # With more 8-bit encodings to choose from, a few accents in a table pass for Cyrillic or Chinese.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+WESTERN = "cp1252"
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,10 @@ def bad_line(number: int, problem: str) -> DataError:
     return DataError(f"Line {number} {problem}. Mend it, or leave it out with omit={number}.")
 
 
-def survey(path: Path, options: TableOptions, streaming: bool = False) -> Text:
+def survey(path: Path, request: Request) -> Text:
     """Pass over the bytes once, and return the file's text if it is within the limits."""
+    options = request.options
+    streaming = request.streaming
     size = lines = filled = separators = line_start = 0
     sample = b""  # the first block that is not plain ASCII, and so shows the encoding
     if not streaming:
@@ -111,16 +114,14 @@ def survey(path: Path, options: TableOptions, streaming: bool = False) -> Text:
                 check_shape(filled, 1)
                 check_cells(separators + filled)
                 check_bytes(size, path)
-    encoding = (
-        options.encoding
-        or chardet.detect(
-            sample,
-            max_bytes=_BLOCK,
-            compat_names=False,
-            include_encodings=_ENCODINGS,
-            no_match_encoding=None,
-        )["encoding"]
+    detected = chardet.detect(
+        sample,
+        max_bytes=_BLOCK,
+        compat_names=False,
+        include_encodings=_UNICODE if request.encoding else [*_UNICODE, WESTERN],
+        no_match_encoding=None,
     )
+    encoding = options.encoding or detected["encoding"] or request.encoding
     if encoding is None:
         raise DataError(
             "This is neither text in a known encoding nor a Parquet, Excel, NPZ or MATLAB file. "
