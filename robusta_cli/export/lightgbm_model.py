@@ -98,7 +98,7 @@ class LightGBMModel:
             "thresholds": self.thresholds,
         }
 
-    def predict(self, rows: np.ndarray, **options: bool) -> np.ndarray:
+    def predict(self, rows: np.ndarray, **options: Any) -> Any:
         """Return what stock LightGBM makes of the text."""
         import lightgbm
 

@@ -222,7 +222,8 @@ def _as_levels(typed: pd.Series, cells: pd.Series, levels: list[Any], notes: lis
     respelt = {cell: absent[_plain(cell)] for cell in seen - set(levels) if _plain(cell) in absent}
     if respelt:
         notes.append(
-            f"Some levels of {typed.name!r} were respelt as the model's: {listing(map(str, respelt))}."
+            f"Some levels of {typed.name!r} were respelt as the model's: "
+            f"{listing(map(str, respelt))}."
         )
     cells = cells.astype(object).map(lambda cell: respelt.get(cell, cell), "ignore")
     return cells.astype("category") if isinstance(levels, Categories) else cells

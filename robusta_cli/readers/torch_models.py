@@ -112,7 +112,7 @@ def _operations(module: nn.Module) -> Iterator[tuple[str, Any, Any]]:
         if node.op == "output":
             return
         part = None
-        name = getattr(node.target, "__name__", node.target)
+        name = str(getattr(node.target, "__name__", node.target))
         if node.op == "call_module":
             part = traced.get_submodule(node.target)
             name = type(part).__name__

@@ -23,8 +23,8 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
     if detection := audit.detection:
         figures["detection"] = _detection(detection, audit.scores.recall[detection.positive])
     if curve := audit.evidence.curve:
-        points = [scores.overall.values() for scores in curve.values()]
-        lines = _lines(list(curve), points, attacked="white_box", proved="certified")
+        overall = [scores.overall.values() for scores in curve.values()]
+        lines = _lines(list(curve), overall, attacked="white_box", proved="certified")
         x = "Multiple of the attacker's budget"
         figures["budgets"] = _marked(lines, x, f"{metric} on their rows", 1, "the budget")
     if selection and any(model.curve[1:] for model in detectors(selection).values()):

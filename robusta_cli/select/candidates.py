@@ -248,5 +248,3 @@ def calibrate(
     best = minimize(loss_and_gradient, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds)
     scale, *bias = best.x.tolist()
     return Calibration(scale, bias)
-
-

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import listing, quoted
 from robusta_cli.tables.read.options import TableOptions
+from robusta_cli.tables.read.raw import Request
 from robusta_cli.tables.read.source import survey
 from robusta_cli.tables.schema import Feature
 from robusta_cli.threats.budgets import short
@@ -94,7 +95,7 @@ def _size(node: yaml.Node, known: dict[yaml.Node, float]) -> float:
 def load_threat(path: str | Path) -> ThreatSpec:
     """Read a threat file. Any fault in it raises `RobustaError`."""
     try:
-        with survey(Path(path).expanduser(), TableOptions()).open() as file:
+        with survey(Path(path).expanduser(), Request(TableOptions())).open() as file:
             text = file.read(MOST_CHARACTERS + 1).replace("\u00a0", " ")  # as pasted from a page
         if len(text) > MOST_CHARACTERS:
             raise RobustaError(f"A threat file has at most {MOST_CHARACTERS:,} characters.")

@@ -4,8 +4,8 @@ Each movable number goes in twice, one copy constrained to raise the score and o
 that f(x) = g(x, x). On a box, f then lies between g(low, high) and g(high, low), and training on
 those corners is plain monotone boosting.
 
-Flips, fills and deletions are no box. So between stages the exact search attacks the trees so far, and
-each evasion adds a box with those made.
+Flips, fills and deletions are no box. So between stages the exact search attacks the trees so far,
+and each evasion adds a box with those made.
 """
 
 import numpy as np
