@@ -156,7 +156,7 @@ def _input(feature: Feature, as_codes: bool) -> Input:
     is_mixed = has_booleans and not BOOLEANS.issuperset(map(str.lower, texts))
     if numbers is None or is_mixed or len(set(numbers)) < len(codes):
         return Input(np.arange(len(texts)), np.array(list(map(feature.code, texts))), texts)
-    if as_codes and (numbers != codes).any():
+    if as_codes and not np.array_equal(numbers, codes):
         return Input(codes, codes, numbers)
     return Input(np.array(numbers), codes)
 

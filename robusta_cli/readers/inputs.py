@@ -106,7 +106,8 @@ def _with_eps(threat: Threat, eps: float | None) -> Threat:
         return threat
     spec = threat.spec
     if threat.eps == 0 and spec.model_fields_set == {"flips", "deletions"} and not spec.flips:
-        spec, eps = spec_of("deletion", eps)
+        deletion, eps = spec_of("deletion", eps)
+        return resolve_threat(deletion, threat.scope, eps)
     return resolve_threat(spec, threat.scope, eps)
 
 

@@ -111,7 +111,7 @@ def _operations(module: nn.Module) -> Iterator[tuple[str, Any, Any]]:
             raise Unreadable("Its forward method branches.")
         if node.op == "output":
             return
-        part = None
+        part: nn.Module | None = None
         name = str(getattr(node.target, "__name__", node.target))
         if node.op == "call_module":
             part = traced.get_submodule(node.target)

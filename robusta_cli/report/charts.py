@@ -96,7 +96,7 @@ def _rates(models: dict[str, Detector]) -> Figure:
     for (name, model), style in zip(models.items(), STYLES, strict=False):
         rates = [point.false_alarms for point in model.curve]
         clean.plot(rates, [point.clean for point in model.curve], label=name, **style)
-        proved.plot(rates, [point.certified for point in model.curve], **style)
+        proved.plot(rates, np.array([point.certified for point in model.curve], float), **style)
     clean.legend(fontsize=8)
     _label(clean, "False alarms (%)", "Recall with no attacker (%)")
     _label(proved, "False alarms (%)", "Proved recall (%)")
