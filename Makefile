@@ -25,7 +25,7 @@ lint: $(INSTALLED)-test
 PLAN = $(if $(DATASETS),datasets=$(DATASETS)) $(if $(JOBS),jobs=$(JOBS)) $(if $(LAUNCHER),launcher=$(LAUNCHER))
 
 tables: $(INSTALLED)  ## the paper's Tables 1 to 10
-	$(BIN)/robusta tables studies=seeds,training $(PLAN)
+	$(BIN)/robusta tables studies=draws,training $(PLAN)
 
 studies: $(INSTALLED)  ## all the rest: its figures, proofs, defences and deletion
 	$(BIN)/robusta tables $(PLAN)

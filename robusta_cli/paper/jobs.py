@@ -55,7 +55,7 @@ def run_job(root: Path, device: str, planned: tuple[Job, Experiment]) -> Entry |
         return attempt(lambda: workspace.get(job.build(workspace, experiment)))
 
 
-TOO_LONG = ("steps", "names", "stability", "counts")  # for a record
+TOO_LONG = ("steps", "q_network", "names", "stability", "counts")  # for a record
 MACHINE = ("versions", "hardware", "device", "threads")
 Overrides = dict[str, str]  # as on the command line
 
@@ -96,6 +96,7 @@ class Runner:
             stage = job.build(workspace, experiment)
             if recorded := self._recorded(job, stage.key):
                 self.jobs[name] = recorded | {"overrides": job.overrides}
+                self.jobs[name].pop("study", None)  # an equal job may be of another
                 continue
             planned[name] = job, stage
             if not workspace.store.has(stage):
@@ -104,6 +105,7 @@ class Runner:
         work = partial(run_job, workspace.store.root, workspace.device_name)
         outcomes = {}
         if missing:
+            workspace.progress.note(f"{task} ({len(missing)} to run)")
             workspace.progress.step(task, 0, len(missing))
         for key, outcome in zip(missing, self.map(work, list(missing.values())), strict=True):
             outcomes[key] = outcome
@@ -130,25 +132,6 @@ class Runner:
         best = max(among, key=lambda job: among[job]["clean"] + among[job]["attacked"])
         self.jobs[name] = {"chosen": best}
         return best
-
-    def selected(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, list[int]]:
-        jobs = {f"select/{name}": Job("selection", values) for name, values in selections.items()}
-        results = self.run(f"selecting, {task}", jobs)
-        return {name.removeprefix("select/"): value["features"] for name, value in results.items()}
-
-    def validated(self, task: str, selections: Mapping[str, Overrides]) -> dict[str, State]:
-        """Make each selection, and return its features with their validation accuracies."""
-        subsets = self.selected(task, selections)
-        jobs = {}
-        for name, subset in subsets.items():
-            budget = {key: value for key, value in selections[name].items() if key == "eps"}
-            jobs[f"validate/{name}"] = Job("validation", budget, subset)
-        scores = self.run(f"validating, {task}", jobs)
-        return {
-            name: {"features": subsets[name], **scores[f"validate/{name}"]}
-            for name in subsets
-            if f"validate/{name}" in scores
-        }
 
     def is_fresh(self, recorded: State) -> bool:
         """Whether today's code and configs give a recorded job the key that it has."""

@@ -1,308 +1,214 @@
-"""The studies that build on the paper's comparison. Every choice is made on validation rows."""
+"""Studies: grids of jobs in YAML, and running them. `docs/reproduction.md` explains the keys."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
-from robusta_cli.paper.comparison import (
-    ALL,
-    ATTACKS,
-    Comparison,
-    DatasetPlan,
-    DeletionPlan,
-    DeletionTask,
-    TablesPlan,
-    paired,
-    under,
-)
-from robusta_cli.paper.jobs import Job, Overrides, Runner
-from robusta_cli.paper.records import PAPER_BASELINES, UNEXPLAINED, published
-from robusta_cli.paper.stages import BACKBONES
+from pydantic import ConfigDict, Field
 
-AGENTS = {"steady": {"dqn": "steady"}, "control": {"dqn.policy": "random"}}
-RATES = [rate / 100 for rate in range(1, 11)]
-ABLATIONS = {
-    "no pruning": {"plus.pruning": "[]"},
-    "no least squares": {"plus.ridges": "[]"},
-    "no twin": {"plus.twin_weight": "0"},
-    "no small subsets": {"plus.wrapper_size": "0"},
-}
-CURVE_SIZES = (10, 20, 40, 80, 160, 320)  # and all
+from robusta_cli.errors import RobustaError
+from robusta_cli.paper.jobs import Job, Runner
+from robusta_cli.progress import State
+from robusta_cli.settings.base import Count, Listed, Natural, Settings
+
 SIZE_STEP = 5
-ON_VALIDATION_ROWS = {"protocol.judged_on": "validation", "protocol.attacked_rows": "2000"}
-DEFENDED = {"model": "adversarial", "protocol.trainings": "1"}
-MIXES = (0, 1, 2, 4, 8, 15)  # standard features in a subset, and all
-OTHER_WEIGHTS = {
-    "equal weights": {"search.gaussian_weight": "1"},
-    "equal weights, plain IG score": {"search.gaussian_weight": "1", "search.ig_quantile": "1"},
-}
+SAMPLE = "protocol.attacked_rows"
 
 
-def seeds(comparison: Comparison) -> None:
-    for eps in comparison.plan.eps:
-        subsets = {
-            f"{method}/{name.partition('/')[2]}": run["features"]
-            for method in ("robusta", "robusta_plus")
-            for name, run in under(comparison.run_of(method, eps), comparison.runs).items()
-        }
-        if eps == comparison.plan.eps[0]:
-            comparison.test_further("seeds", subsets)
-        else:
-            comparison.test_further(f"seeds at {eps}", subsets, eps=eps)
+class DatasetPlan(Settings):
+    """One data set's entry in `configs/tables.yaml`. Its other keys are values for the grids."""
+
+    model_config = ConfigDict(extra="allow")
+
+    eps: Annotated[tuple[str, ...], Listed]
+    k: Count
+    minutes: dict[str, Count]
+    sizes: dict[str, Count] = Field(default_factory=dict)
+    without: tuple[str, ...] = ()
 
 
-def agents(comparison: Comparison) -> None:
-    comparison.runner.selected("other agents", comparison.each_seed(AGENTS))
+class TablesPlan(Settings):
+    datasets: Annotated[tuple[str, ...], Listed]
+    baselines: Annotated[tuple[str, ...], Listed]
+    seeds: Annotated[tuple[Natural, ...], Listed]
+    studies: Annotated[tuple[str, ...], Listed]
+    usual: State
+    plans: dict[str, DatasetPlan]
+    own: DatasetPlan
 
 
-def readings(comparison: Comparison) -> None:
-    """The paper's baselines on validation rows, with one part of the reading changed at a time."""
-    usual = ON_VALIDATION_ROWS | {"protocol.trainings": "2"}
-    dataset = comparison.runner.overrides["dataset"]
-    jobs = {}
-    for method in PAPER_BASELINES:
-        compared = published("size", dataset, method) and (dataset, method) != UNEXPLAINED
-        if not (compared and (subset := comparison.subsets.get(method))):
-            continue
-        for attack in ATTACKS:
-            for eps in comparison.plan.eps:
-                place = f"{method}/{attack}/{eps}"
-                values = usual | {"attack": attack, "eps": eps}
-                for name, changes in comparison.tables.readings.items():
-                    job = comparison.precomputed(subset, **values | changes)
-                    jobs[f"reading/{name}/{place}"] = job
-                jobs[f"own twin/{place}"] = comparison.white_box(subset, **values)
-    comparison.runner.run("readings", jobs)
+class Grid(Settings):
+    """A job for each combination of the axes' values. Texts may name an axis, as in `{seed}`."""
+
+    name: str
+    axes: dict[str, str | list | dict[str, State]] = Field(default_factory=dict, alias="for")
+    stage: str = "selection"
+    overrides: State = Field(default_factory=dict, alias="set")
+    using: str = ""  # an entry of the data set's plan, which has the stage and some overrides
+    like: str = ""  # an earlier job, whose overrides to start from
+    features: str = ""  # an earlier job, whose features to judge
+    ranking: str = "features"  # which of that job's lists to take
+    first: str = ""  # how many features of the list
+    rest_from: str = ""  # another job, whose first features fill the subset up to its own size
+    paired: bool = False
+    best_of: str = ""  # in place of a job, choose among the validations whose names start so
 
 
-def backbones(comparison: Comparison) -> None:
-    """What a sceptic asks of CIFAR-10: is a selection any better than the robust network itself?"""
-    runner = comparison.runner
-    k = {"k": str(comparison.size_of("robusta_plus"))}
-    rows = comparison.sample(comparison.plan.white_box_rows)
-    runner.run(
-        "heads", {f"head/{role}": Job(f"{role}_head", rows, ALL, True) for role in BACKBONES}
-    )
-    plus = {"method": "robusta_plus", "model": "adversarial", **k, **comparison.first_seed}
-    selections = {
-        "select/defended": Job("selection", plus),
-        "select/f_score": Job("robust_ranking", k),
-        "select/f_score, standard": Job("standard_ranking", k),
-    }
-    selected = runner.run("robust features", selections)
-    subsets = {name: value["features"] for name, value in selected.items()}
-    defended = subsets.get("select/defended")
-    robust = subsets.get("select/f_score")
-    standard = subsets.get("select/f_score, standard")
-    jobs = {"either loss/head": Job("either_loss", rows, ALL, True)}
-    for name, subset, values in (("f_score", robust, {}), ("defended", defended, DEFENDED)):
-        if subset:
-            place = f"{name}/pgd/{comparison.plan.eps[0]}"
-            jobs[f"precomputed/{place}"] = paired(comparison.precomputed(subset, **values))
-            jobs[f"test/{place}"] = paired(comparison.white_box(subset, **values))
-    if defended:
-        jobs["either loss/defended"] = Job("either_loss", rows | DEFENDED, defended, True)
-    if robust and standard:
-        for count in {min(len(robust), count) for count in (*MIXES, len(robust))}:
-            mixed = [*standard[:count], *robust[: len(robust) - count]]
-            jobs[f"mix/{count}"] = comparison.precomputed(mixed)
-    runner.run("testing, robust features", jobs)
-    seed = comparison.first_seed
-    others = {f"{name}/seed={seed['seed']}": v | seed for name, v in OTHER_WEIGHTS.items()}
-    comparison.test_further("weights", runner.selected("other weights", others))
+class Pivot(Settings):
+    """A table of means. Its axes are those in the jobs' names, `dataset`, `row` and `measure`."""
+
+    title: str
+    jobs: list[str] = Field(min_length=1)
+    rows: list[str] = Field(min_length=1)
+    columns: list[str] = Field(["measure"], min_length=1)
+    measures: list[str] = ["size", "clean", "precomputed", "white_box"]
+    only: dict[str, list[str]] = Field(default_factory=dict)  # the values to keep, by axis
+    titles: dict[str, str] = Field(default_factory=dict)  # of axes and values, in their order
+    deviation: bool = False
+    published: str = ""  # a table of `published.json`
+    note: str = ""
 
 
-def pictures(comparison: Comparison) -> None:
-    """Figures 2, 4 and 6."""
-    jobs = {"attributions": Job("attributions"), "rankings": Job("rankings")}
-    rankings = comparison.runner.run("attributions", jobs).get("rankings", {})
-    once = ON_VALIDATION_ROWS | {"protocol.trainings": "1"}
-    jobs = {}
-    for metric, ranking in rankings.items():
-        for size in (*CURVE_SIZES, len(ranking)):
-            subset = ranking[:size] if size < len(ranking) else ALL
-            jobs[f"metric/{metric}/{size}"] = Job("validation", {}, subset)
-            job = comparison.precomputed(subset, **once)
-            jobs[f"metric precomputed/{metric}/{size}"] = job
-    comparison.runner.run("existing metrics", jobs)
+class Study(Settings):
+    tables: dict[Annotated[str, Field(pattern=r"^\w+$")], Pivot] = Field(default_factory=dict)
+    steps: dict[str, list[Grid]] = Field(default_factory=dict)  # a step's jobs run side by side
 
 
 def sizes_around(size: int, most: int) -> list[int]:
-    """Three sizes in steps of five, centred on `size` as far as 1 and `most` allow."""
+    """Return three sizes in steps of five, centred on `size` as far as 1 and `most` allow."""
     steps = range(size % SIZE_STEP or SIZE_STEP, most + 1, SIZE_STEP)
     return sorted(sorted(steps, key=lambda other: abs(other - size))[:3])
 
 
-def sizes(comparison: Comparison) -> None:
-    """The baselines at sizes chosen on validation rows, and Figure 5's curve for LASSO."""
-    runner = comparison.runner
-    baselines = comparison.tables.baselines
-    k = comparison.plan.k
-    near = sizes_around(len(comparison.subsets.get("robusta", range(k))), comparison.width)
+@dataclass
+class Planner:
+    """Turns grids into one data set's jobs, and runs them."""
 
-    def at(method: str, size: int) -> dict[str, str]:
-        return comparison.at_size(method, size) | comparison.first_seed
+    runner: Runner
+    variables: State
+    finished: dict[str, State] = field(default_factory=dict)  # values, in the grids' order
 
-    runs = runner.validated(
-        "baselines by size",
-        {
-            f"{method}/k={size}": at(method, size)
-            for method in baselines
-            for size in sorted({*near, comparison.size_of(method)})
-        },
-    )
-    chosen = {method: runner.choose(f"size/{method}", under(method, runs)) for method in baselines}
-    comparison.test_further("sized", {m: runs[n]["features"] for m, n in chosen.items() if n})
-    if "lasso" in baselines:
-        curve = sorted({min(comparison.width, max(1, k * n // 4)) for n in (1, 2, 4, 8)})
-        runner.validated("Figure 5", {f"lasso/k={size}": at("lasso", size) for size in curve})
+    def run(self, study: Study) -> None:
+        for task, grids in study.steps.items():
+            jobs = {}
+            for grid in grids:
+                for labels, overrides in self._points(grid.axes, {}, grid.overrides):
+                    names = self.variables | labels
+                    name = grid.name.format_map(names)
+                    if grid.best_of:
+                        self._choose(name, grid.best_of.format_map(names))
+                    elif job := self._job(grid, names, overrides):
+                        jobs[name] = job
+            if jobs:
+                self.finished |= self.runner.run(task, jobs)
 
+    def _points(
+        self, axes: State, labels: State, overrides: State
+    ) -> Iterator[tuple[State, State]]:
+        """Yield each combination of the axes' values, with the overrides that those bring."""
+        if not axes:
+            yield labels, overrides
+            return
+        later_axes = dict(axes)
+        axis = next(iter(axes))
+        values = later_axes.pop(axis)
+        if isinstance(values, str):
+            values = self._variable(values.format_map(self.variables | labels))
+        for label in values:
+            brought = values[label] if isinstance(values, dict) else {}
+            yield from self._points(later_axes, labels | {axis: label}, brought | overrides)
 
-def training(comparison: Comparison) -> None:
-    """Table 7's grid."""
-    if subset := comparison.subsets.get("robusta"):
-        grid = {rate: {"protocol.rate": str(rate), "protocol.epochs": "50"} for rate in RATES}
-        jobs = {f"grid/{rate}": Job("learning_curve", v, subset) for rate, v in grid.items()}
-        comparison.runner.run("rates and epochs", jobs)
+    def _variable(self, path: str) -> Any:
+        """Return the values that `NAME`, `NAME/KEY` or `size of/JOB` stands for."""
+        name, _, key = path.partition("/")
+        if name == "size of":
+            subset = self.subset(key)
+            return [len(subset)] if subset else []
+        values = self.variables[name]
+        return values.get(key, []) if key else values
 
-
-def ablation(comparison: Comparison) -> None:
-    plus = comparison.at_size("robusta_plus") | comparison.first_seed
-    comparison.runner.validated(
-        "ablations", {f"ablation/{n}": plus | v for n, v in ABLATIONS.items()}
-    )
-
-
-CURVE = (2, 4, 8)  # a half, a quarter and an eighth of the subset
-CHEAPEST = {"attack": "random"}
-STRONG = {"attack": "strong"}
-ONCE = {"protocol.trainings": "1"}
-
-
-def adversarial(comparison: Comparison) -> None:
-    """The strong attack and the certificate, after standard and after adversarial training."""
-    if not (k := comparison.plan.defended_k):
-        return
-    runner = comparison.runner
-    plus = comparison.at_size("robusta_plus", k) | comparison.first_seed | {"model": "adversarial"}
-    defended = runner.selected("for adversarial training", {"adversarial/robusta_plus": plus})
-    subsets = {f"standard/{m}": s for m, s in comparison.subsets.items() if m == "robusta_plus"}
-    subsets |= defended | {"standard/all": ALL, "adversarial/all": ALL}
-    strong = STRONG | ONCE | comparison.sample(comparison.plan.strong_rows)
-    jobs = {
-        name: Job("evaluation", strong | {"model": name.partition("/")[0]}, subset)
-        for name, subset in subsets.items()
-    }
-    runner.run("strong attacks", jobs)
-
-
-def proofs(comparison: Comparison) -> None:
-    """Prove all test rows, and attack a sample: the strong attack costs far more than a proof."""
-    tasks = comparison.plan.proofs
-    runner = comparison.runner
-    plus = {"method": "robusta_plus", **comparison.first_seed}
-    selections = {
-        f"select/proof/{name}": Job("selection", task.settings | plus | {"k": str(task.k)})
-        for name, task in tasks.items()
-        if task.k
-    }
-    selected = runner.run("selecting for proofs", selections)
-    jobs = {}
-    for name, task in tasks.items():
-        selection = selected.get(f"select/proof/{name}")
-        if task.k and not selection:
-            continue
-        subset = selection["features"] if selection else ALL
-        strong = task.settings | STRONG | comparison.sample(comparison.plan.strong_rows)
-        jobs[f"proof/{name}"] = Job("evaluation", task.settings | CHEAPEST, subset)
-        jobs[f"proof attacked/{name}"] = Job("evaluation", strong, subset)
-        for size in {len(subset) // part for part in CURVE if task.curve} - {0}:
-            jobs[f"proof curve/{name}/{size}"] = Job("evaluation", strong | ONCE, subset[:size])
-    runner.run("proving", jobs)
-
-
-HINGE_WEIGHTS = ("0.01", "0.1", "1")
-ATTACK_ONLY = {"protocol.certify": "false"}  # on a linear model the worst case is exact
-
-
-def deletion(comparison: Comparison) -> None:
-    if plan := comparison.plan.deletion:
-        for name, task in plan.tasks.items():
-            _deletion_curves(comparison.runner, f"fdrop/{name}", task)
-        _deletion_selections(comparison.runner, plan, comparison.first_seed)
-
-
-def _deletion_curves(runner: Runner, prefix: str, task: DeletionTask) -> None:
-    """The SVM and FDROP on all features, against the number deleted."""
-    base = task.data | {"threat": "deletion", "eps": str(task.eps)}
-    budgets = {"svm": [0], "fdrop": [(task.eps + 1) // 2, task.eps, task.eps * 3 // 2]}
-    for model, counts in budgets.items():
-        options = {
-            f"{prefix}/{model}/K={k} C={c}": base
-            | {"model": model, "model.eps": str(k), "model.C": c}
-            for k in counts
-            for c in HINGE_WEIGHTS
+    def _choose(self, name: str, prefix: str) -> None:
+        among = {
+            job.removeprefix("validate/"): value
+            for job, value in self.finished.items()
+            if job.startswith(prefix)
         }
-        jobs = {name: Job("validation", values) for name, values in options.items()}
-        if best := runner.choose(f"{prefix}/{model}", runner.run("choosing K and C", jobs)):
-            jobs = {
-                f"{prefix}/{model}/{attack}/{eps}": Job(
-                    "evaluation", options[best] | ATTACK_ONLY | {"eps": str(eps), "attack": attack}
-                )
-                for attack in ("worst", "random")
-                for eps in task.curve
-            }
-            jobs[f"{prefix}/{model}/weights"] = Job("weight_map", options[best])
-            runner.run("deleting", jobs)
+        self.runner.choose(name, among)
+
+    def _source(self, name: str) -> State:
+        """Return the record of a job, or of the one that was chosen under that name."""
+        jobs = self.runner.jobs
+        chosen = jobs.get(name, {}).get("chosen", name)
+        return jobs.get(f"select/{chosen}") or jobs.get(chosen, {})
+
+    def subset(self, name: str, ranking: str = "features") -> list[int]:
+        return self._source(name).get("value", {}).get(ranking, [])
+
+    def _job(self, grid: Grid, names: State, overrides: State) -> Job | None:
+        """Return the job at one point of a grid, or None if a job that it builds on is missing."""
+        subset = self._features(grid, names)
+        model = self._source(grid.like.format_map(names))
+        if (grid.features and not subset) or (grid.like and "overrides" not in model):
+            return None
+        inherited = dict(self.variables[grid.using.format_map(names)]) if grid.using else {}
+        if SAMPLE in self.runner.overrides:  # the user has said how many rows to attack
+            inherited.pop(SAMPLE, None)
+        settings = dict(model.get("overrides", {}))
+        for key, value in (inherited | overrides).items():
+            settings[key] = value.format_map(names) if isinstance(value, str) else json.dumps(value)
+        stage = settings.pop("stage", grid.stage.format_map(names))
+        return Job(stage, settings, subset, grid.paired)
+
+    def _features(self, grid: Grid, names: State) -> list[int]:
+        """Return the features at one point of a grid; none if their job is missing."""
+        subset = self.subset(grid.features.format_map(names), grid.ranking.format_map(names))
+        if grid.first:
+            subset = subset[: int(grid.first.format_map(names))]
+        if grid.rest_from:
+            rest = self.subset(grid.rest_from)
+            return (subset + rest)[: len(rest)]
+        return subset
 
 
-def _deletion_selections(runner: Runner, plan: DeletionPlan, seed: Overrides) -> None:
-    """Subsets chosen for deletion against others of the same size, all judged with FDROP."""
-    judging = plan.data | {"threat": "deletion", "eps": str(plan.eps), "model": "fdrop"}
-    selections = {
-        f"deletion/{method}/seed={seed['seed']}": judging
-        | seed
-        | {"method": method, "k": str(plan.k)}
-        for method in plan.methods
-    }
-    subsets = runner.selected("for deletion", selections)
-    # Robusta+ takes k as a ceiling, so `plus.exact` holds it to the size that it is compared at.
-    rivals = {
-        "lasso": {"method": "lasso"},
-        "lasso_classes": {"method": "lasso_classes"},
-        "linf": {"method": "robusta_plus", "plus.exact": "true"},
-    }
-    selections = {
-        f"deletion/{name}/k={k}": plan.data | seed | values | {"k": str(k)}
-        for name, values in rivals.items()
-        for k in sorted(set(map(len, subsets.values())))
-    }
-    subsets |= runner.selected("rivals under deletion", selections)
-    jobs = {name: Job("evaluation", judging | ATTACK_ONLY, s) for name, s in subsets.items()}
-    runner.run("testing under deletion", jobs)
-
-
-STUDIES: dict[str, Callable[[Comparison], None]] = {
-    "seeds": seeds,
-    "agents": agents,
-    "readings": readings,
-    "backbones": backbones,
-    "pictures": pictures,
-    "sizes": sizes,
-    "training": training,
-    "ablation": ablation,
-    "defences": adversarial,
-    "proofs": proofs,
-    "deletion": deletion,
-}
-FOR_THE_TABLES = ("seeds", "training")  # the seeds' ranges, and Table 7
-
-
-def fill(runner: Runner, tables: TablesPlan, plan: DatasetPlan) -> None:
+def fill(
+    runner: Runner,
+    tables: TablesPlan,
+    plan: DatasetPlan,
+    comparison: Study,
+    studies: Mapping[str, Study],
+) -> None:
     """Run one data set's comparison of the methods, and then the studies that build on it."""
-    comparison = Comparison(runner, tables, plan)
-    if comparison.run():
-        for name in tables.studies:
-            if name not in plan.without:
-                before = set(runner.jobs)
-                STUDIES[name](comparison)
-                for job in runner.jobs.keys() - before:
-                    runner.jobs[job] = runner.jobs[job] | {"study": name}
+    variables = tables.usual | dict(plan)
+    backbones = {f"prepared/{role}": Job(f"{role}_prepared") for role in variables["backbones"]}
+    runner.run("training the backbones", backbones)
+    data = runner.run("reading the data", {"select/all": Job("selection", {"method": "all"})})
+    if not data:
+        return
+    width = len(data["select/all"]["features"])
+    sizes = {method: min(width, plan.sizes.get(method, plan.k)) for method in tables.baselines}
+    planner = Planner(runner, variables)
+    variables |= {
+        "baselines": tables.baselines,
+        "methods": ["robusta", "robusta_plus", *tables.baselines],
+        "seeds": tables.seeds,
+        "first_seed": tables.seeds[0],
+        "budgets": plan.eps,
+        "first_eps": plan.eps[0],
+        "first_budget": plan.eps[:1],
+        "later_budgets": plan.eps[1:],
+        "k": min(width, plan.k),
+        "sizes": {method: [size] for method, size in sizes.items()},
+        "curve": {"lasso": sorted({min(width, plan.k * n // 4 or 1) for n in (1, 2, 4, 8)})},
+    }
+    planner.run(comparison)
+    near = sizes_around(len(planner.subset("best/robusta")) or plan.k, width)
+    variables["near_robusta"] = {method: sorted({*near, size}) for method, size in sizes.items()}
+    for name, study in studies.items():
+        before = set(runner.jobs)
+        try:
+            planner.run(study)
+        except KeyError as unknown:
+            raise RobustaError(f"The study {name} uses {unknown}, which is not defined.") from None
+        for job in runner.jobs.keys() - before:
+            runner.jobs[job] = runner.jobs[job] | {"study": name}

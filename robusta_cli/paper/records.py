@@ -42,6 +42,18 @@ def finished(record: State) -> dict[str, State]:
     return {name: job for name, job in record["cells"].items() if "value" in job}
 
 
+def failures(record: State) -> dict[str, str]:
+    return {name: job["failed"] for name, job in record["cells"].items() if "failed" in job}
+
+
+def why_not(record: State, method: str) -> str:
+    """Say why a method has no figure."""
+    for name, reason in failures(record).items():
+        if method in name.split("/") or name in ("select/all", "data"):
+            return f"failed: {reason.splitlines()[0][:80]}"
+    return "not run"
+
+
 def record_path(folder: Path, dataset: str) -> Path:
     return folder / "records" / f"{dataset}.json"
 
@@ -73,7 +85,6 @@ def read_records(folder: Path) -> dict[str, State]:
 
 
 PAPER_BASELINES = ("stability", "mutual_info", "lasso", "concrete")
-UNEXPLAINED = ("mnist", "mutual_info")  # published as 55% accurate, where we find about 90%
 
 
 @cache

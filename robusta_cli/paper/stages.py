@@ -60,9 +60,7 @@ RECIPES = {
     "rankings": Recipe(
         2, "studies:rankings", ("data", "threat", "protocol", "seed", "search", "method")
     ),
-    "attributions": Recipe(
-        2, "studies:attributions", (*ROWS, "threat", "seed"), ("twin", "networks")
-    ),
+    "attributions": Recipe(3, "studies:attributions", (*ROWS, "threat", "seed"), ["networks"]),
     "weight_map": Recipe(2, "studies:weight_map", inputs=["networks"]),
     "either_loss": Recipe(1, "studies:either_loss", ATTACK, TRAINED),
     # These are of one backbone, and are built as `standard_head` or `robust_head`.

@@ -11,6 +11,7 @@ from robusta_cli.classifiers import standard
 from robusta_cli.classifiers.base import Classifier
 from robusta_cli.classifiers.network import Network
 from robusta_cli.classifiers.trainers import task_of
+from robusta_cli.errors import RobustaError
 from robusta_cli.evaluation.measure import measure_subset
 from robusta_cli.evaluation.validation import Validator
 from robusta_cli.paper import stages
@@ -86,28 +87,32 @@ def rankings(workspace: Workspace, experiment: Experiment, checkpoint: Checkpoin
 
 
 def attributions(
-    workspace: Workspace,
-    experiment: Experiment,
-    twin: Stage,
-    networks: Stage,
-    checkpoint: Checkpoint,
+    workspace: Workspace, experiment: Experiment, networks: Stage, checkpoint: Checkpoint
 ) -> State:
-    """Figures 2 and 6: where attacks on a network with all features get their effect, by IG."""
+    """Figures 2 and 6: where attacks get their effect, by IG, on two trainings of one recipe."""
     problem, rows = judged(workspace, experiment)
     rows = rows[:SAMPLE]
-    everything = subset_of(problem)
-    both = [restored(workspace, stage)[0] for stage in (twin, networks)]
-    harms = {}
-    attacks = {}
-    for number, network in enumerate(both, 1):
+    trained = restored(workspace, networks)
+    if len(trained) < 2:
+        raise RobustaError("Figures 2 and 6 need protocol.trainings=2 or more.")
+
+    def examples(network: Classifier, attack: str) -> Tensor:
+        settings = AttackSettings(name=attack)
+        return measure_subset(problem, subset_of(problem), network, rows, settings).examples
+
+    def harm_of(network: Classifier, attacked: Tensor) -> Tensor:
+        """Return what the true class's logit loses to each pixel of each row."""
+        return -integrated_gradients(network, rows.columns, attacked, rows.labels)
+
+    maps = {}
+    for number, network in enumerate(trained[:2], 1):
         for attack in ("pgd", "fgsm"):
-            name = f"network {number}, {attack.upper()}"
-            settings = AttackSettings(name=attack)
-            attacks[name] = measure_subset(problem, everything, network, rows, settings).examples
-            # What the true class's logit loses.
-            harms[name] = -integrated_gradients(network, rows.columns, attacks[name], rows.labels)
-    harm = harms["network 1, PGD"]
-    attacked = attacks["network 1, PGD"]
+            harm = harm_of(network, examples(network, attack))
+            maps[f"network {number}, {attack.upper()}"] = harm.abs().mean(0).tolist()
+    # As in the paper's Section 5.3, the examples are made on one network and applied to another.
+    victim = trained[0]
+    attacked = examples(trained[1], "pgd")
+    harm = harm_of(victim, attacked)
     lots = np.random.default_rng(experiment.seed).random(harm.shape[1])
     mean = harm.mean(0).expand_as(harm)
     priorities = {
@@ -118,9 +123,9 @@ def attributions(
         "lowest by row": -harm,
     }
     return {
-        "maps": {name: harm.abs().mean(0).tolist() for name, harm in harms.items()},
+        "maps": maps,
         "removed": list(RESTORED_PIXELS),
-        "removal": {name: _removal(both[0], rows, attacked, p) for name, p in priorities.items()},
+        "removal": {name: _removal(victim, rows, attacked, p) for name, p in priorities.items()},
     }
 
 

@@ -7,6 +7,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -26,15 +27,12 @@ Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
 
 def panels(
-    count: int, heading: str = "", size: tuple[float, float] = (4, 3.7), wrap: int = 4
+    count: int, size: tuple[float, float] = (4, 3.7), wrap: int = 4
 ) -> tuple[Figure, list[Axes]]:
     columns = min(count, wrap)
     rows = math.ceil(count / columns)
     width, height = size
     figure = Figure((width * columns, height * rows), layout="constrained")
-    if heading:
-        figure.set_figheight(height * rows + 0.3)
-        figure.suptitle(heading)
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
@@ -47,9 +45,17 @@ def draw(axes: Axes, lines: Lines, x: str, y: str = "Accuracy (%)", heading: str
     axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)
 
 
+def shared_legend(figure: Figure) -> None:
+    """Put the first panel's legend under all of them."""
+    lines, names = figure.axes[0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+
+
 def rendered(figure: Figure, format: str = "png") -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format=format, dpi=110)
+    undated = {"CreationDate": None} if format == "pdf" else None  # equal figures, equal files
+    with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default Type 3 fonts
+        figure.savefig(stream, format=format, dpi=110, metadata=undated)
     return stream.getvalue()
 
 

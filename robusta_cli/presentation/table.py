@@ -19,48 +19,48 @@ LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "[": "{[}",  # after a line break, a bracket would be read as an option
+    "*": "{*}",  # and a star as part of the break
     "±": r"$\pm$",
     "ε": r"$\epsilon$",
     "ℓ": r"$\ell$",
     "∞": r"$\infty$",
     "\n": " ",
 }
+# With graphicx loaded, a table that is too wide shrinks to the line.
 LATEX_TABLE = r"""\begin{table}
 \centering
 \caption{%s}
+\label{tab:%s}
+\providecommand{\resizebox}[3]{#3}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 \begin{tabular}{%s}
 \hline
 %s
 \hline
 %s
-\end{tabular}
+\hline
+\end{tabular}}
+\par\smallskip{\footnotesize %s\par}
 \end{table}
 """
+LONGEST_UNWRAPPED = 45
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 class Figure(NamedTuple):
-    """CSV and LaTeX get the text alone. Markdown adds the interval, and the published figure."""
-
     text: str
     bold: bool = False
     published: float | None = None
-    value: float | None = None  # of the text, for its gap to the published figure
-    interval: Sequence[float] | None = None
+    italic: bool = False
 
     def markdown(self) -> str:
-        text = markdown_text(self.text)
-        if self.bold:
-            text = f"**{text}**"
-        if self.interval:
-            text += " \\[{:.1f}, {:.1f}\\]".format(*self.interval)
-        if self.published is None:
-            return text
-        gap = "" if self.value is None else f", gap {round(self.value - self.published, 2):+g}"
-        return f"{text}<br>*{self.published:g}{gap}*"
+        stars = "*" * (2 * self.bold + self.italic)
+        return stars + markdown_text(self.text) + stars
 
     def latex(self) -> str:
         text = latex_text(self.text)
+        if self.italic:
+            return rf"\textit{{{text}}}"
         return rf"\textbf{{{text}}}" if self.bold else text
 
 
@@ -91,32 +91,58 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     return "".join(writer.writerow(map(inert, row)).removesuffix("\r\n") + "\n" for row in rows)
 
 
+def _published_line(row: Sequence[Figure]) -> list[Figure]:
+    line = [Figure("published", italic=True)]
+    for figure in row[1:]:
+        has_one = figure.published is not None
+        line.append(Figure(f"{figure.published:g}", italic=True) if has_one else Figure(""))
+    return line
+
+
+def _latex_column(column: Sequence[Figure]) -> str:
+    texts = [figure.text for figure in column[1:]]
+    if max(map(len, texts), default=0) > LONGEST_UNWRAPPED:
+        return "p{5cm}"
+    return "l" if any(text[:1].isalpha() for text in texts) else "r"
+
+
 @dataclass(frozen=True)
 class Table:
-    name: str
+    """CSV holds our figures alone. Markdown and LaTeX set the published ones beneath them."""
+
+    name: str  # as in `table03`, if it has a number
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
 
-    def _figures(self) -> list[list[Figure]]:
-        rows = [self.header, *self.rows]
-        return [[Figure(c) if isinstance(c, str) else c for c in row] for row in rows]
+    def _lines(self, with_published: bool = True) -> list[list[Figure]]:
+        lines = []
+        for row in (self.header, *self.rows):
+            line = [Figure(cell) if isinstance(cell, str) else cell for cell in row]
+            lines.append(line)
+            if with_published and any(figure.published is not None for figure in line):
+                lines.append(_published_line(line))
+        return lines
 
     def markdown(self) -> str:
-        lines = [f"| {' | '.join(map(Figure.markdown, row))} |" for row in self._figures()]
+        lines = [f"| {' | '.join(map(Figure.markdown, line))} |" for line in self._lines()]
         lines.insert(1, "|---" * len(self.header) + "|")
-        parts = [f"### {markdown_text(self.title)}", "\n".join(lines), markdown_text(self.note)]
+        numbered = re.fullmatch(r"table(\d+)", self.name)
+        title = f"Table {int(numbered[1])}: {self.title}" if numbered else self.title
+        parts = [f"### {markdown_text(title)}", "\n".join(lines), markdown_text(self.note)]
         return "\n\n".join(parts).rstrip() + "\n"
 
     def csv(self) -> str:
-        return csv_text([figure.text for figure in row] for row in self._figures())
+        return csv_text([figure.text for figure in line] for line in self._lines(False))
 
     def latex(self) -> str:
-        header, *rows = [" & ".join(map(Figure.latex, row)) + r" \\" for row in self._figures()]
-        caption = latex_text(f"{self.title}. {self.note}".strip())
-        alignment = "l".ljust(len(self.header), "r")
-        return LATEX_TABLE % (caption, alignment, header, "\n".join([*rows, r"\hline"]))
+        lines = self._lines()
+        header, *rows = [" & ".join(map(Figure.latex, line)) + r" \\" for line in lines]
+        columns = "".join(map(_latex_column, zip(*lines, strict=True)))
+        caption = latex_text(self.title)
+        body = "\n".join(rows)
+        return LATEX_TABLE % (caption, self.name, columns, header, body, latex_text(self.note))
 
 
 def spread(values: Sequence[float]) -> State | None:

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-
-from robusta_cli.paper.plan import sizes_around
-from robusta_cli.paper.records import packed, plain
-from robusta_cli.paper.report.claims import claims_tables
 from robusta_cli.paper.report.paper_tables import paper_tables
 from robusta_cli.paper.report.reproduction import summary_tables
+
+from robusta_cli.paper.records import packed, plain
+from robusta_cli.paper.report.claims import claims_tables
 from robusta_cli.paper.report.results import Results, Search
 from robusta_cli.paper.scores import Judgement, Score
 from robusta_cli.presentation.table import Table
@@ -127,9 +126,3 @@ def test_names_stay_text():
     assert r"\textless{}script\textgreater{}\textbar{}\{a\}\textbackslash{}" in table.latex()
     assert table.csv() == "char_freq_#,'=1+1\n<script>|{a}\\,-3.5\n"
     assert r"\<script\>\|" in table.markdown()
-
-
-def test_sizes_stay_within_the_features():
-    assert sizes_around(71, 784) == [66, 71, 76]
-    assert sizes_around(4, 54) == [4, 9, 14]
-    assert sizes_around(53, 54) == [43, 48, 53]

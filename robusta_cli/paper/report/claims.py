@@ -1,249 +1,279 @@
 """The paper's claims, each with a verdict worked out from the records."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from statistics import correlation, fmean
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
-from robusta_cli.paper.records import PAPER_BASELINES
-from robusta_cli.paper.report.results import QUEUES, Pair, Results, Search, searches
-from robusta_cli.paper.scores import Score
-from robusta_cli.presentation.intervals import Interval, paired
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from robusta_cli.paper.records import PAPER_BASELINES, all_published, unpacked
+from robusta_cli.paper.report.results import COMPARED, Results, replaced
+from robusta_cli.paper.report.tables import actions, table_of, written
+from robusta_cli.presentation.intervals import paired
 from robusta_cli.presentation.table import Table
-from robusta_cli.progress import State
 
-COMPETITIVE = 5  # points of clean accuracy
-LARGEST_GAIN = 22
-LEAST_IMPROVEMENT = 5
-ALIKE = 0.8  # correlation between two heat maps
-FIGURE_2 = {"highest": 90, "random": 50, "lowest": 0}  # percent that turn benign, as published
-NEAR = 10  # points, for figures that the paper reads off a plot
-Outcome = Literal["yes", "level", "no"]
+MEASURED = ("clean", "pgd", "fgsm", "white_box")
+ORDERS = {"highest": "Highest IG first", "random": "At random", "lowest": "Lowest IG first"}
+TOP_40 = {"40 pixels": 40, "40% of the pixels": 314}  # two readings of Figure 2's "top 40"
 
 
-class Finding(NamedTuple):
-    outcome: Outcome
-    evidence: str
-    unsteady: bool = False  # the seeds fall on both sides of the bar
+def cases_of(
+    figure: pd.Series, low: pd.Series | None = None, high: pd.Series | None = None
+) -> pd.DataFrame:
+    """Return the cases that bear on a claim: a figure each, and the range that it may lie in."""
+    cases = pd.DataFrame({"figure": figure, "low": low, "high": high}, dtype=float)
+    return cases.dropna(subset="figure").ffill(axis=1)
 
 
-Findings = Iterator[Finding]
-Lead = Callable[[Pair, Pair], Interval]
+@dataclass
+class Standings:
+    """One method against the others: each table's means, and the 95% margin of each lead."""
+
+    method: str
+    means: dict[str, pd.DataFrame]
+    margins: dict[str, pd.DataFrame]
+
+    def __post_init__(self) -> None:
+        for tables in (self.means, self.margins):
+            # The mean of two margins is wide enough, however the two accuracies correlate.
+            tables["average"] = (tables["clean"] + tables["pgd"]) / 2
+            # The paper's trade-off ratio upside down, which stays finite.
+            tables["kept"] = 100 * tables["pgd"] / self.means["clean"]
+
+    def leads(self, table: str, rivals: Sequence[str] = PAPER_BASELINES) -> pd.DataFrame:
+        """Return, for each row, the lead over the best rival."""
+        means = self.means[table]
+        lead = means.reindex(columns=rivals).rsub(means[self.method], axis=0)
+        margin = self.margins[table].reindex_like(lead)
+        return cases_of(lead.min(axis=1), (lead - margin).min(axis=1), (lead + margin).min(axis=1))
+
+
+def published_standings() -> Standings:
+    means = {table: pd.DataFrame(all_published()[table]).T for table in ("clean", "pgd", "fgsm")}
+    return Standings("robusta", means, {table: 0 * means[table] for table in means})
+
+
+def _margin(results: Results, cells: list[pd.DataFrame]) -> float:
+    """Return the 95% margin of one cell's lead over another: over their draws if they have
+    several, or else paired on the test rows. A record without rows gives none."""
+    draws = [cell.groupby("draw").value.mean() for cell in cells]
+    count = max(map(len, draws))
+    if count > 1:
+        return stdtrit(count - 1, 0.975) * math.hypot(*np.nan_to_num([d.sem() for d in draws]))
+    shares = []
+    for cell in cells:
+        first = cell.iloc[0]
+        counts = results.value(first.dataset, first.job).get("counts")
+        if not counts:
+            return 0
+        shares.append(unpacked(counts[first.measure]) / len(cell))
+    lead = paired(*shares)
+    return (lead.high - lead.low) / 2
+
+
+def standings(results: Results, method: str, frame: pd.DataFrame) -> Standings:
+    means = {table: results.means(table, frame) for table in MEASURED}
+    margins = {table: 0 * means[table] for table in MEASURED}
+    cells = dict(iter(frame.groupby(["table", "row", "method"])))
+    for table, row, rival in product(MEASURED, results.rows, results.methods):
+        both = [(table, row, method), (table, row, rival)]
+        if cells.keys() >= set(both):
+            margins[table].at[row, rival] = _margin(results, [cells[key] for key in both])
+    return Standings(method, means, margins)
 
 
 class Claim(NamedTuple):
-    find: Callable[[Results], Findings]
-    unit: str = "case"
-    words: tuple[str, str] = ("true", "false")
+    quote: str
+    measure: str  # what the two figures are
+    paper: float
+    cases: pd.DataFrame
+    bar: float  # which every case must pass
+    why: str
 
 
-def verdict(findings: Sequence[Finding], claim: Claim) -> str:
-    """One case against a claim is enough to refute it."""
-    if not findings:
+def verdict(claim: Claim, results: Results) -> str:
+    cases = claim.cases
+    if cases.empty:
         return "Not run."
-    words = {"yes": claim.words[0], "no": claim.words[1], "level": "too close to call"}
-    counts: Counter[str] = Counter(finding.outcome for finding in findings)
-    present = [outcome for outcome in words if counts[outcome]]
-    parts = [f"{words[outcome]} in {counts[outcome]}" for outcome in present]
-    plural = "s" if counts[present[0]] > 1 else ""
-    parts[0] = f"{parts[0].capitalize()} {claim.unit}{plural} of {len(findings)}"
-    if len(parts) > 1:
-        parts[-1] = f"and {parts[-1]}"
-    text = ", ".join(parts) + "."
-    if unsteady := sum(finding.unsteady for finding in findings):
-        text += f" The seeds disagree in {unsteady}."
-    if counts["no"]:
-        return f"Doesn't hold. {text}"
-    return text if counts["level"] else f"Holds. {text}"
+    passes = cases.low > claim.bar
+    fails = cases.high < claim.bar
+    if passes.all():
+        return "Holds."
+    if fails.all():
+        return "Doesn't hold."
+    if not (passes | fails).any():
+        return "Too close to call."
+    sentences = ["Holds in part." if passes.any() else "Doesn't hold."]
+    for words, where in (("Fails on", fails), ("Too close to call on", ~passes & ~fails)):
+        if where.any():
+            sentences.append(f"{words} {results.title(tuple(cases.index[where]))}.")
+    return " ".join(sentences)
 
 
-def _finding(holds: bool, evidence: str) -> Finding:
-    return Finding("yes" if holds else "no", evidence)
+def comparison_claims(ours: Standings) -> list[Claim]:
+    """Return the claims about Tables 1 to 4 and 10. The paper's figure comes by the same test."""
+    paper = published_standings()
 
+    def claim(
+        quote: str,
+        measure: str,
+        table: str,
+        why: str,
+        bar: float = 0,
+        rivals: Sequence[str] = PAPER_BASELINES,
+    ) -> Claim:
+        theirs = paper.leads(table, rivals).figure.min()
+        return Claim(quote, measure, theirs, ours.leads(table, rivals), bar, why)
 
-def above(lead: Interval, bar: float = 0) -> Outcome:
-    if lead.low > bar:
-        return "yes"
-    return "no" if lead.high < bar else "level"
-
-
-def lead_text(lead: Interval) -> str:
-    ends = f" [{lead.low:+.1f}, {lead.high:+.1f}]" if lead.high > lead.low else ""
-    return f"{lead.mean:+.1f}{ends}"
-
-
-def lead_of(ours: Score, theirs: Score, scales: Sequence[float] = (1, 1)) -> Interval:
-    """Paired on the same rows. A record of release 0.1 has no rows, and so gets no interval."""
-    if ours.shares is None or theirs.shares is None:
-        return Interval(*[ours.mean * scales[0] - theirs.mean * scales[1]] * 3)
-    return paired(ours.shares * scales[0], theirs.shares * scales[1])
-
-
-def _clean(ours: Pair, theirs: Pair) -> Interval:
-    return lead_of(ours.clean, theirs.clean)
-
-
-def _attacked(ours: Pair, theirs: Pair) -> Interval:
-    return lead_of(ours.attacked, theirs.attacked)
-
-
-def _average(ours: Pair, theirs: Pair) -> Interval:
-    return Interval(*map(fmean, zip(_clean(ours, theirs), _attacked(ours, theirs), strict=True)))
-
-
-def _share_kept(ours: Pair, theirs: Pair) -> Interval:
-    """Table 4's ratio upside down, which stays finite."""
-    scales = [100 / (pair.clean.mean or 100) for pair in (ours, theirs)]
-    return lead_of(ours.attacked, theirs.attacked, scales)
-
-
-def _leads(
-    results: Results, lead: Lead, attack: str
-) -> Iterator[tuple[str, list[Interval], list[float]]]:
-    """Yield, for each row, Robusta's leads over the paper's baselines, the least first, and the
-    least lead of each seed's subset."""
-    for record, eps in results.rows():
-        ours = record.scores("robusta", attack, eps)
-        pairs = (record.scores(m, attack, eps) for m in PAPER_BASELINES if m in results.baselines)
-        rivals = list(filter(None, pairs))
-        if ours and rivals:
-            row = record.row(eps) if record.data["eps"][1:] else record.title
-            runs = record.by_seed("robusta", eps) if attack == "pgd" else []
-            seeds = [Pair(run.scores["clean"], run.scores[record.measure]) for run in runs]
-            least = [min(lead(seed, rival).mean for rival in rivals) for seed in seeds]
-            yield row, sorted(lead(ours, rival) for rival in rivals), least
-
-
-def _beats(lead: Lead, attack: str = "pgd", by: float = 0) -> Claim:
-    def findings(results: Results) -> Findings:
-        for row, leads, seeds in _leads(results, lead, attack):
-            outcome = min((above(gap, by) for gap in leads), key=("no", "level", "yes").index)
-            unsteady = bool(seeds) and min(seeds) <= by < max(seeds)
-            span = f" (seeds {min(seeds):+.1f} to {max(seeds):+.1f})" if unsteady else ""
-            yield Finding(outcome, f"{row} {lead_text(leads[0])}{span}", unsteady)
-
-    return Claim(findings, "row", ("true", "false") if by else ("ahead", "behind"))
-
-
-def _largest_gain(results: Results) -> Findings:
-    if rows := [(leads[0], row) for row, leads, _ in _leads(results, _attacked, "pgd")]:
-        lead, row = max(rows)
-        yield Finding(above(lead, LARGEST_GAIN), f"at most {lead_text(lead)}, on {row}")
-
-
-def _over_seeds(name: str, gains: list[float], bar: float) -> Finding:
-    span = Interval(fmean(gains), min(gains), max(gains))
-    return Finding(above(span, bar), f"{name} {lead_text(span)}", span.low <= bar < span.high)
-
-
-def _improves(results: Results) -> Findings:
-    def gain(search: Search) -> float:
-        return fmean(search.last(kind) - search.first(kind) for kind in ("clean", "attacked"))
-
-    for record in results.records:
-        if runs := searches(record, "robusta"):
-            yield _over_seeds(record.title, list(map(gain, runs.values())), LEAST_IMPROVEMENT)
-
-
-def _beats_chance(results: Results) -> Findings:
-    for record in results.records:
-        agent = searches(record, "robusta")
-        control = searches(record, "control")
-        if gains := [100 * (control[s].best - agent[s].best) for s in agent if s in control]:
-            yield _over_seeds(record.title, gains, 0)
-
-
-def _different_queues(results: Results) -> Findings:
-    runs = {r.title: r.selection("robusta").get("best") for r in results.records}
-    counts = {name: run["action_counts"] for name, run in runs.items() if run}
-    favourites = {name: list(QUEUES.values())[c.index(max(c))] for name, c in counts.items()}
-    if len(favourites) > 1:
-        listed = ", ".join(f"{name} {queue}" for name, queue in favourites.items())
-        yield _finding(len(set(favourites.values())) > 1, listed)
-
-
-def _attributions(results: Results) -> Iterator[State]:
-    return (value for record in results.records if (value := record.value("attributions")))
-
-
-def _disarms(pixels: int) -> Claim:
-    def findings(results: Results) -> Findings:
-        for study in _attributions(results):
-            for order, theirs in FIGURE_2.items() if pixels in study["removed"] else ():
-                ours = study["removal"][order]["benign"][study["removed"].index(pixels)]
-                yield _finding(
-                    abs(ours - theirs) <= NEAR, f"{order} {ours:.0f}% (paper: {theirs}%)"
-                )
-
-    return Claim(findings)
-
-
-def _maps_alike(results: Results) -> Findings:
-    for study in _attributions(results):
-        (first, reference), *others = study["maps"].items()
-        for name, values in others:
-            alike = correlation(reference, values)
-            yield _finding(alike >= ALIKE, f"{first} with {name}: r = {alike:.2f}")
-
-
-def _metrics_fail(results: Results) -> Findings:
-    for record in results.records:
-        for metric in ("mi", "tree", "f", "ig"):
-            prefix = f"metric precomputed/{metric}/"
-            points = filter(
-                None, (record.judgement(prefix + size) for size in record.under(prefix))
-            )
-            if curve := [j.scores["precomputed"] for j in sorted(points, key=lambda j: j.size)]:
-                peak = max(curve, key=lambda score: score.mean)
-                last = curve[-1]
-                assert peak.interval and last.interval
-                apart = peak.interval[0] > last.interval[1]
-                outcome: Outcome = "yes" if apart else "level"
-                if peak is last:
-                    outcome = "no"
-                name = QUEUES.get(metric, "IG")
-                yield Finding(outcome, f"{name} ends {peak.mean - last.mean:.1f} below its peak")
-
-
-CLAIMS = {
-    "Robusta is always the most robust under PGD (Table 2)": _beats(_attacked),
-    "It is also under FGSM (Table 10)": _beats(_attacked, "fgsm"),
-    f"It gains up to {LARGEST_GAIN} points of robustness": Claim(_largest_gain),
-    f"Its clean accuracy is competitive: within {COMPETITIVE} points": _beats(
-        _clean, by=-COMPETITIVE
-    ),
-    "It always has the best mean accuracy (Table 3)": _beats(_average),
-    "It always has the best trade-off ratio (Table 4)": _beats(_share_kept),
-    f"Training improves the subsets by {LEAST_IMPROVEMENT} points or more (Figure 3)": Claim(
-        _improves, "data set"
-    ),
-    "Learning finds a lower loss than a random policy (implied)": Claim(_beats_chance, "data set"),
-    "The agent favours different queues on different data (Table 5)": Claim(_different_queues),
-    "Figure 2, if its “top 40” are 40 pixels": _disarms(40),
-    "Figure 2, if they are 40% of the pixels": _disarms(314),
-    "Existing metrics lose robustness as features are added (Figure 4)": Claim(
-        _metrics_fail, "metric"
-    ),
-    f"IG maps are alike across networks and attacks: r of {ALIKE} or more (Figure 6)": Claim(
-        _maps_alike, "pair"
-    ),
-}
-
-
-def claims_tables(results: Results) -> list[Table]:
-    rows = []
-    for text, claim in CLAIMS.items():
-        findings = list(claim.find(results))
-        evidence = "; ".join(finding.evidence for finding in findings)
-        rows.append([text, verdict(findings, claim), evidence])
-    note = (
-        "A signed figure is Robusta's lead in points over the best of the paper's baselines, with "
-        "its 95% interval on the same rows; for Table 4, in the share of clean accuracy that is "
-        "kept. For the two claims about learning it is the gain, with its range over the seeds. "
-        f"Too close to call: the interval covers the bar. Figure 2 holds within {NEAR} points."
-    )
-    short = "A row is a data set at one budget. Too close to call: within the 95% interval."
+    leads = ours.leads("pgd")
     return [
-        Table("verdicts", "The paper's claims", ["Claim", "Verdict"], [r[:2] for r in rows], short),
-        Table("claims", "The paper's claims", ["Claim", "Verdict", "Evidence"], rows, note),
+        claim("“always achieves the best robustness”", "Least lead under PGD", "pgd", "WHY"),
+        claim("“consistently more robust against FGSM”", "Least lead under FGSM", "fgsm", "WHY"),
+        Claim(
+            "“improve the model robustness by up to 22%”",
+            "Greatest lead under PGD",
+            paper.leads("pgd").figure.max(),
+            leads.nlargest(1, "figure"),
+            22,
+            "WHY",
+        ),
+        # Section 5.4 sets apart the methods without "reasonable robustness".
+        claim(
+            "“maintains competitive performance”",
+            "Least lead in clean accuracy over LASSO and Concrete; the bar is -5",
+            "clean",
+            "WHY",
+            bar=-5,
+            rivals=["lasso", "concrete"],
+        ),
+        claim(
+            "“always the best” in the mean accuracy", "Least lead in that mean", "average", "WHY"
+        ),
+        claim(
+            "“always the best” in the trade-off ratio",
+            "Least lead in the share of clean accuracy that is kept under PGD",
+            "kept",
+            "WHY",
+        ),
     ]
+
+
+def removal_heights(results: Results) -> pd.DataFrame:
+    """Return how many of Figure 2's examples become benign, under each reading of its text."""
+    study = results.value("mnist", "attributions")
+    heights = {}
+    for (top, pixels), ranking in product(TOP_40.items(), ("", " by row")):
+        if pixels in study.get("removed", ()):
+            curves = study["removal"]
+            place = study["removed"].index(pixels)
+            heights[top + ranking] = [
+                curves.get(order + ranking, curves[order])["benign"][place] for order in ORDERS
+            ]
+    return pd.DataFrame(heights, ORDERS, dtype=float).T.rename_axis("reading")
+
+
+def _study_claims(results: Results) -> list[Claim]:
+    gains = (
+        results.select("select/robusta/{seed}", measure=["gain"])
+        .groupby("dataset", sort=False)
+        .value
+    )
+    favourites = actions(results).dropna().idxmax(axis=1)
+    queues = {"all": favourites.nunique()} if len(favourites) > 1 else {}
+    heights = removal_heights(results).filter(["40% of the pixels"], axis=0)
+    curves = results.select("metric precomputed/{metric}/{size}", measure=["precomputed"])
+    peak = curves.sort_values("value").groupby("metric").last()
+    end = curves.sort_values("features").groupby("metric").last()
+    maps = pd.DataFrame(results.value("mnist", "attributions").get("maps", {}))
+    return [
+        Claim(
+            "“the improvement varies from 5% to 50%” in training",
+            "Least gain in accuracy, from the first fifth of the episodes to the last",
+            5,
+            cases_of(gains.mean(), gains.min(), gains.max()),
+            5,
+            "WHY",
+        ),
+        Claim(
+            "“the RL agent relies on different metrics”",
+            "Queues that are some data set's favourite",
+            pd.DataFrame(all_published()["actions"]).idxmax().nunique(),
+            cases_of(pd.Series(queues)),
+            1,
+            "WHY",
+        ),
+        Claim(
+            "Pixels of high IG matter more than random ones, and those more than the lowest",
+            "Lesser step between the three, in examples that become benign",
+            40,
+            cases_of(heights.diff(-1, axis=1).min(axis=1)),
+            0,
+            "WHY",
+        ),
+        Claim(
+            "“~90% adversarial examples become benign”",
+            "Their share; the bar is 80",
+            90,
+            cases_of(heights.highest),
+            80,
+            "WHY",
+        ),
+        Claim(
+            "“as more features are selected, … the robustness drops”",
+            "Least fall from a score's peak to all features",
+            np.nan,
+            cases_of(peak.value - end.value, peak.low - end.high, peak.high - end.low),
+            0,
+            "WHY",
+        ),
+        Claim(
+            "“similar IG attributions” across networks and attacks",
+            "Least correlation of two maps, in %; the bar is 80",
+            np.nan,
+            cases_of(100 * maps.corr().min().nsmallest(1)),
+            80,
+            "WHY",
+        ),
+    ]
+
+
+def verdicts_table(results: Results) -> Table:
+    at_equal_size = results.compared(f"equal size/{COMPARED}/{{draw}}")
+    ours = standings(results, "robusta", replaced(results.comparison, at_equal_size))
+    rows = []
+    for claim in (*comparison_claims(ours), *_study_claims(results)):
+        figures = written(pd.DataFrame([claim.paper, claim.cases.figure.min()])).fillna("-")[0]
+        why = claim.why if len(claim.cases) else ""
+        rows.append([claim.quote, claim.measure, *figures, verdict(claim, results), why])
+    header = ["Claim", "Measured as", "Paper", "Ours", "Verdict", "Why they differ"]
+    note = (
+        "A lead is Robusta's, in points, over the best of the paper's baselines; on SpamBase they "
+        "have as many features as Robusta. The reasons are those found with the default settings."
+    )
+    return Table("verdicts", "The paper's claims", header, rows, note)
+
+
+def removal_table(results: Results) -> Table:
+    heading = "Adversarial examples that become benign, under each reading of “top 40”"
+    note = (
+        "In %, on MNIST, under a transfer attack. Pixels are ranked by their mean IG, as in the "
+        "paper's formula, or by row: within each image."
+    )
+    texts = written(removal_heights(results), "{:.0f}")
+    return table_of(results, "removal", heading, texts, note, "removal", titles=ORDERS)
+
+
+def plus_table(results: Results) -> Table:
+    plus = standings(results, "robusta_plus", results.comparison)
+    leads = {table: plus.leads(table, results.methods[:-1]) for table in ("average", "white_box")}
+    texts = written(pd.concat(leads, axis=1), "{:+.1f}").rename_axis("row")
+    titles = {"average": "Mean accuracy", "figure": "lead", "low": "from", "high": "to"}
+    note = (
+        "Its lead in points over the best other method, with the 95% interval: in the mean of "
+        "clean and precomputed accuracy, and under white-box PGD."
+    )
+    return table_of(results, "plus", "Robusta+ against the others", texts, note, titles=titles)

@@ -1,21 +1,21 @@
-"""Reading figures out of the records."""
+"""The records as one tidy DataFrame, and the ways to pick from it and to pivot it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from robusta_cli.paper.records import finished, unpacked
-from robusta_cli.paper.scores import Judgement, Score
-from robusta_cli.presentation.table import Figure
+from robusta_cli.paper.records import finished, published
 from robusta_cli.progress import State
 
 DATASETS = {"spambase": "SpamBase", "isolet": "Isolet", "mnist": "MNIST", "cifar10": "CIFAR-10"}
 METHODS = {
     "stability": "Stability",
     "mutual_info": "Mutual info",
+    "mutual_info_10": "Mutual info, 10 features",
     "lasso": "LASSO",
     "lasso_classes": "LASSO (classes)",
     "concrete": "Concrete",
@@ -25,11 +25,22 @@ METHODS = {
     "all": "All features",
 }
 MEASURES = {
+    "size": "Features",
+    "standard_features": "Standard features",
+    "fit": "Training rows",
     "clean": "Clean",
     "precomputed": "Precomputed",
     "transfer": "Transfer",
     "white_box": "White-box",
+    "attacked": "White-box",  # of a validation
+    "long_pgd": "Long PGD",
     "certified": "Certified",
+    "attacked_rows": "Rows attacked",
+    "rows": "Rows",
+    "early_loss": "First fifth",
+    "late_loss": "Last fifth",
+    "best_loss": "Best subset",
+    "gain": "Gain in accuracy",
 }
 QUEUES = {
     "mi": "MI",
@@ -39,195 +50,165 @@ QUEUES = {
     "tree_ig": "Tree+IG",
     "f_ig": "F+IG",
 }
+OTHER_TITLES = {
+    "dataset": "Data set",
+    "row": "Data set (ε)",
+    "ig": "IG",
+    "pgd": "PGD",
+    "fgsm": "FGSM",
+    "svm": "SVM",
+    "fdrop": "FDROP",
+}
+COLUMNS = ["dataset", "job", "features", "measure", "training", "value", "low", "high"]
+FEATURES_PER_BACKBONE = 512
+AXIS = re.compile(r"\\{(\w+)\\}")  # in an escaped pattern
+COMPARED = "{judge}/{method}/{attack}/{eps}"
 
 
-def title(method: str) -> str:
-    return METHODS.get(method, method)
+def over_episodes(search: State, kind: str, parts: int) -> np.ndarray:
+    """Return the means of one of a search's measures, over equal parts of its episodes."""
+    values = np.array(search["episodes"][kind], float)
+    return np.repeat(values, parts).reshape(parts, -1).mean(1)
 
 
-def figure(judged: Judgement | None, kind: str, published: float | None = None) -> Figure:
-    """One accuracy with its interval."""
-    if not (score := judged and judged.scores.get(kind)):
-        return Figure("-", published=published)
-    return Figure(f"{score.mean:.1f}", False, published, round(score.mean, 1), score.interval)
+def _measurements(dataset: str, name: str, job: State) -> Iterator[tuple]:
+    """Yield a job's rows of the frame."""
+    value = job["value"]
+    features = value.get("features") or job.get("features", ())
+    numbers = {"size": len(features)} | value
+    if dataset == "cifar10":
+        numbers["standard_features"] = np.less(features, FEATURES_PER_BACKBONE).sum()
+    if "episodes" in value:
+        losses = 100 * over_episodes(value, "loss", 5)
+        accuracy = (over_episodes(value, "clean", 5) + over_episodes(value, "attacked", 5)) / 2
+        numbers["early_loss"] = losses[0]
+        numbers["late_loss"] = losses[-1]
+        numbers["best_loss"] = 100 * value["best"]["loss"]
+        numbers["gain"] = accuracy[-1] - accuracy[0]
+    for measure in MEASURES:
+        interval = value.get("intervals", {}).get(measure) or (np.nan, np.nan)
+        for training, number in enumerate(np.array(numbers.get(measure, ()), float, ndmin=1)):
+            yield dataset, name, numbers["size"], measure, training, number, *interval
 
 
-def figures(judged: Judgement | None, *kinds: str) -> list[Figure]:
-    return [Figure(str(judged.size) if judged else "-"), *(figure(judged, kind) for kind in kinds)]
+@dataclass
+class Results:
+    records: dict[str, State]
+    baselines: Sequence[str] = ()  # the columns to show; by default, all that were run
 
+    def __post_init__(self) -> None:
+        names = sorted(self.records, key=lambda name: [*DATASETS, name].index(name))
+        self.records = {name: self.records[name] for name in names}
+        run = [baseline for record in self.records.values() for baseline in record["baselines"]]
+        self.methods = [*dict.fromkeys(self.baselines or run), "robusta", "robusta_plus"]
+        self.rows = {}  # of the paper's accuracy tables, named as in `published.json`: the data set
+        self.titles = DATASETS | METHODS | MEASURES | QUEUES | OTHER_TITLES
+        for name, record in self.records.items():
+            if reason := record.get("not_renewed"):
+                self.titles[name] = f"{self.title(name)} [from an earlier run; the last {reason}]"
+            for eps in record["eps"]:
+                self.rows[f"{name} {eps}"] = name
+                self.titles[f"{name} {eps}"] = f"{self.title(name)} ({eps})".removesuffix(" (null)")
 
-class Pair(NamedTuple):
-    """The two accuracies that the paper reports."""
+    def title(self, key: str | tuple[str, ...], titles: Mapping[str, str] | None = None) -> str:
+        """Return a name, or several, as a reader knows them. `titles` come before the usual."""
+        known = {**self.titles, **(titles or {})}
+        parts = key if isinstance(key, tuple) else [key]
+        return ", ".join(known.get(part, part) for part in parts)
 
-    clean: Score
-    attacked: Score
-
-
-@dataclass(frozen=True)
-class Record:
-    """One data set's jobs, by the names that `paper.plan` gave them."""
-
-    data: State
-
-    @property
-    def dataset(self) -> str:
-        return self.data["dataset"]
-
-    @property
-    def title(self) -> str:
-        name = DATASETS.get(self.dataset, self.dataset)
-        reason = self.data.get("not_renewed")
-        return f"{name} [from an earlier run; the last {reason}]" if reason else name
-
-    @property
-    def eps(self) -> str:
-        return self.data["eps"][0]
-
-    def job(self, name: str) -> State:
-        return self.data["cells"].get(name, {})
-
-    def value(self, name: str) -> State:
-        return self.job(name).get("value", {})
-
-    def under(self, prefix: str) -> dict[str, State]:
-        """Return the finished jobs whose names start so, by the rest of their names."""
-        jobs = sorted(finished(self.data).items())
-        return {name.removeprefix(prefix): job for name, job in jobs if name.startswith(prefix)}
-
-    def selection(self, method: str) -> State:
-        """Return the run of `method` that did best on the validation rows."""
-        return self.value(f"select/{self.job(f'best/{method}').get('chosen', method)}")
-
-    def judgement(self, name: str) -> Judgement | None:
-        if not (value := self.value(name)):
-            return None
-        counts = {kind: unpacked(text) for kind, text in value.get("counts", {}).items()}
-        return Judgement.read(value | {"counts": counts}, len(self.job(name).get("features", ())))
-
-    def both(self, pattern: str) -> Judgement | None:
-        """Join the two jobs whose names have `test` and `precomputed` in the place of {}."""
-        names = (pattern.replace("{}", part, 1) for part in ("test", "precomputed"))
-        judged = list(filter(None, map(self.judgement, names)))
-        return replace(judged[0], scores=judged[0].scores | judged[-1].scores) if judged else None
-
-    def test(self, method: str, attack: str = "pgd", eps: str | None = None) -> Judgement | None:
-        return self.both(f"{{}}/{method}/{attack}/{eps or self.eps}")
-
-    def by_seed(self, method: str, eps: str) -> list[Judgement]:
-        """Return how the subset of each seed does under PGD."""
-        study = "seeds" if eps == self.eps else f"seeds at {eps}"
-        seeds = self.data.get("seeds", ())
-        return list(filter(None, (self.both(f"{study}/{{}}/{method}/seed={s}") for s in seeds)))
+    def value(self, dataset: str, job: str) -> State:
+        """Return what a job found; for `best/METHOD`, what the chosen selection found."""
+        jobs = self.records.get(dataset, {}).get("cells", {})
+        if chosen := jobs.get(job, {}).get("chosen"):
+            job = f"select/{chosen}"
+        return jobs.get(job, {}).get("value", {})
 
     @cached_property
-    def measure(self) -> str:
-        """What stands for the paper's attacked accuracy. Release 0.1 had only `transfer`."""
-        kinds = {name.partition("/")[0] for name in self.data["cells"]}
-        return "transfer" if "test" in kinds and "precomputed" not in kinds else "precomputed"
+    def frame(self) -> pd.DataFrame:
+        """A row for each measure of each training of each job, with its 95% interval."""
+        rows = [
+            row
+            for dataset, record in self.records.items()
+            for name, job in sorted(finished(record).items())
+            for row in _measurements(dataset, name, job)
+        ]
+        return pd.DataFrame(rows, columns=COLUMNS).astype({"dataset": str, "job": str})
 
-    def scores(self, method: str, attack: str, eps: str) -> Pair | None:
-        judged = self.test(method, attack, eps)
-        if not (judged and self.measure in judged.scores):
-            return None
-        return Pair(judged.scores["clean"], judged.scores[self.measure])
+    def select(self, *patterns: str, **only: Sequence[str]) -> pd.DataFrame:
+        """Return the rows of the jobs that are named like `seeds/{judge}/{method}/seed={seed}`.
 
-    def row(self, eps: str) -> str:
-        return self.title if eps == "null" else f"{self.title} ({eps})"
+        Each axis in braces becomes a column. `only` lists the values to keep in any column.
+        """
+        only = {"judge": ["precomputed", "test"]} | only
 
-    @property
-    def failures(self) -> dict[str, str]:
-        return {name: job["failed"] for name, job in self.data["cells"].items() if "failed" in job}
+        def group(axis: re.Match) -> str:
+            values = "|".join(map(re.escape, only.get(axis[1], ())))
+            return f"(?P<{axis[1]}>{values or '.+?'})"
 
-    def why_not(self, method: str) -> str:
-        """Say why a method's cell is empty."""
-        reasons = (why for name, why in self.failures.items() if method in name.split("/"))
-        reason = next(reasons, None) or self.failures.get("select/all") or self.failures.get("data")
-        return f"failed: {reason.splitlines()[0][:80]}" if reason else "not run"
+        parts = []
+        for pattern in patterns:
+            axes = self.frame.job.str.extract(f"^({AXIS.sub(group, re.escape(pattern))})$").dropna()
+            parts.append(self.frame.loc[axes.index].assign(**axes.drop(columns=0)))
+        frame = pd.concat(parts)
+        for column in only.keys() & frame.columns:
+            frame = frame[frame[column].isin(only[column]) | frame[column].isna()]
+        first_eps = frame.dataset.map(lambda name: self.records[name]["eps"][0])
+        frame["eps"] = frame.get("eps", first_eps).fillna(first_eps)
+        frame["row"] = frame.dataset.astype(str).str.cat(frame.eps.astype(str), sep=" ")
+        # Both judges measure the size and the clean accuracy, on the same trainings.
+        same = frame.columns.difference(["job", "judge", "value", "low", "high"])
+        return frame.drop_duplicates(same)
 
+    def compared(self, pattern: str, **only: Sequence[str]) -> pd.DataFrame:
+        """Select jobs like those of the paper's comparison, and add each figure's table and the
+        published figure. The tables are `clean`, `pgd`, `fgsm`, and each other measure of PGD."""
+        budgets = [eps for record in self.records.values() for eps in record["eps"]]
+        frame = self.select(pattern, attack=["pgd", "fgsm"], eps=budgets, **only)
+        # Records of format 1 may have no precomputed attack, and transfer then stands in for it.
+        has_precomputed = frame.dataset.isin(frame.dataset[frame.measure == "precomputed"])
+        is_attacked = frame.measure == np.where(has_precomputed, "precomputed", "transfer")
+        frame["table"] = frame.measure.where(frame.attack == "pgd").mask(is_attacked, frame.attack)
+        frame["published"] = np.array(
+            list(map(published, frame.table, frame.row, frame.method)), float
+        )
+        return frame
 
-@dataclass(frozen=True)
-class Results:
-    records: list[Record]
-    baselines: list[str]
+    @cached_property
+    def comparison(self) -> pd.DataFrame:
+        """The paper's comparison. Where a method has several draws, they replace its one."""
+        single = self.compared(COMPARED).assign(draw="")
+        return replaced(single, self.compared(f"draws/{COMPARED}/{{draw}}"))
 
-    @staticmethod
-    def of(records: dict[str, State], baselines: list[str] | None = None) -> "Results":
-        names = sorted(records, key=lambda name: [*DATASETS, name].index(name))
-        recorded = (baseline for name in names for baseline in records[name]["baselines"])
-        columns = list(dict.fromkeys(recorded)) if baselines is None else baselines
-        return Results([Record(records[name]) for name in names], columns)
+    def means(
+        self, table: str, frame: pd.DataFrame | None = None, how: str = "mean"
+    ) -> pd.DataFrame:
+        """Return one of the comparison's tables, with a column for each method."""
+        frame = self.comparison if frame is None else frame
+        means = frame[frame.table == table].pivot_table("value", "row", "method", how)
+        return means.reindex(index=pd.Index(self.rows, name="row"), columns=self.methods)
 
-    @property
-    def methods(self) -> list[str]:
-        return [*self.baselines, "robusta", "robusta_plus"]
+    def pivot(
+        self,
+        frame: pd.DataFrame,
+        rows: Sequence[str],
+        columns: Sequence[str],
+        how: str = "mean",
+        titles: Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """Return the mean over all other axes. Titles set the order, and then names and numbers."""
+        places = {key: f"{place:04}" for place, key in enumerate({**(titles or {}), **self.titles})}
 
-    def rows(self) -> Iterator[tuple[Record, str]]:
-        """Yield the rows of the paper's accuracy tables: each data set at each budget."""
-        for record in self.records:
-            for eps in record.data["eps"]:
-                yield record, eps
+        def place_of(key: str) -> str:
+            return places.get(key) or "~" + re.sub(r"\d+", lambda n: n[0].zfill(9), str(key))
 
-    def get(self, dataset: str) -> Record | None:
-        return next((record for record in self.records if record.dataset == dataset), None)
-
-    def sampling_note(self, *prefixes: str) -> str:
-        """Say where the jobs under `precomputed` or `test` attack fewer than all test rows."""
-        note = ""
-        for prefix in prefixes:
-            samples = [
-                f"{judged.attacked_rows:,} test rows of {record.title}"
-                for record in self.records
-                if (judged := record.judgement(f"{prefix}/robusta/pgd/{record.eps}"))
-                and judged.attacked_rows < judged.rows
-            ]
-            attack = "precomputed" if prefix == "precomputed" else "white-box"
-            if samples:
-                note += f" The {attack} attack is on {' and '.join(samples)}."
-        for record in self.records if "test" in prefixes else ():
-            overrides = record.job(f"test/robusta/pgd/{record.eps}").get("overrides", {})
-            if trainings := overrides.get("protocol.trainings"):
-                note += f" On {record.title} it meets {trainings} of the trainings."
-        return note
-
-    @property
-    def caveats(self) -> str:
-        """What a reader of any attacked figure must know about how it was made."""
-        note = ""
-        for record in self.records:
-            if record.measure == "transfer":
-                note += (
-                    f" {record.title} is from release 0.1, which had no precomputed attack: its "
-                    "figures are under transfer from a twin on the same subset."
-                )
-            if backbone := record.data.get("overrides", {}).get("backbone"):
-                note += f" {record.title} was run with backbone={backbone}, not the default."
-        return note
-
-
-AGENTS = {"robusta": "dqn=default", "steady": "dqn=steady", "control": "random policy"}
+        table = frame.pivot_table("value", list(rows), list(columns), how)
+        for axis in ("index", "columns"):
+            table = table.sort_index(axis=axis, key=lambda keys: keys.map(place_of))
+        return table
 
 
-@dataclass(frozen=True)
-class Search:
-    value: State
-
-    @property
-    def best(self) -> float:
-        return self.value["best"]["loss"]
-
-    def means(self, kind: str, parts: int) -> list[float]:
-        """Average over equal parts of the episodes."""
-        values = np.array(self.value["episodes"][kind], float)
-        return np.repeat(values, parts).reshape(parts, -1).mean(1).tolist()
-
-    def first(self, kind: str) -> float:
-        return self.means(kind, 5)[0]
-
-    def last(self, kind: str) -> float:
-        return self.means(kind, 5)[-1]
-
-
-def searches(record: Record, agent: str) -> dict[str, Search]:
-    """By seed."""
-    cells = record.under(f"select/{agent}/seed=")
-    return {seed: Search(cell["value"]) for seed, cell in cells.items()}
+def replaced(frame: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with the others' rows in place of its own, for each method that has any."""
+    keys = ["dataset", "method"]
+    has_others = frame.set_index(keys).index.isin(others.set_index(keys).index)
+    return pd.concat([frame[~has_others], others], ignore_index=True)
