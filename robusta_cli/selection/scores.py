@@ -49,14 +49,13 @@ def f_score(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def integrated_gradients(model: Model, x: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
     """Attribute the change in the true class's logit, from `x` to `attacked`, to the columns."""
-    nodes, weights = np.polynomial.legendre.leggauss(IG_STEPS)  # on [-1, 1]
-    mean_gradient = torch.zeros_like(x)
-    for node, weight in zip(nodes.tolist(), weights.tolist(), strict=True):
-        point = torch.lerp(x, attacked, (node + 1) / 2).requires_grad_()
-        with torch.enable_grad():
-            logits = model(point).gather(1, labels[:, None]).sum()
-        mean_gradient.add_(torch.autograd.grad(logits, point)[0], alpha=weight / 2)
-    return mean_gradient * (attacked - x)
+    from captum.attr import IntegratedGradients  # it takes a second to load
+
+    # One point of the path at a time, so that memory does not grow with the steps.
+    attributions = IntegratedGradients(model).attribute(
+        attacked, baselines=x, target=labels, n_steps=IG_STEPS, internal_batch_size=len(x)
+    )
+    return attributions.detach().to(x)
 
 
 def full_model(problem: Problem, rows: int, seed: int) -> Classifier:

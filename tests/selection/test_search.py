@@ -61,14 +61,11 @@ def test_ig_sums_to_the_change_in_output():
     assert total.tolist() == pytest.approx(change.tolist(), abs=0.02)
 
 
-def test_ig_is_captums():
-    captum = pytest.importorskip("captum.attr")
-    network = random_network(0, 10, 32, 3)
+def test_ig_of_a_linear_model_is_weight_times_change():
+    network = random_network(0, 10, 3)
     x, y = rows_for(network, 0, 50)
-    theirs = captum.IntegratedGradients(network).attribute(1 - x, x, y, n_steps=scores.IG_STEPS)
-    assert torch.allclose(
-        scores.integrated_gradients(network, x, 1 - x, y), theirs.float(), atol=1e-5
-    )
+    expected = network.layers[0][0][y] * (1 - 2 * x)
+    assert torch.allclose(scores.integrated_gradients(network, x, 1 - x, y), expected, atol=1e-5)
 
 
 def test_the_lean_network_steps_as_torch_does():
@@ -145,13 +142,26 @@ def scripted(losses, **settings):
 
 
 def test_elimination_termination_and_the_state():
-    episode = scripted([0.6, 0.5, 0.56, 0.52, 0.4, 0.41, 0.4, 0.9, 0.42, 0.43, 0.1])
+    episode = scripted([0.6, 0.5, 0.56, 0.52, 0.4, 0.41, 0.4, 0.9, 0.42, 0.43, 0.44, 0.1])
     assert [step.feature for step in episode.steps if step.eliminated] == [2, 7]
-    assert (episode.best, episode.kept, len(episode.steps)) == ((0, 1, 3, 4), 5, 10)
+    assert (episode.best, episode.kept, len(episode.steps)) == ((0, 1, 3, 4), 5, 11)
     after_elimination = episode.steps[2].next_state
     assert after_elimination.tolist() == pytest.approx(
         [0.5, 0.375, 0.125, 1, 1, 0, 0, 0, 0] + [0.73] * 6
     )
+
+
+def test_a_feature_is_eliminated_for_the_whole_search_and_teaches_the_agent_nothing():
+    environment = Environment(
+        np.tile(np.linspace(1, 0.1, 12), (6, 1)),
+        lambda path: Errors(0.9 if 0 < path[-1] < 10 else 0.5 / len(path), 0),
+        SearchSettings(),
+        most=3,
+    )
+    settings = DQNSettings(steps=18)
+    agent, history = train_agent(environment, settings, 0, lambda path: (0, 0), Context())
+    assert history.steps["feature"] == [*range(12), 0, 10, 11, 0, 10, 11]
+    assert agent.replay[-1].tolist() == [True, True, False] * 3
 
 
 @pytest.mark.parametrize("seed", range(5))

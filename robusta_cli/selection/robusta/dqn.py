@@ -5,13 +5,23 @@ A dueling head (Wang et al., 2016) is an option.
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from robusta_cli.classifiers.backprop import ManualAdam, ManualNet
-from robusta_cli.classifiers.tensors import derived_seed, generator, to_arrays, to_tensors
+from robusta_cli.classifiers.tensors import (
+    derived_seed,
+    optimizer_state,
+    restore_optimizer,
+    seeded,
+    to_arrays,
+    to_tensors,
+)
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.evaluators import OrderedSubset
 from robusta_cli.selection.robusta.environment import Environment, Episode
@@ -20,25 +30,42 @@ from robusta_cli.settings.selection import DQNSettings
 COUNT_SCALE = 20  # brings action counts near the range of the state's other numbers
 
 
-class Agent:
-    """The Q-network is tiny, so it stays on the CPU whatever device the classifiers use."""
+class QNetwork(nn.Module):
+    """From a state to each action's value. It is tiny, so it stays on the CPU."""
 
+    def __init__(self, actions: int, settings: DQNSettings, seed: int = 0) -> None:
+        super().__init__()
+        self.scale = torch.tensor([1.0] * 3 + [COUNT_SCALE] * actions + [1.0] * actions)
+        with seeded(seed, 2):
+            self.hidden = nn.Linear(len(self.scale), settings.hidden)
+            self.advantage = nn.Linear(settings.hidden, actions)
+            self.value = nn.Linear(settings.hidden, 1) if settings.dueling else None
+
+    def forward(self, states: Tensor) -> Tensor:
+        hidden = self.hidden(states / self.scale).relu()
+        advantage = self.advantage(hidden)
+        if self.value is None:
+            return advantage
+        return self.value(hidden) + advantage - advantage.mean(-1, keepdim=True)
+
+
+class Transitions(NamedTuple):
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_states: Tensor
+    continues: Tensor  # false at an episode's end
+
+
+class Agent:
     def __init__(self, actions: int, settings: DQNSettings, seed: int) -> None:
         self.actions = actions
         self.settings = settings
         self.rng = np.random.default_rng(derived_seed(seed, 2))
-        self.scale = torch.tensor([1.0] * 3 + [COUNT_SCALE] * actions + [1.0] * actions)[:, None]
-        size = len(self.scale)
-        self.head = torch.eye(actions)  # from the network's outputs to the actions' values
-        if settings.dueling:
-            self.head = torch.cat([self.head - 1 / actions, torch.ones(actions, 1)], 1)
-        outputs = self.head.shape[1]
-        rng = generator(seed, 2)
-        self.q = ManualNet.random(size, settings.hidden, outputs, rng, self.scale.device)
-        self.target = self.q.widened(0)
-        self.adam = ManualAdam(self.q)
-        # Each row is a state, the next state, the action, the reward, and 0 at an episode's end.
-        self.replay = torch.empty(0, 2 * size + 3)
+        self.q_network = QNetwork(actions, settings, seed)
+        self.target_network = deepcopy(self.q_network)
+        self.optimizer = torch.optim.Adam(self.q_network.parameters(), settings.rate, fused=True)
+        self.replay: list[Tensor] = []  # the columns of `Transitions`
 
     def _explores(self, step: int) -> bool:
         settings = self.settings
@@ -57,14 +84,14 @@ class Agent:
             return []
         return best_actions[: self.rng.integers(len(best_actions) + 1)]
 
+    @torch.no_grad()
     def act(self, state: np.ndarray, step: int) -> int:
         if self._explores(step):
             return int(self.rng.integers(self.actions))
-        outputs = self.q.forward(torch.from_numpy(state)[:, None] / self.scale)[1]
-        return int((self.head @ outputs).argmax())
+        return int(self.q_network(torch.from_numpy(state)).argmax())
 
     def remember(self, episode: Episode) -> list[float]:
-        """Put an episode in the replay, and return the rewards of the steps that went in.
+        """Put an episode in the replay, and return the rewards of the steps up to its terminal one.
 
         This waits for its end, since only then is the terminal step known.
         """
@@ -72,64 +99,48 @@ class Agent:
         if self.settings.clip == "reward":
             rewards = np.sign(rewards).tolist()
         rows = [
-            [*step.state, *step.next_state, step.action, reward, i + 1 < len(rewards)]
-            for i, (step, reward) in enumerate(zip(episode.steps, rewards, strict=False))
+            (step.state, step.action, np.float32(reward), step.next_state, True)
+            for step, reward in zip(episode.steps, rewards, strict=False)
+            if not step.eliminated
         ]
         if rows:
-            self.replay = torch.cat([self.replay, torch.from_numpy(np.array(rows, np.float32))])
+            new = Transitions(*(torch.from_numpy(np.array(c)) for c in zip(*rows, strict=True)))
+            new.continues[-1] = False
+            self.replay = list(map(torch.cat, zip(self.replay, new, strict=False))) or list(new)
         return rewards
 
+    @torch.enable_grad()
     def learn(self, step: int) -> None:
         settings = self.settings
-        if settings.policy == "random" or step < settings.learning_starts or not len(self.replay):
+        if settings.policy == "random" or step < settings.learning_starts or not self.replay:
             return
-        batch = self.replay[self.rng.integers(len(self.replay), size=settings.batch)].T
-        size = len(self.scale)
-        states, next_states, actions, rewards, continues = batch.split([size, size, 1, 1, 1])
-        next_value = (self.head @ self.target.forward(next_states / self.scale)[1]).amax(0)
-        td_target = rewards + settings.gamma * continues * next_value
-        states = states / self.scale
-        taken = self.head.T.index_select(1, actions[0].long())
-        hidden, outputs = self.q.forward(states)
-        error = (taken * outputs).sum(0) - td_target
-        if settings.clip == "error":
-            error.clamp_(-1, 1)
-        self.adam.step(states, hidden, taken * error, settings.rate)
+        drawn = torch.from_numpy(self.rng.integers(len(self.replay[0]), size=settings.batch))
+        batch = Transitions(*(column[drawn] for column in self.replay))
+        with torch.no_grad():
+            next_value = self.target_network(batch.next_states).amax(dim=1)
+            td_target = batch.rewards + settings.gamma * next_value * batch.continues
+        q_value = self.q_network(batch.states).gather(1, batch.actions[:, None]).squeeze(1)
+        loss = functional.huber_loss if settings.clip == "error" else functional.mse_loss
+        self.optimizer.zero_grad()
+        loss(q_value, td_target).backward()
+        self.optimizer.step()
         if step % settings.target_every == 0:
-            self.target.weights.copy_(self.q.weights)
-
-    def q_network(self) -> State:
-        """Return the weights of Linear, ReLU, Linear: from an unscaled state to actions' values."""
-        return to_arrays(
-            {
-                "0.weight": (self.q.w1 / self.scale).T,
-                "0.bias": self.q.b1[0],
-                "2.weight": self.head @ self.q.w2,
-                "2.bias": self.head @ self.q.b2[:, 0],
-            }
-        )
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return {
-            "q": self.q.weights,
-            "target": self.target.weights,
-            "mean": self.adam.mean,
-            "square": self.adam.square,
-        }
+            self.target_network.load_state_dict(self.q_network.state_dict())
 
     def state(self) -> State:
         return {
-            "tensors": to_arrays(self._tensors() | {"replay": self.replay}),
-            "adam_steps": self.adam.steps,
+            "q_network": to_arrays(self.q_network.state_dict()),
+            "target_network": to_arrays(self.target_network.state_dict()),
+            "optimizer": optimizer_state(self.optimizer),
+            "replay": [column.numpy() for column in self.replay],
             "rng": self.rng.bit_generator.state,
         }
 
     def restore(self, state: State) -> None:
-        saved = to_tensors(state["tensors"])
-        for name, tensor in self._tensors().items():
-            tensor.copy_(saved[name])
-        self.replay = saved["replay"]
-        self.adam.steps = state["adam_steps"]
+        self.q_network.load_state_dict(to_tensors(state["q_network"]))
+        self.target_network.load_state_dict(to_tensors(state["target_network"]))
+        restore_optimizer(self.optimizer, state["optimizer"])
+        self.replay = [torch.tensor(column) for column in state["replay"]]
         self.rng.bit_generator.state = state["rng"]
 
 
@@ -143,6 +154,10 @@ class History:
 
     def __len__(self) -> int:
         return len(self.steps["action"])
+
+    @property
+    def eliminated(self) -> list[int]:
+        return list(compress(self.steps["feature"], self.steps["eliminated"]))
 
     def add(self, episode: Episode, rewards: list[float], holdout: tuple[float, float]) -> None:
         """Record an episode, with its best subset's clean and attacked accuracy on the holdout."""
@@ -166,12 +181,11 @@ class History:
             clean, attacked = holdout
             _append(self.episodes, size=size, loss=loss, clean=clean, attacked=attacked)
         if (loss, size) < (self.best["loss"], len(self.best["features"])):
-            kept = episode.steps[: episode.kept]
-            taken = [step.action for step in kept if not step.eliminated]
+            taken = [step.action for step in episode.steps[: episode.kept] if not step.eliminated]
             self.best = {
                 "loss": loss,
                 "features": list(episode.best),
-                "actions": [step.action for step in kept],
+                "actions": taken,
                 "episode": number,
                 "action_counts": np.bincount(taken, minlength=len(episode.counts)).tolist(),
             }
@@ -184,7 +198,6 @@ class History:
         }
 
     def restore(self, state: State) -> None:
-        self.steps["reward"] = [np.nan] * len(state["steps"]["action"])  # older checkpoints lack it
         self.steps |= {name: values.tolist() for name, values in state["steps"].items()}
         self.episodes |= {name: values.tolist() for name, values in state["episodes"].items()}
         self.best = state["best"]
@@ -210,7 +223,7 @@ def train_agent(
         history.restore(saved["history"])
     step = len(history)
     while step < settings.steps and not (step and context.out_of_time):
-        episode = Episode(environment)
+        episode = Episode(environment, history.eliminated)
         opening = agent.opening(history.best["actions"], step)
         while not episode.over and step < settings.steps:
             episode.take(opening.pop(0) if opening else agent.act(episode.state, step))

@@ -4,7 +4,7 @@ What it lowers is the 0-1 robust loss of Equation 5: natural error plus Gaussian
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -179,7 +179,7 @@ class Environment:
 class Episode:
     """One walk from the empty subset. `steps[:kept]` led to `best`; the rest are discarded."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, eliminated: Sequence[int] = ()) -> None:
         self.environment = environment
         self.path = self.best = environment.start
         self.errors = NO_FEATURES
@@ -188,7 +188,7 @@ class Episode:
             self.errors = environment.errors_of(self.path)
             self.best_loss = environment.loss(self.errors)
         self.open_scores = environment.scores.copy()
-        self.open_scores[:, list(self.path)] = -1
+        self.open_scores[:, [*self.path, *eliminated]] = -1
         self.counts = np.zeros(len(environment.scores))
         self.steps: list[Step] = []
         self.kept = self.stalled = 0
@@ -235,7 +235,7 @@ class Episode:
             self.best_loss = loss
             self.kept = len(self.steps)
             self.stalled = 0
-        elif judged:
+        elif judged and not eliminated:
             self.stalled += 1
 
     def _shaping(self, errors: Errors, size: int) -> float:

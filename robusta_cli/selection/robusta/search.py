@@ -137,7 +137,13 @@ class Search:
             agent, history = train_agent(
                 self.environment(c), self.settings.dqn, self.settings.seed, holdout, self.context
             )
-        details = {"c": c, "trials": trials, "q_network": agent.q_network(), **history.state()}
+        details = {
+            "c": c,
+            "trials": trials,
+            "q_network": agent.state()["q_network"],
+            "eliminated": 100 * len(history.eliminated) / len(self.problem.names),
+            **history.state(),
+        }
         return Selection(history.best["features"], details)
 
 
