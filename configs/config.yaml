@@ -1,4 +1,5 @@
 defaults:
+  - app
   - _self_
   - search: default
   - dqn: default

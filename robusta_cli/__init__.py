@@ -17,6 +17,7 @@ _HOMES = {
     "ThreatSpec": "threats.spec",
     "load_threat": "threats.file",
     "load_export": "export.export",
+    "load_run": "paper.runs",
     "RobustaError": "errors",
 }
 __all__ = list(_HOMES)

@@ -15,6 +15,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import Settings, explain
 
 Options = TypeVar("Options", bound=BaseModel)
+Device = Literal["auto", "cpu", "cuda"]
 ASSIGNMENT = re.compile(r"[+-]{0,2}([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
 
 
@@ -23,7 +24,7 @@ class Output(Settings):
 
 
 class Common(Output):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
 
 
 def did_you_mean(typed: str, known: Iterable[str], otherwise: str = "") -> str:
@@ -40,19 +41,16 @@ class Arguments:
     verb: str
     positional: list[str]
     values: dict[str, str]
-    sweep: bool
     offered: list[str]  # the keys of the options taken so far, to suggest after a typo
 
     @staticmethod
     def parse(verb: str, words: list[str]) -> "Arguments":
-        arguments = Arguments(verb, [], {}, False, [])
+        arguments = Arguments(verb, [], {}, [])
         for word in words:
             match = ASSIGNMENT.fullmatch(word)
             # A model's folder comes first, and a sweep may have named it lr=0.1/run.
             is_first_folder = not arguments.positional and os.path.isdir(word)  # noqa: PTH112
-            if word in ("-m", "--multirun") and verb in ("train", "evaluate"):
-                arguments.sweep = True
-            elif match and not (is_file(word) or is_first_folder):
+            if match and not (is_file(word) or is_first_folder):
                 if not match[2]:
                     raise RobustaError(f"{word} has no value. Give one, or leave the key out.")
                 arguments.values[match[1]] = match[2]

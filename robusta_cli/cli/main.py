@@ -38,7 +38,8 @@ examples:
 `robusta VERB --help` lists a verb's keys."""
 USER_ERROR = 2
 INTERRUPTED = 130
-RESUMABLE = ("train", "evaluate", "tables", "figures")  # the verbs whose work goes to the store
+HYDRA_APPS = ("train", "evaluate")  # they read their own command lines
+RESUMABLE = (*HYDRA_APPS, "tables", "figures")  # the verbs whose work goes to the store
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -51,6 +52,8 @@ def main(argv: list[str] | None = None) -> int:
         return _run(words)
     except RobustaError as error:
         note(f"robusta: {error}")
+    except SystemExit as exit:  # from Hydra's flags
+        return int(exit.code or 0)
     except BrokenPipeError:  # from a verb that streams its answer
         write("\n")
         return 0
@@ -93,4 +96,6 @@ def _run(words: list[str]) -> int:
     if {"-h", "--help"} & set(rest):
         write((module.__doc__ or "").strip() + "\n")
         return 0
+    if verb in HYDRA_APPS:
+        return module.run(rest)
     return module.run(Arguments.parse(verb, rest)) or 0

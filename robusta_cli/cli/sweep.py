@@ -1,110 +1,119 @@
-"""Running many jobs: where they run, and `-m`, which runs a verb for every combination."""
+"""Where many jobs run: those of a sweep through Hydra's launchers, and those of `tables`."""
 
-import math
-import re
+import multiprocessing
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from functools import partial
-from itertools import islice, product
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
-
-from robusta_cli.cli.arguments import Arguments, Common, is_file
-from robusta_cli.cli.config import known_keys
-from robusta_cli.cli.console import Bars, aligned, show
+from robusta_cli.cli.console import open_workspace
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.jobs import Failure, Map, attempt
-from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.settings.experiment import Launch
-from robusta_cli.store.store import Store
+from robusta_cli.threads import WORKER_NUMBER, tune_process, usable_cores
 
-Job = Callable[[Workspace, dict[str, str]], State]
-MOST_RUNS = 10_000
-_FUNCTION = re.compile(r"(range|choice|sort|shuffle|interval|glob|tag|int|float|str)\((.*)\)")
-_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\[[^\]]*\]|[^,]+?))\s*(?:,|$)""", re.DOTALL)
+WORKERS_PER_CORE = 2  # at most: each holds a gigabyte of libraries, and more gain nothing
+LARGEST_ARRAY = 1000  # Slurm's default limit
 
 
-def choices(value: str) -> list[str]:
-    """Expand `a,b`, `choice(a,b)` and `range(0,3)`. Quotes and brackets hold a value together.
+def worker_count(launch: Launch) -> int:
+    return min(launch.jobs or usable_cores(), WORKERS_PER_CORE * usable_cores())
 
-    Only Hydra's functions go through its grammar, which would refuse or respell a file's name.
-    """
-    if is_file(value):
-        return [value]
-    function = _FUNCTION.fullmatch(value)
-    if not function or function[1] == "choice":
-        return ["".join(item) for item in _ITEM.findall(function[2] if function else value)]
+
+def prepare_worker() -> None:
+    tune_process()
+    # joblib numbers its processes, as in LokyProcess-3, which lets them take the GPUs in turn.
+    if number := multiprocessing.current_process().name.partition("-")[2]:
+        os.environ[WORKER_NUMBER] = number.partition(":")[0]
+
+
+def _batch_size(launch: Launch) -> int:
+    """Slurm holds back the jobs of an array itself, but the local executor starts them all."""
+    return LARGEST_ARRAY if launch.launcher == "slurm" else worker_count(launch)
+
+
+def _resources(launch: Launch, slurm_prefix: str = "") -> State:
+    """Return what a job asks for, in submitit's words."""
+    resources: State = {
+        "timeout_min": launch.minutes,
+        "cpus_per_task": launch.cpus,
+        "mem_gb": launch.memory_gb,
+        "gpus_per_node": launch.gpus,
+    }
+    if launch.launcher == "slurm":
+        resources[f"{slurm_prefix}partition"] = launch.partition
+        resources[f"{slurm_prefix}array_parallelism"] = launch.jobs
+        resources[f"{slurm_prefix}signal_delay_s"] = 10  # checkpoints are already on disk
+    return {name: value for name, value in resources.items() if value}
+
+
+def launcher_overrides(launch: Launch) -> list[str]:
+    """Return `launcher=`, `jobs=` and the like as Hydra's own overrides."""
+    if launch.launcher == "joblib":
+        return [f"hydra.launcher.n_jobs={worker_count(launch)}"]
+    settings = _resources(launch) | {"max_num_timeout": launch.requeues}
+    return [
+        f"hydra/launcher=submitit_{launch.launcher.removeprefix('submitit_')}",
+        f"hydra.sweeper.max_batch_size={_batch_size(launch)}",
+        *(f"++hydra.launcher.{name}={value!r}" for name, value in settings.items()),
+    ]
+
+
+class _Work:
+    def __call__(self, function: Callable, item: Any) -> Any:
+        prepare_worker()
+        return function(item)
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        """submitit calls this when a job runs out of time. It will resume from the store."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
+
+
+def _on_cores(launch: Launch, function: Callable, items: Sequence) -> Iterator:
+    from joblib import Parallel, delayed
+
+    parallel = Parallel(worker_count(launch), return_as="generator", batch_size=1, max_nbytes=None)
+    done = 0
     try:
-        override = OverridesParser.create().parse_override(f"key={value}")
-    except HydraException:
-        override = None
-    if not (override and (override.is_choice_sweep() or override.is_range_sweep())):
-        raise RobustaError(f"{value}: a sweep takes a list, choice(...) or range(...).")
-    return [text.strip("'\"") for text in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]
+        for result in parallel(delayed(_Work())(function, item) for item in items):
+            done += 1
+            yield result
+    except BrokenExecutor:
+        yield from [Failure("a process was killed, perhaps for lack of memory")] * len(items[done:])
 
 
-def _run_one(job: Job, device: str, values: dict[str, str]) -> State | Failure:
-    return attempt(lambda: job(Workspace(Store(), device), values))
+def _submitted(launch: Launch, function: Callable, items: Sequence) -> Iterator:
+    import submitit
 
-
-def sweep(
-    arguments: Arguments,
-    common: Common,
-    job: Job,
-    columns: Sequence[str],
-    row: Callable[[State], Sequence[object]],
-    own_keys: Sequence[str] = (),
-) -> int:
-    launch = arguments.take(Launch)
-    options = {key: choices(value) for key, value in arguments.values.items()}
-    if math.prod(map(len, options.values())) > MOST_RUNS:
-        raise RobustaError(f"The sweep has more than {MOST_RUNS:,} runs, which is the limit.")
-    runs = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
-    if not runs:
-        raise RobustaError("The sweep is empty: one of its ranges has no values.")
-    arguments.only([*own_keys, *(key for values in runs for key in known_keys(values))])
-    swept = [key for key in options if len(options[key]) > 1]
-    bars = Bars()
-    rows = [[*swept, *columns]]
-    results = []
-    bars.step("Sweeping", 0, len(runs))
-    outcomes = map_of(launch)(partial(_run_one, job, common.device), runs)
-    failures = []
-    for values, outcome in zip(runs, outcomes, strict=True):
-        if isinstance(outcome, Failure):
-            failures.append(
-                f"{' '.join(f'{key}={values[key]}' for key in swept)} failed: {outcome.reason}"
-            )
-            results.append({"overrides": values, "error": outcome.reason})
-            cells = ["failed", *[""] * (len(columns) - 1)]
-        else:
-            results.append({"overrides": values, **outcome})
-            cells = list(map(str, row(outcome)))
-        rows.append([*(values[key] for key in swept), *cells])
-        bars.step("Sweeping", len(results), len(runs))
-    for failure in failures:
-        bars.note(failure)
-    show({"runs": results}, aligned(rows), common.format)
-    return 1 if failures else 0
+    # Jobs travel through a folder that the nodes share, which the store has to be anyway.
+    folder = open_workspace().store.root / "jobs"
+    kind = launch.launcher.removeprefix("submitit_")
+    size = _batch_size(launch)
+    jobs = []
+    try:
+        executor = submitit.AutoExecutor(
+            folder, kind, **{f"{kind}_max_num_timeout": launch.requeues}
+        )
+        executor.update_parameters(name="robusta", **_resources(launch, "slurm_"))
+        for start in range(0, len(items), size):
+            batch = items[start : start + size]
+            jobs = executor.map_array(_Work(), [function] * len(batch), batch)
+            while jobs:
+                result = attempt(jobs[0].result)
+                jobs.pop(0)
+                yield result
+    except RuntimeError as error:
+        raise RobustaError(f"launcher={launch.launcher}: {error}") from None
+    finally:
+        for job in jobs:
+            job.cancel(check=False)
 
 
 def map_of(launch: Launch) -> Map:
-    """Return the `map` that runs jobs: in this process, on our cores, or through Slurm."""
-    store = Store(progress=Bars())
-
-    def run(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        if not items:
-            return iter(())
-        store.check_locks()  # the workers have nobody to tell
-        if launch.launcher == "joblib":
-            from robusta_cli.cli.workers import on_cores
-
-            return on_cores(function, items, launch.jobs)
-
-        from robusta_cli.cli.cluster import submitted
-
-        return submitted(function, items, launch, store.root)
-
-    return run
+    """Return a `map` that yields each item's result in order, or a `Failure` that says why not."""
+    open_workspace().store.check_locks()  # the workers have nobody to tell
+    return partial(_on_cores if launch.launcher == "joblib" else _submitted, launch)

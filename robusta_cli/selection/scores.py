@@ -4,7 +4,6 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from robusta_cli import plugins

@@ -14,10 +14,12 @@ The attacker. These default to the selection's, and never repeat the selection.
 
   model     standard (default), adversarial, certified, additive, boosting, svm, fdrop, a plug-in
   model.eps the budget that a defence prepares for; the selection's by default
-  reference false to leave out the row for all features
+  reference true to add a row for all features
   precomputed  false to leave out the paper's measure, which attacks a twin with all features
   device    auto (default), cpu, cuda
   format    text (default), json
+
+-m and Hydra's flags work as in `robusta train`.
 
 examples:
   robusta evaluate attack=pgd eps=0.2
@@ -28,14 +30,24 @@ examples:
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
+from hydra.core.hydra_config import HydraConfig
 
 from robusta_cli.classifiers.catalog import trainer_of
-from robusta_cli.cli.arguments import Arguments, Common, did_you_mean
-from robusta_cli.cli.config import check_attack, experiment_of, known_keys
-from robusta_cli.cli.console import aligned, open_workspace, show
+from robusta_cli.cli.app import Verb, run_app
+from robusta_cli.cli.arguments import did_you_mean
+from robusta_cli.cli.config import (
+    READING,
+    Options,
+    check_attack,
+    compose_tree,
+    experiment_of,
+    groups,
+    override,
+    read_experiment,
+)
+from robusta_cli.cli.console import aligned
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import runs, stages
 from robusta_cli.paper.runs import Run
@@ -43,51 +55,36 @@ from robusta_cli.paper.scores import KINDS, Judgement
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.presentation.table import budget, plus_minus, spread
 from robusta_cli.progress import State
-from robusta_cli.settings.base import Listed, Settings, split_list
+from robusta_cli.settings.base import split_list
 from robusta_cli.settings.experiment import Experiment
-from robusta_cli.store.bundle import digest
-from robusta_cli.tables.read.options import TableOptions
 
 HEADINGS = ("clean", "precomputed", "transfer", "white-box", "certified")
+JUDGING = ("threat", "eps", "attack", "model", "protocol")  # these never pick or repeat a selection
+Overrides = dict[str, str]  # by key, in Hydra's grammar
 
 
-class Options(Settings):
-    run: str | None = None
-    features: Annotated[tuple[str, ...], Field(min_length=1), Listed] | None = None
-    reference: bool = True
-    precomputed: bool = True
-    out: Path | None = None
+def run(words: list[str]) -> int:
+    return run_app(Verb("evaluate", list(Options.model_fields), evaluate, _text, _means), words)
 
 
-def run(arguments: Arguments) -> int:
-    arguments.files()
-    common = arguments.take(Common)
-    own_keys = list(Options.model_fields)
-    if arguments.sweep:
-        from robusta_cli.cli.sweep import sweep
-
-        return sweep(arguments, common, evaluate, ("features", *HEADINGS), _row, own_keys)
-    values = arguments.only([*own_keys, *known_keys(arguments.values)])
-    result = evaluate(open_workspace(common.device), values)
-    show(result, _text(result), common.format)
-    return 0
-
-
-def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
-    arguments = Arguments("evaluate", [], dict(values), False, [])
-    options = arguments.take(Options)
-    values = arguments.values
-    budgets = [{"eps": eps} for eps in split_list(values.pop("eps"))] if "eps" in values else [{}]
-    if not budgets:
+def evaluate(workspace: Workspace, config: State, options: Options, folder: Path) -> State:
+    job = HydraConfig.get()
+    given = {line.lstrip("+~").partition("=")[0]: line for line in job.overrides.task}
+    given = {key: line for key, line in given.items() if key not in Options.model_fields}
+    trials = [given]
+    if "eps" in given and config["eps"] is not None:
+        trials = [given | {"eps": override("eps", str(eps))} for eps in split_list(config["eps"])]
+    if not trials:
         raise RobustaError("eps=[] has no budget in it.")
-    chosen = choose_run(workspace, values, options.run, options.features, budgets)
-    experiments = [judging(chosen, values | eps) for eps in budgets]
+    chosen = choose_run(workspace, options, trials)
+    experiments = [judging(chosen, trial, job.job.config_name) for trial in trials]
     largest_eps = max(experiment.eps or 0 for experiment in experiments)
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
         model = experiments[0].model.updated(eps=largest_eps)
         experiments = [experiment.updated(model=model) for experiment in experiments]
     last = experiments[-1]
     if chosen.id:
+        runs.save(workspace.store, runs.with_details(workspace.store, chosen), folder)
         workspace.progress.note(
             f"Judging run {chosen.id}: {last.method.name} on {last.dataset.name}."
         )
@@ -114,9 +111,7 @@ def evaluate(workspace: Workspace, values: dict[str, str]) -> State:
     if curve[1:]:
         from robusta_cli.presentation.plotting import save_budget_curve
 
-        picture = (
-            options.out or workspace.store.root / "pictures" / f"{digest([result, curve])[:16]}.png"
-        )
+        picture = options.out or folder / "curve.png"
         save_budget_curve(curve, f"{result['method']} on {result['dataset']}", picture.expanduser())
         result |= {"curve": curve, "picture": str(picture)}
     return result
@@ -165,8 +160,9 @@ def _cells(figures: State) -> list[str]:
     return [plus_minus(figures[kind]) for kind in KINDS]
 
 
-def _row(result: State) -> list[object]:
-    return [len(result["features"]), *_cells(result)]
+def _means(result: State) -> dict[str, float]:
+    means = {kind: result[kind]["mean"] for kind in KINDS if result[kind]}
+    return {"size": len(result["features"]), **means}
 
 
 def _text(result: State) -> str:
@@ -204,13 +200,10 @@ def _text(result: State) -> str:
     return "\n".join(lines)
 
 
-JUDGING = ("threat", "eps", "attack", "model", "protocol")  # these never pick or repeat a selection
-
-
 def _setting(experiment: Experiment, key: str) -> Any:
     if key == "dataset":
         return experiment.dataset.file or experiment.dataset.name
-    if key in TableOptions.model_fields:
+    if key in READING:
         return dict(experiment.dataset.reading).get(key)
     value: Any = experiment
     for part in key.split("."):
@@ -236,25 +229,24 @@ def _numbers(workspace: Workspace, experiment: Experiment, features: Sequence[st
     return [int(name) if name.isdecimal() else names.index(name) for name in features]
 
 
-def _selection_values(values: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in values.items() if key.split(".")[0] not in JUDGING}
-
-
-def choose_run(
-    workspace: Workspace,
-    values: dict[str, str],
-    run_id: str | None,
-    features: Sequence[str] | None,
-    budgets: list[dict[str, str]],
-) -> Run:
-    given = _selection_values(values)
-    wanted = experiment_of(given)
+def choose_run(workspace: Workspace, options: Options, trials: list[Overrides]) -> Run:
+    """Return the run that `run=` or `features=` names, or else the latest match, or a new one."""
+    job = HydraConfig.get()
+    config_name = job.job.config_name
+    run_id = options.run
+    features = options.features
+    given = {key: line for key, line in trials[0].items() if key.split(".")[0] not in JUDGING}
+    wanted = read_experiment(compose_tree(config_name, *given.values()))
     keys = [key for key in given if key != "experiment"]
     keys += ["dqn.steps", "plus.steps"] if "experiment" in given else []
+    # A user's own file may set anything, so only the run of just those settings will do.
+    is_ours = job.runtime.choices["experiment"] in (None, *groups()["experiment"])
+    is_exact = not (is_ours and config_name == "config") and not run_id
     matching = [
         run
-        for run in runs.latest_first(workspace)
-        if all(_setting(run.experiment, key) == _setting(wanted, key) for key in keys)
+        for run in runs.latest_first(workspace.store)
+        if not is_exact
+        and all(_setting(run.experiment, key) == _setting(wanted, key) for key in keys)
         # In an edited table the numbers may mean other columns.
         and _unedited(workspace, run, "data", *([] if run_id else ["method"]))
     ]
@@ -274,32 +266,34 @@ def choose_run(
         return named[0]
     if matching:
         return matching[0]
-    for eps in budgets:  # name a bad value before a selection is made for nothing
-        judging(Run("", wanted, []), values | eps)
-    workspace.progress.note("No stored run matches, so selecting first.")
+    for trial in trials:  # name a bad value before a selection is made for nothing
+        judging(Run("", wanted, []), trial, config_name)
+    if not workspace.store.has(stages.build("selection", workspace, wanted)):
+        workspace.progress.note("No stored run matches, so selecting first.")
     return runs.train(workspace, wanted)[0]
 
 
-def judging(run: Run, values: dict[str, str]) -> Experiment:
+def judging(run: Run, given: Overrides, config_name: str = "config") -> Experiment:
     """Return the run's settings, with the attacker's and the classifier's as given."""
     base = run.experiment
-    given = {key: value for key, value in values.items() if key.split(".")[0] in JUDGING}
     inherited = {
-        "dataset": _setting(base, "dataset"),
-        "threat": base.threat.file or base.threat.name,
+        "dataset": override("dataset", _setting(base, "dataset")),
+        "threat": override("threat", base.threat.file or base.threat.name),
     }
-    asked = experiment_of(inherited | given)
+    asked = read_experiment(compose_tree(config_name, *(inherited | given).values()))
     same_threat = (asked.threat.name, asked.threat.file) == (base.threat.name, base.threat.file)
 
     def merged(section: str) -> Any:
-        fields = [key.partition(".")[2] or "name" for key in given if key.split(".")[0] == section]
-        return getattr(base, section).updated(
-            **{f: getattr(getattr(asked, section), f) for f in fields}
-        )
+        fields = [key.split(".")[1] for key in given if key.startswith(f"{section}.")]
+        changes = {field: getattr(getattr(asked, section), field) for field in fields}
+        return getattr(base, section).updated(**changes)
 
-    model = merged("model")
-    if model.name != base.model.name:  # another model has defaults of its own
-        model = asked.model.updated(eps=model.eps)
+    if given.get("model") in (None, f"model={base.model.name}"):
+        model = merged("model")
+    else:  # another model has settings of its own
+        model = asked.model
+        if model.eps is None and "model.eps" not in given:
+            model = model.updated(eps=base.model.eps)
     # A defence is prepared before the attacker picks a budget.
     if same_threat and model.eps is None:
         model = model.updated(eps=base.eps)

@@ -17,9 +17,11 @@ usage: robusta train [-m] [key=value ...]
   device    auto (default), cpu, cuda
   format    text (default), json
 
-Any setting in configs/ is a key too, such as dqn.steps=1000 or search.c=0.5.
+Any setting in configs/ is a key too, such as dqn.steps=1000 or search.queues=[mi,tree,f].
+Hydra's flags and keys work: --cfg job, --info, --config-dir DIR, hydra.run.dir=DIR.
 With -m, lists and ranges make a sweep; jobs= and launcher=joblib|slurm say where it runs.
 Results are stored: the same command answers at once, or resumes if it was interrupted.
+Each run leaves a folder under outputs/, and a sweep one under multirun/, with its table.
 
 examples:
   robusta train dataset=mnist
@@ -32,55 +34,48 @@ examples:
 import textwrap
 import time
 from collections import Counter
+from pathlib import Path
 
-from robusta_cli.cli.arguments import Arguments, Common
-from robusta_cli.cli.config import experiment_of, known_keys
-from robusta_cli.cli.console import aligned, open_workspace, show
+from robusta_cli.cli.app import Verb, run_app
+from robusta_cli.cli.config import Options, read_experiment
+from robusta_cli.cli.console import aligned
 from robusta_cli.paper import runs
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 
 
-def run(arguments: Arguments) -> int:
-    arguments.files()
-    common = arguments.take(Common)
-    if arguments.sweep:
-        from robusta_cli.cli.sweep import sweep
-
-        return sweep(arguments, common, train, ("run", "features", "seconds", "cached"), _row)
-    result = train(open_workspace(common.device), arguments.only(known_keys(arguments.values)))
-    show(result, _text(result), common.format)
-    return 0
+def run(words: list[str]) -> int:
+    return run_app(Verb("train", ["device"], train, _text, _figures), words)
 
 
-def train(workspace: Workspace, values: dict[str, str]) -> State:
+def train(workspace: Workspace, config: State, options: Options, folder: Path) -> State:
     started = time.monotonic()
-    experiment = experiment_of(values)
-    trained, entry = runs.train(workspace, experiment)
+    experiment = read_experiment(config)
+    trained, cached = runs.train(workspace, experiment)
+    details = trained.details
     result: State = {
         "run": trained.id,
         "dataset": experiment.dataset.name,
         "method": experiment.method.name,
         "features": trained.features,
-        "names": entry.value["names"],
-        "cached": entry.cached,
+        "names": trained.names,
+        "cached": cached,
         "seconds": round(time.monotonic() - started, 2),
-        **{key: entry.value[key] for key in ("c", "best", "trade_off") if key in entry.value},
+        **{key: details[key] for key in ("c", "best", "trade_off") if key in details},
     }
-    if "episodes" in entry.value:
-        result["episode_losses"] = [float(loss) for loss in entry.value["episodes"]["loss"]]
+    if "episodes" in details:
+        result["episode_losses"] = details["episodes"]["loss"].tolist()
     if experiment.backbone:
-        result["networks"] = dict(Counter(name.split("_")[0] for name in result["names"]))
+        result["networks"] = dict(Counter(name.split("_")[0] for name in trained.names))
+    runs.save(workspace.store, trained, folder)
     return result
 
 
-def _row(result: State) -> list[object]:
-    return [
-        result["run"],
-        len(result["features"]),
-        result["seconds"],
-        "yes" if result["cached"] else "no",
-    ]
+def _figures(result: State) -> dict[str, float]:
+    figures: dict[str, float] = {"size": len(result["features"])}
+    if "best" in result:
+        figures["loss_percent"] = 100 * result["best"]["loss"]
+    return figures
 
 
 def _text(result: State) -> str:
@@ -109,4 +104,5 @@ def _text(result: State) -> str:
             aligned([("size", "clean", "attacked", "from"), *rows]),
             "",
         ]
+    lines.append(f"Its folder is {result['folder']}")
     return "\n".join([*lines, f"Next: robusta evaluate run={result['run']}"])
