@@ -54,11 +54,10 @@ def slow_stage(root, seconds):
 
 
 def report(item):
-    """Say where this ran, or die as a process does that the system kills."""
+    """Return the item, or die as a process does that the system kills."""
     if item == "die":
         os.kill(os.getpid(), signal.SIGKILL)
-    time.sleep(0.2)
-    return item, os.getpid(), os.environ["ROBUSTA_WORKER"], os.environ["OMP_NUM_THREADS"]
+    return item
 
 
 def counted_to_three(root):

@@ -1,6 +1,7 @@
 """The Hydra app behind `train` and `evaluate`: its command line, its jobs, and a sweep's table."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,6 +21,8 @@ import hydra
 from hydra._internal.utils import get_args
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -44,6 +48,7 @@ from robusta_cli.settings.experiment import Launch
 from robusta_cli.store.store import Store
 
 RESULT = "result.json"
+MOST_RUNS = 10_000
 _ASSIGNMENT = re.compile(r"(?!--(?:cfg|info|package)=)[+-]{0,2}([\w./@]+)=(.*)", re.DOTALL)
 _SWEEP = re.compile(r"(range|sort|shuffle|interval|glob|tag|int|float|str)\(.*\)")
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(\[[^\]]*\]|[^,]+?))\s*(?:,|$)""", re.DOTALL)
@@ -79,7 +84,7 @@ def _for_hydra(verb: Verb, words: list[str]) -> tuple[list[str], str]:
     """Return the command line in Hydra's grammar, and the format of the answer."""
     deletions = [word for word in words if re.fullmatch(r"~[\w./]+", word)]
     flags = [word for word in words if not _ASSIGNMENT.fullmatch(word) and word not in deletions]
-    values = dict(match.groups() for match in map(_ASSIGNMENT.fullmatch, words) if match)
+    values = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, words) if match}
     parsed = get_args(flags)
     arguments = Arguments(verb.name, parsed.overrides, values, [])
     arguments.files()
@@ -106,7 +111,17 @@ def _for_hydra(verb: Verb, words: list[str]) -> tuple[list[str], str]:
         elif is_new or f"++{key}={value}" in words:
             key = f"++{key}"
         overrides.append(f"{key}={spelt}")
+    _check_size(overrides)
     return [*overrides, *deletions, *flags], output.format
+
+
+def _check_size(overrides: list[str]) -> None:
+    with explaining_mistakes():
+        parsed = OverridesParser.create().parse_overrides(overrides)
+    swept = [key for key in parsed if key.is_discrete_sweep() and not isinstance(key.value(), Glob)]
+    sizes = (len(list(islice(key.sweep_iterator(), MOST_RUNS + 1))) for key in swept)
+    if math.prod(sizes) > MOST_RUNS:
+        raise RobustaError(f"A sweep takes at most {MOST_RUNS:,} runs.")
 
 
 def _work(verb: Verb, config: DictConfig, store: Path, progress: Progress) -> State:

@@ -1,6 +1,7 @@
 """From `key=value` as people type it, to Hydra's overrides, to typed settings."""
 
 import copy
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,7 +22,7 @@ from pydantic import Field
 from yaml import YAMLError
 
 from robusta_cli import plugins
-from robusta_cli.cli.arguments import Device, did_you_mean
+from robusta_cli.cli.arguments import Arguments, Device, did_you_mean
 from robusta_cli.errors import RobustaError
 from robusta_cli.progress import State
 from robusta_cli.settings.base import CONFIGS, Listed, Settings, defaults
@@ -31,8 +32,15 @@ from robusta_cli.tables.read.options import TableOptions
 INTERNAL = ("name", "_target_", "version", "uses", "threats")
 READING = tuple(TableOptions.model_fields)  # how to read a table of the user's
 # The keys about the rows of a built-in data set, or its features' numbers, fit no such table.
-NOT_FOR_TABLES = ("dataset.classes", "dataset.rows", "dataset.binary", "dataset.scale")
-NOT_FOR_TABLES += ("threat.protect", "threat.deleted_value")
+NOT_FOR_TABLES = (
+    "dataset.classes",
+    "dataset.rows",
+    "dataset.binary",
+    "dataset.scale",
+    "dataset.split",
+    "threat.protect",
+    "threat.deleted_value",
+)
 # What Hydra's grammar reads as it is meant: a word or a number, a list of them, or a dict.
 _PLAIN = re.compile(r"[\w./+-]+|\[[\w./+, -]*\]|\[?\{.*\}\]?|\[[\w., ]+\{.*\}\]", re.ASCII)
 
@@ -61,9 +69,9 @@ def is_file(group: str, value: str) -> bool:
 
 def spelt_for_hydra(key: str, value: str, config_dir: Path = CONFIGS) -> str:
     """Return the text from which Hydra reads `value` as it was typed."""
-    if key in groups():
-        if not any((path / key / f"{value}.yaml").is_file() for path in (CONFIGS, config_dir)):
-            value = _added_to_group(key, value)
+    choices = (folder / key / f"{value}.yaml" for folder in (CONFIGS, config_dir))
+    if key in groups() and not any(map(os.path.isfile, choices)):
+        value = _added_to_group(key, value)
     if _PLAIN.fullmatch(value) and key not in (*READING, "run"):  # those are never numbers
         return value
     return QuotedString(_uninterpolated(value), Quote.single).with_quotes()
@@ -192,7 +200,7 @@ def _own_table(tree: State) -> State:
     reading = {key: _as_typed(tree.pop(key)) for key in READING if key in tree}
     if "test" in reading:
         reading["test"] = _absolute(reading["test"])
-    TableOptions.read(reading)  # names a bad value
+    Arguments("train", [], dict(reading), []).take(TableOptions)  # names a bad value
     file = Path(_absolute(tree["dataset"]["file"]))
     name = file.name if file.suffix else f"{file.name}.table"  # never one of ours
     return {"name": name, "file": str(file), "reading": sorted(reading.items())}

@@ -62,7 +62,7 @@ class Pivot(Settings):
     jobs: list[str] = Field(min_length=1)
     rows: list[str] = Field(min_length=1)
     columns: list[str] = Field(["measure"], min_length=1)
-    measures: list[str] = ["size", "clean", "precomputed", "white_box"]
+    measures: tuple[str, ...] = ("size", "clean", "precomputed", "white_box")
     only: dict[str, list[str]] = Field(default_factory=dict)  # the values to keep, by axis
     titles: dict[str, str] = Field(default_factory=dict)  # of axes and values, in their order
     deviation: bool = False

@@ -104,11 +104,11 @@ def _with_eps(threat: Threat, eps: float | None) -> Threat:
     """Return an export's threat with another `eps`, which under deletion counts the columns."""
     if eps is None:
         return threat
-    spec = threat.spec
-    if threat.eps == 0 and spec.model_fields_set == {"flips", "deletions"} and not spec.flips:
-        deletion, eps = spec_of("deletion", eps)
-        return resolve_threat(deletion, threat.scope, eps)
-    return resolve_threat(spec, threat.scope, eps)
+    spec: ThreatSpec | None = threat.spec
+    given = threat.spec.model_fields_set
+    if threat.eps == 0 and given == {"flips", "deletions"} and not threat.spec.flips:
+        spec, eps = spec_of("deletion", eps)
+    return resolve_threat(spec or threat.spec, threat.scope, eps)
 
 
 def _open(

@@ -96,11 +96,11 @@ def _layers(module: nn.Module, outputs: Outputs, dtype: torch.dtype) -> Layers:
 
 def _operations(module: nn.Module) -> Iterator[tuple[str, Any, Any]]:
     """Yield the name, the submodule and the `_scaling` of each step that changes a value."""
-    for part in module.modules():
-        for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values()):
+    for hooked in module.modules():
+        for hook in (*hooked._forward_hooks.values(), *hooked._forward_pre_hooks.values()):
             if not isinstance(hook, _REWEIGHING):
                 raise Unreadable("It has hooks.")
-            hook(part, None)
+            hook(hooked, None)
     try:
         traced = fx.symbolic_trace(nn.Sequential(module))
     except Exception:  # tracing runs the user's own code

@@ -79,7 +79,7 @@ def test_a_key_overrides_its_group_and_a_group_the_default():
         ("train threat=missing.yaml", "no file"),
         ("train device=tpu", "'cpu'"),
         ("evaluate eps=big", "eps=big"),
-        ("evaluate features=3,17 eps=1e308", "eps=1e308"),
+        ("evaluate features=3,17 eps=1e308", "eps=1e+308"),
         ("evaluate features=3,17 model=adversarial model.eps=1e308", "eps=1e+308"),
         ("train target=label", "Unknown key 'target'"),
         ("train dataset=absent.csv target=label", "no file"),

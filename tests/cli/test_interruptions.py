@@ -10,10 +10,12 @@ from processes import interrupted, start
 from robusta_cli.store import store
 
 SEARCH = "dataset=digits dataset.rows=300 protocol.epochs=2 k=6"
+OF_THE_COMMAND = {"seconds", "cached", "folder"}
 COMMANDS = [
     f"train {SEARCH} dqn.steps=150 dqn.learning_starts=10 dqn.epsilon_steps=50 search.c=0.5",
     f"train {SEARCH} method=robusta_plus plus.steps=60 plus.wrapper_size=2",
     f"evaluate {SEARCH} method=lasso",
+    f"train -m {SEARCH} dqn.steps=50 search.c=0.5 seed=0,1 jobs=1",
 ]
 
 
@@ -25,7 +27,8 @@ def test_killed_at_any_write_the_same_command_gives_the_same_result(
 ):
     def outcome():
         result = robusta.json(line)
-        return {key: value for key, value in result.items() if key not in ("seconds", "cached")}
+        runs = result.get("runs", [result])
+        return [{key: run[key] for key in run.keys() - OF_THE_COMMAND} for run in runs]
 
     writes, replace = [], Path.replace
     with monkeypatch.context() as patch:
@@ -42,4 +45,4 @@ def test_killed_at_any_write_the_same_command_gives_the_same_result(
         assert outcome() == expected
         resumed.append("Resuming" in robusta.err)
         assert not list(Path(root).glob("checkpoints/*"))
-    assert any(resumed) or not line.startswith("train")
+    assert any(resumed) or not line.startswith("train dataset")

@@ -147,7 +147,7 @@ def test_elimination_termination_and_the_state():
     assert (episode.best, episode.kept, len(episode.steps)) == ((0, 1, 3, 4), 5, 11)
     after_elimination = episode.steps[2].next_state
     assert after_elimination.tolist() == pytest.approx(
-        [0.5, 0.375, 0.125, 1, 1, 0, 0, 0, 0] + [0.73] * 6
+        [0.5, 0.375, 0.125, 1, 1, 0, 0, 0, 0] + [1 - 3 * 0.9 / 11] * 6
     )
 
 

@@ -77,7 +77,7 @@ def evaluate(workspace: Workspace, config: State, options: Options, folder: Path
     if not trials:
         raise RobustaError("eps=[] has no budget in it.")
     chosen = choose_run(workspace, options, trials)
-    experiments = [judging(chosen, trial, job.job.config_name) for trial in trials]
+    experiments = [judging(chosen, trial, str(job.job.config_name)) for trial in trials]
     largest_eps = max(experiment.eps or 0 for experiment in experiments)
     if experiments[1:] and experiments[0].model.eps is None:  # one model for the whole curve
         model = experiments[0].model.updated(eps=largest_eps)
@@ -232,7 +232,7 @@ def _numbers(workspace: Workspace, experiment: Experiment, features: Sequence[st
 def choose_run(workspace: Workspace, options: Options, trials: list[Overrides]) -> Run:
     """Return the run that `run=` or `features=` names, or else the latest match, or a new one."""
     job = HydraConfig.get()
-    config_name = job.job.config_name
+    config_name = str(job.job.config_name)
     run_id = options.run
     features = options.features
     given = {key: line for key, line in trials[0].items() if key.split(".")[0] not in JUDGING}

@@ -12,11 +12,12 @@ from robusta_cli.paper.records import published
 from robusta_cli.paper.report.claims import ORDERS, TOP_40
 from robusta_cli.paper.report.results import Results, over_episodes
 from robusta_cli.presentation.plotting import STYLES, draw, panels, shared_legend
+from robusta_cli.progress import State
 
 AGENTS = {"robusta": "dqn=default", "steady": "dqn=steady", "control": "random policy"}
 EPISODES = {"clean": "Clean (%)", "attacked": "Attacked (%)", "loss": "Robust loss"}
 OUTCOMES = {"benign": "becomes benign", "same": "same wrong label", "new": "new wrong label"}
-PUBLISHED = {"color": "#cc79a7", "marker": "*", "markersize": 11, "linestyle": "none"}
+PUBLISHED: State = {"color": "#cc79a7", "marker": "*", "markersize": 11, "linestyle": "none"}
 
 
 def _curves(
@@ -64,7 +65,7 @@ def overview(results: Results) -> Figure | None:
         for table, style in zip(ours, STYLES[1:], strict=False):
             methods = ours.index.str.removesuffix("_10")
             theirs = np.array([published(table, row, method) for method in methods], float)
-            dots = style | {"linestyle": "none"}
+            dots: State = style | {"linestyle": "none"}
             axes.hlines(names, ours[table], theirs, style["color"], linewidth=1)
             axes.plot(
                 theirs, names, **dots, ms=8, mfc="white", label=results.title((table, "published"))
@@ -85,8 +86,8 @@ def removal(results: Results) -> Figure | None:
         shares = {name: study["removal"][order][kind] for kind, name in OUTCOMES.items()}
         if by_row := study["removal"].get(f"{order} by row"):
             shares["benign, ranked by row"] = by_row["benign"]
-        heights = [published("removal", top, order) for top in TOP_40]
-        axes.plot(TOP_40.values(), heights, label="published, at 40 pixels or 40%", **PUBLISHED)
+        heights = np.array([published("removal", top, order) for top in TOP_40], float)
+        axes.plot([*TOP_40.values()], heights, label="published, at 40 pixels or 40%", **PUBLISHED)
         lines = {name: (study["removed"], values) for name, values in shares.items()}
         draw(axes, lines, "Pixels restored", "Adversarial examples (%)", heading)
     return figure
@@ -158,7 +159,7 @@ def standard_to_robust(results: Results) -> Figure | None:
     ours = results.pivot(frame, ["method"], ["table"])
     lines = {"Best F scores": (mixes.precomputed, mixes.clean)}
     lines |= {results.title(method): ([row.pgd], [row.clean]) for method, row in ours.iterrows()}
-    theirs = [published(table, "cifar10 8/255", "robusta") for table in ("pgd", "clean")]
+    theirs = np.array([published(t, "cifar10 8/255", "robusta") for t in ("pgd", "clean")], float)
     axes.plot(*theirs, label="Robusta, published", **PUBLISHED)
     draw(axes, lines, "Accuracy under precomputed PGD (%)", "Clean accuracy (%)")
     return figure
