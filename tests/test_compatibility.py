@@ -48,10 +48,7 @@ def test_a_format_1_store_opens_whole(robusta):
     assert entries["networks"].value["networks"][0]["layers"][0]["weight"].shape == (8, 2)
     assert len(entries["evaluation"].value["white_box"]) == 3
     run = entries["selection"].manifest["key"]
-    assert (
-        robusta.json(f"evaluate run={run} reference=false")["features"]
-        == entries["selection"].value["features"]
-    )
+    assert robusta.json(f"evaluate run={run}")["features"] == entries["selection"].value["features"]
 
 
 def test_a_format_1_export_predicts_as_it_did(robusta):

@@ -12,7 +12,7 @@ from robusta_cli import threads
 
 DIGITS = "dataset=digits dataset.rows=200 dataset.classes=3,8 protocol.epochs=1 protocol.hidden=8"
 QUICK = "model.steps=3 plus.steps=10 plus.wrapper_size=1"
-TWO = "protocol.trainings=2 protocol.attacked_rows=10 reference=false"
+TWO = "protocol.trainings=2 protocol.attacked_rows=10"
 AGENT = "k=3 dqn.steps=12 dqn.learning_starts=4"
 THREAT = """
 columns:

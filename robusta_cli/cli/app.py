@@ -36,7 +36,7 @@ from robusta_cli.cli.config import (
     resolved,
     spelt_for_hydra,
 )
-from robusta_cli.cli.console import Bars, aligned, note, results, show
+from robusta_cli.cli.console import Bars, aligned, note, open_workspace, results, show
 from robusta_cli.cli.sweep import launcher_overrides, prepare_worker
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper.jobs import Failure, attempt
@@ -70,6 +70,7 @@ class SweepFolder(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         SweepFolder.path = Path(config.hydra.sweep.dir)
+        open_workspace().store.check_locks()  # the workers have nobody to tell
 
 
 def choices(value: str) -> list[str]:

@@ -123,13 +123,16 @@ def with_details(store: Store, run: Run) -> Run:
 
 def save(store: Store, run: Run, folder: Path) -> None:
     """Write what `load_run` opens, and an agent's history as a table and as a picture."""
-    write_bundle(folder / SELECTION, {"run": run.id}, run.note() | {"details": run.details})
-    if steps := run.details.get("steps"):
-        rows = zip(*(column.tolist() for column in steps.values()), strict=True)
-        (folder / "history.csv").write_text(csv_text([list(steps), *rows]))
-        # Stored, because drawing takes longer than all the rest of a cached run.
-        picture = Stage("picture", 1, {"run": run.id}, lambda _: _draw(run.details))
-        (folder / "search.png").write_bytes(store.get(picture).value["png"].tobytes())
+    try:
+        write_bundle(folder / SELECTION, {"run": run.id}, run.note() | {"details": run.details})
+        if steps := run.details.get("steps"):
+            rows = zip(*(column.tolist() for column in steps.values()), strict=True)
+            (folder / "history.csv").write_text(csv_text([list(steps), *rows]))
+            # Stored, because drawing takes longer than all the rest of a cached run.
+            picture = Stage("picture", 1, {"run": run.id}, lambda _: _draw(run.details))
+            (folder / "search.png").write_bytes(store.get(picture).value["png"].tobytes())
+    except OSError as error:  # the answer is still worth giving
+        store.progress.note(f"Cannot write {folder}: {error.strerror}.")
 
 
 def _draw(details: State) -> State:

@@ -243,7 +243,7 @@ def at_rate(model: Model, region: Region, positive: int, rate: float, task: Sele
     clean = 100 * float((leads[is_positive] > cut).mean())
     if not model.structure or model.doubt:
         return AtRate(rate, clean, None)
-    classes = np.arange(len(region.threat.attackers))
+    classes = np.arange(model.structure.scores(region.x[:1]).shape[1])
     structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
     moved = replace(
         model,

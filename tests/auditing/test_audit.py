@@ -117,7 +117,7 @@ def test_a_model_that_we_misread_is_only_attacked(monkeypatch):
     [
         ({"X": X.drop(columns="b")}, "Columns are missing: 'b'"),
         ({"y": Y + 5 * (Y > 1), "classes": [0, 1, 2]}, "'7' are not among the model's classes"),
-        ({"y": np.array(list("cab"))[Y]}, "probably classes=c,a,b"),
+        ({"y": np.array(list("cab"))[Y]}, "perhaps classes=c,a,b"),
         ({"y": Y[1:]}, "13 labels for 14 rows"),
         ({"model": linear_model.LogisticRegression()}, "fitted classifier"),
         ({"model": lambda rows: 1 / 0}, "cannot score these rows: division by zero"),

@@ -50,7 +50,7 @@ def table_of(rows, classes, rng):
     return table.mask(rng.random(table.shape) < 0.07).assign(label=y)
 
 
-def reachable(row, threat):
+def reachable(row, threat, seen):
     """All that the attacker can make of a row, with a grid for the one real number."""
     if str(row["label"]) not in threat.get("attackers", "012"):
         return [row]
@@ -72,10 +72,15 @@ def reachable(row, threat):
     def up_to(count, names):
         return (some for size in range(count + 1) for some in combinations(names, size))
 
+    ends = LEVELS | {
+        name: np.linspace(seen[name].min(), seen[name].max(), count)
+        for name, count in (("count", int(seen["count"].max()) + 1), ("size", 30))
+        if pd.isna(row[name]) and name in free and rules[name]["budget"]
+    }
     flips = [
         dict(zip(names, levels, strict=True))
-        for names in up_to(threat["flips"], [name for name in LEVELS if name in free])
-        for levels in product(*map(LEVELS.get, names))
+        for names in up_to(threat["flips"], [name for name in ends if name in free])
+        for levels in product(*map(ends.get, names))
     ]
     deletable = [name for name in free if rules.get(name, {}).get("deletable", True)]
     deletions = [
@@ -105,7 +110,7 @@ def test_no_certified_row_is_flipped_and_every_broken_one_is(robusta, seed):
     rng, threat = np.random.default_rng(seed), list(THREATS.values())[seed % 6]
     model, classes = MODELS[(seed + seed // 6 * 3 + seed // 9) % 6], 2 + (seed % 4 == 3)
     model = "robust_trees" if seed >= 12 else model  # the default meets every threat
-    table_of(120, classes, rng).to_csv("train.csv", index=False)
+    (train := table_of(120, classes, rng)).to_csv("train.csv", index=False)
     (test := table_of(40, classes, rng)).to_csv("test.csv", index=False)
     Path("threat.yaml").write_text(json.dumps(threat))
     result = robusta.json(
@@ -114,7 +119,7 @@ def test_no_certified_row_is_flipped_and_every_broken_one_is(robusta, seed):
         *["positive=1", "fpr=0.2"] * (seed % 5 == 0),
     )
     export, truth = load_export("run"), test.label.astype(str)
-    options = [pd.DataFrame(reachable(row, threat)) for row in test.to_dict("records")]
+    options = [pd.DataFrame(reachable(row, threat, train)) for row in test.to_dict("records")]
     everything = pd.concat(options, keys=test.index)
     wrong = export.predict(everything) != everything.label.astype(str)
     flipped, clean = wrong.groupby(level=0).any(), export.predict(test) == truth
@@ -144,7 +149,7 @@ def trap(name, rng):
         )
         return pd.DataFrame({"cell": age.round(1)}), age < 100, None
     odd = ~fraud & (rng.random(600) < 0.5)
-    common = np.array([f"s{i // 2 % (3 if name == 'blank' else 100)}" for i in range(600)], object)
+    common = np.array([f"s{i // 2 % (3 if name == 'blank' else 20)}" for i in range(600)], object)
     rare = None if name == "blank" else np.array([f"r{i}" for i in range(600)], object)
     risk = np.where(fraud | odd, rng.uniform(6, 9, 600), rng.uniform(1, 4, 600)).round(2)
     table = pd.DataFrame({"risk": risk, "cell": np.where(odd, rare, common)})

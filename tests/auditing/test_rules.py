@@ -92,7 +92,7 @@ def test_each_search_alone_keeps_to_brute_force_on_a_network(name):
 
     every_row = run_searches([enumeration(network().scores)], region, predict)
     assert every_row.certified.tolist() == safe.tolist() == (~every_row.broken).tolist()
-    attack = evolution(network().scores, 400, 0)
+    attack = evolution(network().scores, 2000, 0)
     assert run_searches([attack], region, predict).broken.tolist() == (~safe).tolist()
     for search in [attack, *network_searches(network(), AttackSettings(steps=2), "exact")]:
         verdicts = run_searches([search], region, predict)

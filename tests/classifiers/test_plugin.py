@@ -25,7 +25,7 @@ def plugin(monkeypatch):
 @pytest.mark.slow
 def test_through_evaluate(robusta):
     features = [10, 21, 26, 36, 42, 61]
-    line = f"evaluate dataset=digits model=centroids reference=false features={features}"
+    line = f"evaluate dataset=digits model=centroids features={features}"
     found = robusta.json(line.replace(", ", ","), "attack=strong")
     data = load_dataset("digits")
     peer = NearestCentroid().fit(data.train_x[:, features], data.train_y)

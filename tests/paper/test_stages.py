@@ -43,7 +43,7 @@ def other_value(key):
     section, _, field = key.rpartition(".")
     owner = type(getattr(experiment_of(TINY), section)) if section else Experiment
     words = re.findall(r"'(\w+)'", str(owner.model_fields[field].annotation))  # of a Literal
-    for value in ("2", "3", "0.4", "true", "false", "mi", *words):
+    for value in ("mi", "2", "3", "0.4", "true", "false", *words):
         try:
             if experiment_of(TINY | {key: value}) != experiment_of(TINY):
                 return value

@@ -18,7 +18,7 @@ from robusta_cli.cli.main import main
 from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.export.onnx_model import to_onnx as export_to_onnx
-from robusta_cli.readers import any_model
+from robusta_cli.readers import any_model, library
 from robusta_cli.tables.encoding import Encoding
 from robusta_cli.tables.read.numbers import Notation
 from robusta_cli.tables.schema import Schema
@@ -26,6 +26,7 @@ from robusta_cli.tables.schema import Schema
 TRAIN, LABELS = small_table(400, 1)
 X, Y = small_table(14, 2)
 WORDS = np.array(["<i>ham", "phish", "spam"])
+CLASSES = f"classes={','.join(WORDS)}"  # so few rows could not show their order
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def saved(name):
 @pytest.mark.parametrize("name", ["model.json", "model.ubj"])
 def test_xgboosts_files_equal_brute_force(folder, capsys, without_trial, name):
     expected = 100 * stands(saved(name).predict, X, Y, THREATS["relations"]).mean()
-    code, found, _ = run(capsys, name, "threat=threat.yaml", f"fail_under={expected - 1}")
+    code, found, _ = run(capsys, name, CLASSES, "threat=threat.yaml", f"fail_under={expected - 1}")
     assert found["white_box"]["mean"] == found["certified"]["mean"] == pytest.approx(expected, 1e-4)
     assert code == 0
 
@@ -70,7 +71,8 @@ def test_the_command_writes_a_report_and_evasions_that_fool_the_model(
     folder, capsys, without_trial
 ):
     model = saved("model.txt")
-    code, found, err = run(capsys, "model.txt", "threat=threat.yaml", "out=out", "fail_under=99")
+    words = (CLASSES, "threat=threat.yaml", "out=out", "fail_under=99")
+    code, found, err = run(capsys, "model.txt", *words)
     expected = 100 * stands(model.predict, X, Y, THREATS["relations"]).mean()
     assert (code, found["certified"]["mean"]) == (1, pytest.approx(expected, 1e-4))
     assert "is under 99" in err
@@ -157,7 +159,7 @@ def test_our_own_export_is_audited_as_predict_reads_it(folder, capsys, without_t
     ],
 )
 def test_a_bad_model_file_is_refused(folder, capsys, monkeypatch, name, damage, message):
-    monkeypatch.setattr(any_model, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(library, "MOST_BYTES", 2**20)
     saved(name)
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     code, _, err = run(capsys, name)
@@ -171,7 +173,8 @@ def test_a_file_of_trees_is_read_without_torch_or_another_library(folder):
 import sys
 from robusta_cli.readers.inputs import Asked, TableOptions, read_inputs
 options = TableOptions(target="label")
-model, _, _ = read_inputs("model.txt", "rows.csv", None, None, None, Asked(), options)
+asked = Asked(classes=["<i>ham", "phish", "spam"])
+model, _, _ = read_inputs("model.txt", "rows.csv", None, None, None, asked, options)
 print(type(model.structure).__name__, *sys.modules.keys() & {"torch", "xgboost", "onnx"})
 """
     done = subprocess.run(

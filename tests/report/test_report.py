@@ -16,6 +16,7 @@ from playwright.sync_api import sync_playwright
 
 from robusta_cli import audit
 from robusta_cli.report.findings import percent
+from robusta_cli.report.scores import GateOptions
 
 SCRIPT, LABEL = "<script>document.title='run'</script>", "<img src=x onerror=alert(1)>"
 PRICES = {"a": 1, "b": 2, "c": 3}
@@ -98,11 +99,12 @@ def test_the_gates_say_what_they_rest_on():
     def chances(rows):
         return MODEL.predict(rows.to_numpy())
 
+    bar = GateOptions(fail_under=5)
     proved = audit(MODEL, X, Y, THREAT, fail_under=99, **KEYS)
     assert proved.failures()[0].startswith("Broken")
-    assert not proved.failures(5, 5) and not proved.gate(5).remarks
+    assert not proved.failures(5, 5) and not proved.gate(bar).remarks
     attacked = audit(chances, X.astype(float) + 0.5, Y, "linf", eps=0.01, **KEYS)
-    assert not attacked.failures(5) and "on an attack alone" in attacked.gate(5).remarks[0]
+    assert not attacked.failures(5) and "on an attack alone" in attacked.gate(bar).remarks[0]
     assert attacked.failures(None, 5)[0].startswith("Not proved")
 
 

@@ -127,6 +127,7 @@ def test_another_kind_of_model_must_gain_half_a_point(model, more_right, wins):
         validation=rows,
         weights=np.ones(len(rows)),
         balanced=False,
+        settings=SimpleNamespace(fpr=None),
         threat=SimpleNamespace(attackers=np.ones(1, bool)),
         objective=lambda clean, robust: clean / 2 + robust / 2,
     )

@@ -2,14 +2,20 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from robusta_cli.select.candidates import calibrate, threshold
+from robusta_cli.readers.operating_point import threshold_for_fpr
+from robusta_cli.select.candidates import calibrate
 
 
-def test_the_threshold_allows_what_the_rate_does_and_splits_no_tie():
-    assert threshold(np.arange(100.0), 0.05) == 94.5
-    assert threshold(np.array([0.0] * 90 + [1] * 8 + [3] * 2), 0.05) == 2
-    assert 99 < threshold(np.arange(100.0), 0.001) < 99.01
-    assert threshold(np.arange(4.0), 0.25, np.array([1, 1, 1, 9.0])) > 3
+def test_new_rows_pass_the_threshold_at_the_rate_asked():
+    """Of uniform scores, the share above a threshold is one less that threshold."""
+    samples = np.random.default_rng(0).random((2000, 59))
+    rates = [1 - threshold_for_fpr(scores, 0.05) for scores in samples]
+    assert 0.04 < np.mean(rates) < 0.0515
+
+
+def test_the_threshold_splits_no_tie_and_heeds_weights():
+    assert 1 < threshold_for_fpr(np.array([0.0] * 90 + [1] * 8 + [3] * 2), 0.05) <= 3
+    assert threshold_for_fpr(np.arange(4.0), 0.25, np.array([1, 1, 1, 9.0])) > 3
 
 
 def test_calibration_recovers_a_known_temperature_and_prior():

@@ -150,8 +150,8 @@ def test_a_rate_needs_a_positive_class_and_enough_negatives(robusta):
     line = f"select target=last model=svm {BARE} out=run fpr=0.001"
     assert "positive=LABEL" in robusta.error(line, FILE)
     assert "Did you mean 'ham'" in robusta.error(f"{line} positive=hamm", FILE)
+    assert "needs at least 999 rows" in robusta.error(f"{line} positive=ham", FILE)
     assert not Path("run").exists()
-    assert "too few negatives" in " ".join(robusta.json(f"{line} positive=ham", FILE)["notes"])
 
 
 def test_a_lost_class_is_in_the_headline_and_shuts_the_gate(robusta):

@@ -65,7 +65,9 @@ def test_a_newer_format_is_refused_and_left_alone(robusta):
 def test_a_full_or_read_only_store_costs_only_the_cache(robusta, monkeypatch, call, fault):
     finished = robusta.json(RANDOM)
 
-    def fail(*_, **__):
+    def fail(path, *arguments, mkdir=os.mkdir):
+        if call == "os.mkdir" and str(path).startswith("outputs"):
+            return mkdir(path, *arguments)
         raise OSError(fault, os.strerror(fault))
 
     with monkeypatch.context() as patch:

@@ -55,7 +55,8 @@ def test_useless_columns_are_set_aside_with_a_reason(mail):
     result = prepared(frame)
     assert result.table.schema.names == ["bytes", "rate", "kind", "flag"]
     reasons = {name: reason.partition(";")[0] for name, reason in result.ignored.items()}
-    assert all(reasons[name].startswith(reason) for name, (_, reason) in useless.items())
+    for name, (_, reason) in useless.items():
+        assert reasons[name].startswith(reason), name
     assert result.notes == []
     kept = prepared(frame, keep="copy", numeric="counter")
     assert kept.table.schema.names == ["bytes", "kind", "flag", "counter", "copy"]

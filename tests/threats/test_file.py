@@ -64,7 +64,7 @@ def test_a_file_sets_budgets_in_real_units(resolve, encoding):
     assert (threat.down.tolist(), threat.up.tolist()) == ([0, 2, 0], [8 / 255, 0, 0])
     assert (threat.low[1], threat.high[0], threat.deleted_value[0]) == (1, 1000, -1)
     assert threat.deletable.tolist() == [True, False, False]
-    assert (threat.flips, threat.attackers.tolist()) == (0, [False, True])
+    assert (threat.flips, threat.attackers.tolist()) == (1, [False, True])  # to fill a blank
 
 
 def test_a_column_that_nothing_can_move_is_frozen(resolve):
@@ -83,7 +83,7 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("eps: 1/0", "eps: should be a number"),
         ("eps: -1", "eps: .*greater than or equal to 0"),
         ("flips: 1.5", "flips: .*integer"),
-        ("flips: 2", "flips: 2.*Lower"),
+        ("flips: 4", "flips: 4.*Lower"),
         ("deletions: 4", "deletions: 4.*Lower"),
         ("attackers: [noo]", "Did you mean 'no'"),
         ("attackers: []", "no attackers"),
@@ -257,7 +257,8 @@ def test_the_attacker_is_described_in_words_and_prices(resolve):
     assert threat.sentences() == [
         "The attacker may change rows of “no”.",
         "They have 30 to spend on each row.",
-        "In one row they may change at most 2 columns and switch at most 1 category.",
+        "In one row they may change at most 2 columns and switch or fill in at most 2 categories "
+        "or blank numbers.",
         "Some columns are computed from others, and follow them: "
         "amount = -links ** 2 / (links + 1).",
         "They must keep these true: if links >= 8 then amount <= 0 or amount > 3.",

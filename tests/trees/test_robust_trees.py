@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from robusta_cli import ThreatSpec
 from robusta_cli.settings.classifier import ModelSettings
@@ -13,7 +13,7 @@ from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.region import Region
 from robusta_cli.threats.threat import Scope, resolve_threat
 from robusta_cli.trees.boosting import Boosting
-from robusta_cli.trees.objective import log_odds, unswapped
+from robusta_cli.trees.objective import stretched, unswapped, worst_scores
 from robusta_cli.trees.training import fit
 
 
@@ -42,9 +42,12 @@ def test_the_trained_bound_is_sound_and_the_forest_is_the_booster(classes):
     region = region_of(rows, y, [1, 1], flips=0)
     boxes = unswapped(region)
     boosting = Boosting(region.threat.schema, region.x, y, np.zeros(classes), boxes)
-    boosting.train_on([boosting.corners(boxes)], clean_weight=0.5)
+    boosting.train_on([boosting.corners(boxes)], 0.5, {"num_leaves": 31, "learning_rate": 0.3})
     boosting.grow(20, np.ones(300))
-    clean, bound = np.split(expit(log_odds(boosting.scores, np.r_[y, y])), 2)
+    labels = np.r_[y, y]
+    scores = np.c_[np.zeros(600), boosting.scores] if classes == 2 else None
+    scores = worst_scores(boosting.scores, labels) if scores is None else scores
+    clean, bound = np.split(softmax(scores, 1)[range(600), labels], 2)
     forest = boosting.forest()
 
     def right(x):
@@ -56,6 +59,29 @@ def test_the_trained_bound_is_sound_and_the_forest_is_the_booster(classes):
     assert clean == pytest.approx(right(region.x), abs=1e-5)
     assert (bound <= worst + 1e-5).all() and (worst < clean - 0.1).any()
     assert (worst - bound).mean() < 0.1
+
+
+def test_each_row_is_trained_at_its_own_multiple_of_the_budget():
+    region = region_of(np.linspace(0, 1, 4000)[:, None], np.arange(4000) % 2, [0.5])
+    factors = (stretched(region, 0.25, np.random.default_rng(0)).high - region.x) / 0.5
+    assert factors.min() >= 1 - 1e-9
+    assert factors.mean() == pytest.approx(1.25, abs=0.02)
+
+
+def test_a_margin_removes_the_cliff_past_the_budget():
+    """Most innocent rows are at 0, so trees for the very budget split just out of its reach."""
+    rng = np.random.default_rng(0)
+    y = np.arange(2000) % 2
+    x = (y * rng.uniform(3, 9, 2000) + (1 - y) * rng.choice([0, 0.1], 2000))[:, None]
+    x = np.where((y == 1) & (rng.random(2000) < 0.6), 3, x[:, 0])[:, None]
+    region = region_of(x, y, [1], attackers=["1"])
+
+    def recall(margin, factor):
+        forest, _ = trained(region, clean_weight=0.4, margin=margin)
+        return forest.scores(x[y == 1] - factor).argmax(1).mean()
+
+    assert recall(0, 1) == 1
+    assert recall(0, 2.2) < 0.5 < 0.9 < recall(0.25, 2.2)
 
 
 def test_the_dial_moves_from_a_sharp_but_fragile_column_to_a_sturdy_one():

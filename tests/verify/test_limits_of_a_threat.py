@@ -51,7 +51,11 @@ def network_of(kind):
     }[kind]
     schema = SCHEMA.subset([0, 1]) if kind == "narrow" else SCHEMA
     network = saved_network(classifier, schema, scaled=False)
-    favour = [0.4 if kind == "thresholds" else 0.15, 0, 0]  # so that some rows are safe
+    favour = [
+        {"hidden": 0.15, "narrow": 0.25, "thresholds": 0.4}[kind],
+        0,
+        0,
+    ]  # so that some rows are safe
     return shifted(network, favour - network.scores(SCHEMA.values(FULL)).mean(0))
 
 

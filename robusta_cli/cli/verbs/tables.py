@@ -50,8 +50,6 @@ from robusta_cli.paper.data.catalog import megabytes_to_fetch
 from robusta_cli.paper.jobs import Overrides, Runner
 from robusta_cli.paper.plan import DatasetPlan, Study, TablesPlan, fill
 from robusta_cli.paper.records import failures, finished, read_records, why_not, write_record
-from robusta_cli.paper.report import write_figures, write_tables
-from robusta_cli.paper.report.results import Results
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.progress import State
 from robusta_cli.settings.base import defaults
@@ -82,6 +80,8 @@ class Row:
 
 
 def run(arguments: Arguments) -> int:
+    from robusta_cli.paper.report import Results, write_figures, write_tables  # brings pandas
+
     tables = arguments.verb != "figures"
     arguments.files()
     options = arguments.take(Options)

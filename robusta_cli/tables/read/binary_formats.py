@@ -61,6 +61,8 @@ def read_parquet(path: Path, request: Request) -> Iterator[RawTable]:
         if path.is_dir():
             raise DataError("This is a folder, and not of Parquet files. Name a file.") from None
         raise
+    if not files.files:
+        raise DataError("This is an empty folder. Name a file.")
     groups = [group for file in files.get_fragments() for group in file.row_groups]
     width = len(files.schema)
     check_shape(0 if request.streaming else sum(group.num_rows for group in groups), width)

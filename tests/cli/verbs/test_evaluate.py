@@ -12,7 +12,7 @@ def test_train_then_evaluate(robusta):
     assert (first["cached"], again["cached"]) == (False, True)
     assert first["names"] == again["names"] == ["word_freq_your"]
     assert first["features"] == [20]
-    result = robusta.json("evaluate")
+    result = robusta.json("evaluate reference=true")
     assert first["run"] in robusta.err
     assert result["eps"] == 8 / 255
     assert result["majority"] < result["white_box"]["mean"] < result["clean"]["mean"]
@@ -23,7 +23,7 @@ def test_train_then_evaluate(robusta):
         < 85
         < result["all_features"]["clean"]["mean"]
     )
-    assert "majority class" in robusta("evaluate")
+    assert "majority class" in robusta("evaluate") and "all features" not in robusta.out
 
 
 def selections():
@@ -37,7 +37,7 @@ def test_evaluate_judges_the_latest_match_and_never_selects_again(robusta):
     before = selections()
 
     def judged(line):
-        return robusta.json(f"evaluate reference=false {line}")
+        return robusta.json(f"evaluate {line}")
 
     assert judged("")["run"] == digits["run"]
     assert judged("dataset=spambase")["eps"] == 0.05
@@ -54,7 +54,7 @@ def test_evaluate_judges_the_latest_match_and_never_selects_again(robusta):
 
 @pytest.mark.slow
 def test_a_curve_keeps_one_model_and_draws_a_picture(robusta):
-    line = "model=adversarial model.steps=40 eps=0,0.02,0.3 reference=false out=c.png"
+    line = "model=adversarial model.steps=40 eps=0,0.02,0.3 out=c.png"
     curve = robusta.json(f"evaluate {LASSO} {line}")["curve"]
     attacked = [point["white_box"]["mean"] for point in curve]
     assert {point["clean"]["mean"] for point in curve} == {attacked[0]}
@@ -73,13 +73,13 @@ def test_fdrop_beats_the_svm_under_deletion(robusta):
 def test_a_threat_file_applies_to_a_built_in_data_set_and_edits_are_seen(robusta):
     for budget, unharmed in ((0, True), (0.5, False)):
         Path("données (1).yaml").write_text(f"others: {{budget: {budget}}}")
-        result = robusta.json(f"evaluate {LASSO} reference=false", "threat=données (1).yaml")
+        result = robusta.json(f"evaluate {LASSO}", "threat=données (1).yaml")
         assert (result["white_box"] == result["clean"]) == unharmed
 
 
 def test_a_defence_that_meets_a_larger_budget_says_what_to_add(robusta):
     line = "evaluate dataset=spambase features=3,17 model=additive model.steps=5 eps=0.3"
-    line += " reference=false precomputed=false protocol.trainings=1"
+    line += " precomputed=false protocol.trainings=1"
     robusta(line)
     assert (
         "trained for eps 8/255, and meets 0.3. To train it for that, add model.eps=0.3"

@@ -46,13 +46,13 @@ def method(monkeypatch, tmp_path):
 def test_a_table_is_trained_on_and_judged_until_it_is_edited(robusta, table):
     run = robusta.json(f"train target=label method=lasso k=3 {QUICK}", table)
     assert sorted(run["names"]) == ["a", "b", "c"]
-    found = robusta.json("evaluate")
+    found = robusta.json("evaluate reference=true")
     assert (found["run"], found["rows"], found["all_features"]["count"]) == (run["run"], 60, 6)
     assert found["clean"]["mean"] > 70 and found["white_box"]["mean"] < found["clean"]["mean"]
-    assert robusta.json("evaluate features=colour,0 reference=false")["features"] == [5, 0]
+    assert robusta.json("evaluate features=colour,0")["features"] == [5, 0]
     assert "Did you mean colour?" in robusta.error("evaluate features=color")
     Path("frozen.yaml").write_text("others: {frozen: true}")
-    frozen = robusta.json("evaluate threat=frozen.yaml reference=false")
+    frozen = robusta.json("evaluate threat=frozen.yaml")
     assert frozen["precomputed"] == frozen["white_box"] == frozen["clean"]
     path = Path("my table.csv")
     path.write_text(path.read_text().replace("a,b,c,", "c,b,a,", 1))
@@ -65,7 +65,7 @@ def test_an_edited_plug_in_selects_again(robusta, method):
     assert robusta.json(f"train {line}")["features"] == [3, 1]
     assert robusta.json(f"train {line}")["cached"]
     method([20, 22, 4])
-    assert robusta.json(f"evaluate {line} reference=false")["features"] == [20, 22, 4]
+    assert robusta.json(f"evaluate {line}")["features"] == [20, 22, 4]
 
 
 @pytest.mark.slow
@@ -82,5 +82,5 @@ def test_a_table_and_a_plug_in_get_the_papers_tables(robusta, table, method):
 def test_a_stored_run_is_judged_with_the_settings_that_it_was_made_with():
     released = experiment_of({"dataset": "isolet", "protocol.batch": "256"}).model_dump(mode="json")
     released["dataset"] = {"name": "isolet", "classes": [], "rows": None, "binary": False}
-    judged = judging(Run("id", Experiment.read(released), [1]), {"attack": "fgsm"})
+    judged = judging(Run("id", Experiment.read(released), [1]), {"attack": "attack=fgsm"})
     assert (judged.dataset.scale, judged.protocol.batch) == ("native", 256)
