@@ -20,7 +20,7 @@ from robusta_cli.readers.library import (
     Split,
     Trees,
     Unreadable,
-    as_text,
+    as_hashed,
     by_class,
     check_size,
     library,
@@ -66,7 +66,7 @@ def of_classifier(classifier: Any) -> LibraryModel:
             return numbers(rows)
         rows = pd.DataFrame(rows).set_axis(names, axis=1)
         for place in categories:  # it hashes a level as text
-            rows.isetitem(place, rows.iloc[:, place].astype(object).map(as_text, "ignore"))
+            rows.isetitem(place, rows.iloc[:, place].astype(object).map(as_hashed, "ignore"))
         return rows
 
     def inputs(rows: Any) -> np.ndarray:

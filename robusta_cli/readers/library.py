@@ -312,6 +312,11 @@ def as_text(cell: Any) -> str:
     return level(cell) if isinstance(cell, float) else str(cell)
 
 
+def as_hashed(cell: Any) -> str:
+    """Return the text by which CatBoost knows a level. To it, true and false are 1 and 0."""
+    return as_text(int(cell) if isinstance(cell, bool | np.bool_) else cell)
+
+
 def with_coded_levels(rows: Any, codes: Levels, named: Levels) -> Levels:
     """Return the `named` levels, and those of the categories that a model knows only by `codes`."""
     if not isinstance(rows, pd.DataFrame):

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from robusta_cli.errors import DataError
 from robusta_cli.export.export import Export
-from robusta_cli.readers.library import Categories, LibraryModel, Trees, Unreadable, as_text
+from robusta_cli.readers.library import Categories, LibraryModel, Trees, Unreadable, as_hashed
 from robusta_cli.readers.matching import FLAGS, UNSEEN, model_columns, schema_of
 from robusta_cli.readers.real import Container
 from robusta_cli.tables.later_files import LaterReader, source_of
@@ -250,7 +250,10 @@ def _more_familiar(
     texts = dict(typed)
     for name, cells in typed.items():
         read = (
-            frame[name].astype(object).map(lambda cell: tidy(as_text(cell)), "ignore").fillna(cells)
+            frame[name]
+            .astype(object)
+            .map(lambda cell: tidy(as_hashed(cell)), "ignore")
+            .fillna(cells)
         )
         if read.nunique() == cells.nunique() and (read != cells).any():
             as_typed = familiar(name, cells)

@@ -31,7 +31,7 @@ def table(rows, seed):
     [
         ("one way", "fpr=0.2 model.clean_weight=0.95 keep=a,b"),
         ("deletion", "k=4 model.clean_weight=1 keep=a"),
-        ("l1", "k=4 keep=a"),
+        ("l1", "k=4 keep=a model.clean_weight=1"),
         ("relations", "k=2 keep=a,colour"),  # b, c and flag still bind the attacker
         ("derived", "k=2 keep=share,c"),  # share follows columns that the model does not read
         ("relations", "model=additive method=random k=3 keep=a,colour model.steps=60"),

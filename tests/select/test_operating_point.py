@@ -15,7 +15,7 @@ def test_new_rows_pass_the_threshold_at_the_rate_asked():
 
 def test_the_threshold_splits_no_tie_and_heeds_weights():
     assert 1 < threshold_for_fpr(np.array([0.0] * 90 + [1] * 8 + [3] * 2), 0.05) <= 3
-    assert threshold_for_fpr(np.arange(4.0), 0.25, np.array([1, 1, 1, 9.0])) > 3
+    assert threshold_for_fpr(np.arange(40.0), 0.25, np.r_[[1] * 39, 15.0]) > 39
 
 
 def test_calibration_recovers_a_known_temperature_and_prior():

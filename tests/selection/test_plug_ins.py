@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import ROBUST, planted, problem_of, settings_of
 
-from robusta_cli import RobustaError
+from robusta_cli import RobustaError, plugins
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import Selection, run_method
@@ -126,3 +126,12 @@ def test_a_method_that_would_read_the_test_rows_is_caught_and_gets_none(plug_in,
     assert not depends_on_test_rows("margins")
     monkeypatch.setattr(Problem, "without_test", lambda problem: problem)
     assert depends_on_test_rows("margins")
+
+
+def test_an_edit_to_a_module_that_a_plug_in_imports_selects_again(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("picker.py").write_text("from picks import PICKS\n\nselect = lambda *_: PICKS\n")
+    Path("picks.py").write_text("PICKS = [1]")
+    before = plugins.fingerprint("methods", "picker")
+    Path("picks.py").write_text("PICKS = [2, 3]")
+    assert plugins.fingerprint("methods", "picker") != before

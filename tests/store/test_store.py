@@ -66,7 +66,7 @@ def test_a_full_or_read_only_store_costs_only_the_cache(robusta, monkeypatch, ca
     finished = robusta.json(RANDOM)
 
     def fail(path, *arguments, mkdir=os.mkdir):
-        if call == "os.mkdir" and str(path).startswith("outputs"):
+        if call == "os.mkdir" and "outputs" in str(path):
             return mkdir(path, *arguments)
         raise OSError(fault, os.strerror(fault))
 

@@ -46,7 +46,7 @@ def test_useless_columns_are_set_aside_with_a_reason(mail):
         "counter": (range(ROWS), "an id"),
         "hash": ([f"x{i}y" for i in range(ROWS)], "an id"),
         "body": ([f"dear customer {i}" for i in range(ROWS)], "free text"),
-        "day": (DAYS.strftime("%d/%m/%Y"), "dates"),
+        "day": (DAYS.strftime("%d/%m/%Y"), "splits the rows"),
         "same": (3, "constant"),
         "blank": (None, "empty"),
         "copy": (mail["rate"], "a duplicate of 'rate'"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from brute_force import RULES, THREATS, small_table, variants
+from brute_force import BOX, RULES, THREATS, small_table, variants
 
 import robusta_cli
 from robusta_cli.progress import Progress
@@ -127,6 +127,28 @@ def test_answers_and_least_costs_equal_brute_force(name):
         np.testing.assert_allclose([paid, verdicts.floors], [least, least], 1e-6)
         outcomes |= set(verdicts.certified)
     assert outcomes == {False, True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["box", "l1", "deletion", "one change", "numbers alone"])
+def test_a_number_that_is_moved_to_a_code_is_a_blank(name):
+    keys = EVERY_THREAT.get(name, {"columns": THREATS["l1"]["columns"], "flips": 0})
+    keys = {key: value for key, value in keys.items() if key != "attackers"}
+    table = TABLE[(TABLE[list("abc")] != 4).all(axis=1)][:12]
+    made = [SCHEMA.values(variants(row, keys, code=4)) for _, row in table.iterrows()]
+    width = 7
+    if name == "numbers alone":  # which the search takes a short cut on
+        width = 3
+        keys = {"columns": BOX, "flips": 0}
+    x = SCHEMA.values(table)[:, :width]
+    threat = resolve_threat(ThreatSpec(**keys), Scope(SCHEMA.features[:width], "012", codes=[4]))
+    for seed in range(SEEDS):
+        forest = random_forest(VALUES[:, :width], seed, 5, 3, categories=[3, 4])
+        forest.base[seed % 3] = 2
+        labels = forest.scores(x).argmax(1)
+        answers = [set(forest.scores(rows[:, :width]).argmax(1)) for rows in made]
+        verdicts = search(forest, Region.around(threat, x, labels))
+        assert verdicts.certified.tolist() == [len(answer) == 1 for answer in answers]
 
 
 def cells_within(forest, low, high):

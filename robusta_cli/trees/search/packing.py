@@ -30,7 +30,7 @@ class Packing:
         }
         self.rules = self._rules()
         shares_a_budget = threat.ball or threat.deletions or threat.changes < len(threat.features)
-        self.only_box = not (shares_a_budget or self.codes or threat.derived)
+        self.only_box = not (shares_a_budget or self.codes or threat.derived or threat.codes)
 
     def masks(self, feature: int, members: np.ndarray) -> np.ndarray:
         """Return sets (n, levels + 1) of a category's levels, the blank last, as (n, words)."""
