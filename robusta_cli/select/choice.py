@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
+from sklearn.metrics import average_precision_score
 
 from robusta_cli.classifiers.catalog import DEFAULT, TRAINERS, Shape, trainer_of
 from robusta_cli.presentation.intervals import paired
@@ -66,6 +68,9 @@ class Judge:
         return self.least_clean is None or self.score(candidate, "clean") >= self.least_clean - 1e-6
 
     def no_worse(self, first: Candidate, second: Candidate) -> bool:
+        # At one threshold, few rows differ, and a worse model is often level by chance.
+        if self.task.settings.fpr and self._precision(first) < self._precision(second):
+            return False
         return bool(np.greater_equal(self.merit(first), self.merit(second)).all())
 
     def clearly_ahead(self, first: Candidate, second: Candidate, margin: float = 0) -> bool:
@@ -76,6 +81,15 @@ class Judge:
         """Whether its proofs fall away just past the budget."""
         at, past, far = (self.candidates.proved_share(candidate, f) for f in (1, 1.01, 1.5))
         return past < at - 0.03 or far < 0.7 * at
+
+    def _precision(self, candidate: Candidate) -> float:
+        """Return the average precision, over all thresholds."""
+        task = self.task
+        values = task.values(candidate.features, task.validation)
+        scores = log_softmax(self.candidates.trial(candidate).structure.scores(values), axis=1)
+        return average_precision_score(
+            self.labels == task.positive, scores[:, task.positive], sample_weight=self.weights
+        )
 
     def _caught(self, candidate: Candidate) -> list[float]:
         """Return the weight of the positive rows that are caught under attack, and clean."""

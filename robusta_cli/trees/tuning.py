@@ -15,7 +15,7 @@ from robusta_cli.threats.region import Region
 QUICK_RATE = 0.3  # of trees that are only compared with others
 LEAST_ROUNDS = 16  # these three are at that rate
 MOST_ROUNDS = 100
-PATIENCE = 8
+PATIENCE = 16
 SLOWEST = 4  # the model to ship learns up to this many times slower and longer,
 MOST_VISITS = 6e7  # while its rounds × cells stay under this
 MOST_TREES = 1000  # each round grows a tree for each class
@@ -117,6 +117,8 @@ def _best_on_held_out(
     classes = len(region.threat.attackers)
     common = FIXED | {
         "objective": "multiclass" if classes > 2 else "binary",
+        # The log loss would stop crisp trees early for being too sure, which calibration mends.
+        "metric": "multi_logloss" if classes > 2 else "auc",
         "num_class": classes if classes > 2 else 1,
         "max_bin": 63,
         "feature_fraction": min(1, COLUMNS_PER_TREE / len(schema.features)),
@@ -139,7 +141,8 @@ def _best_on_held_out(
             callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
             keep_training_booster=True,
         )
-        (loss,) = booster.best_score["valid_0"].values()
+        (score,) = booster.best_score["valid_0"].values()
+        loss = score if classes > 2 else -score
         return loss, parameters | {"num_iterations": max(LEAST_ROUNDS, booster.best_iteration)}
 
     least, best = trial(USUAL | CRISP)
