@@ -33,6 +33,8 @@ def select(
     proposals = Proposals(tournament, top)
     orders = proposals.orders()
     reached = _enter_shrinking(tournament, orders, [top] if plus.exact else _sizes(top, least))
+    if tournament.trainer.reads_threat:  # one more feature cannot undo a defence
+        reached = len(tournament.standings()[0].features)
     if not plus.exact and reached <= plus.wrapper_size / LADDER:
         _enter_small(tournament, orders, range(least, min(top, plus.wrapper_size) + 1))
     if tournament.has_twin:
