@@ -37,7 +37,7 @@ figures: $(INSTALLED)
 BENCH ?= audit $(if $(DATA),verdicts published) training commands
 audit_WORDS = $(DATA)
 verdicts_WORDS = $(DATA)
-published_WORDS = $(DATA) --against
+published_WORDS = $(DATA)
 
 bench: $(INSTALLED)-test $(INSTALLED)-peers  ## BENCH=training ROWS="search fdrop" runs only those
 	$(foreach each,$(BENCH),$(BIN)/python scripts/benchmarks/$(each).py $($(each)_WORDS) $(ROWS) &&) true

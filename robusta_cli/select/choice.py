@@ -20,6 +20,8 @@ DIAL = (0.1, 0.4, 0.7, 1.0)  # the share of the loss on clean rows
 HALVINGS = 2  # of the dial's step in which `max_clean_loss` is reached
 DROPPED = (0.02, 0.05, *[0.1] * 10)  # the share of the gain that each step towards fewer gives up
 OTHER_MODEL = 0.5  # points that it must clearly gain, since only trees have a model.txt
+NARROW_MARGIN = 0.04  # holds to about 1.1 times the budget, where none fails at 1.01
+WORTH_A_CLIFF = 2  # points that it must clearly gain, if it fails at 1.5
 TRYING = "Trying models"
 
 
@@ -159,7 +161,7 @@ class Choice:
             self._turn_dial(start)
         best = self.judge.best([*(self.dial or [start]), *self._validated(self._others(start))])
         if turning and trainer_of(best.model.name).ranks and settings.model.margin is None:
-            best = self._without_margin(best)
+            best = self._with_less_margin(best)
         if settings.ranked and best.model.name == settings.model.name:
             best = self._fewer(best)
         if self.candidates.validated:
@@ -229,13 +231,17 @@ class Choice:
             between = self.candidates.of(*start, clean_weight=round(sum(ends) / 2, 3))
             self.dial[place:place] = self._validated([between])
 
-    def _without_margin(self, spread: Candidate) -> Candidate:
-        """Train at the very budget where that is clearly better, and makes no cliff."""
-        if spread.model.clean_weight < 1:
-            for exact in self._validated([self.candidates.of(*spread, margin=0)]):
-                if self.judge.best([spread, exact]) == exact and not self.judge.has_cliff(exact):
-                    return exact
-        return spread
+    def _with_less_margin(self, wide: Candidate) -> Candidate:
+        """Train nearer to the budget where that is clearly better. If its proofs then fall away
+        further out, it must be much better."""
+        if wide.model.clean_weight < 1:
+            for narrow in self._validated([self.candidates.of(*wide, margin=NARROW_MARGIN)]):
+                if self.judge.best([wide, narrow]) == narrow and (
+                    self.judge.clearly_ahead(narrow, wide, WORTH_A_CLIFF)
+                    or not self.judge.has_cliff(narrow)
+                ):
+                    return narrow
+        return wide
 
     def _others(self, start: Candidate) -> Iterator[Candidate]:
         """Yield what else is likely to win: columns that need no defence, or another model."""

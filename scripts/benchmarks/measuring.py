@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 CHECKOUT = Path(__file__).resolve().parents[2]
-RELEASE = "82070c8"
+RELEASE = "51c5b8d"
 _SCRATCH = tempfile.TemporaryDirectory(prefix="robusta-bench-")
 # A child's peak memory starts from its parent's, so a small process stands between the two.
 GO_BETWEEN = """
@@ -88,7 +88,7 @@ def command(
 ) -> Command:
     """Run `robusta` in a process of its own. Unless given, its store and folder are empty."""
     verb, *keys = *line.split(), *map(str, words)
-    robusta = [*before, sys.executable, "-m", "robusta_cli.cli", verb, "format=json", *keys]
+    robusta = [*before, sys.executable, "-m", "robusta_cli", verb, "format=json", *keys]
     variables = {"ROBUSTA_CACHE": str(store or new_folder()), "PYTHONPATH": str(source)}
     seconds, done = timed(
         lambda: subprocess.run(

@@ -7,20 +7,20 @@ skipped. Runs are kept in runs.json, and only missing ones are made. Delete it t
 import argparse
 import io
 import json
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
 
-from measuring import CHECKOUT, command, compile_source, new_folder, release
-from published_tables import CASES, FOLDS, PUBLISHED, rebuild, splits
+from measuring import CHECKOUT, RELEASE, command, compile_source, new_folder, release, row
+from published_tables import CASES, FOLDS, FRAUD, PUBLISHED, rebuild, splits
 
 from robusta_cli.cli.main import main
 
 RESULTS = CHECKOUT / "results" / "benchmarks"
-BEFORE, NOW, SEEDS = "82070c8", "now", (0, 1, 2)
-UNREAD_BEFORE = {"census"}  # that release refuses its threat file
-LINE = "select metric=accuracy out=run"
+SEEDS = (0, 1, 2)
 FROZEN = "Columns that cannot change"
+RIVALS = {"Tuned LightGBM": "All columns, boosting", "Frozen only": FROZEN}
 MARK = "<!-- scripts/benchmarks/published.py writes what follows. -->\n"
 
 
@@ -31,77 +31,104 @@ def figures(result: dict) -> dict:
     return {"clean": result["clean"]["mean"], "proved": proved}
 
 
-def record(result: dict, cpu_seconds: float | None) -> dict:
-    frozen = result["baselines"].get(FROZEN)
-    return figures(result) | {
-        "model": result["model"],
-        "columns": result["size"],
-        "frozen": frozen and figures(frozen),
-        "cpu_seconds": cpu_seconds and round(cpu_seconds, 1),
+def as_detector(result: dict) -> dict:
+    detector = result["as_detector"]
+    return {
+        "precision": round(detector["average_precision"]["value"], 2),
+        "clean": round(detector["at_rate"]["clean"], 2),
+        "proved": round(detector["at_rate"]["certified"], 2),
     }
 
 
-def run(words: list[str], source: str, seed: int, timed: bool) -> dict:
-    """A timed run is the whole command. The others skip what changes no figure of the export."""
-    if timed:
-        done = command(LINE, *words, source=CHECKOUT if source == NOW else release(source))
-        return record(done.result, done.cpu_seconds)
-    keys = [f"out={new_folder() / 'run'}", f"seed={seed}", "evidence=false", "format=json"]
+def run(case: str, words: list[str], seed: int, with_rivals: bool) -> dict:
+    folder = new_folder() / "run"
+    keys = [f"out={folder}", f"seed={seed}", f"evidence={with_rivals}", "format=json"]
     with redirect_stdout(io.StringIO()) as printed:
-        if code := main([*LINE.split()[:-1], *words, *keys]):
+        if code := main(["select", *words, *keys]):
             raise SystemExit(code)
-    return record(json.loads(printed.getvalue()), None)
+    result = json.loads(printed.getvalue())
+    record = {"model": result["model"], "columns": result["size"]}
+    if case in FRAUD:
+        findings = json.loads((folder / "findings.json").read_bytes())
+        rivals = {title: as_detector(findings["rivals"][name]) for title, name in RIVALS.items()}
+        return record | {"detectors": {"`select`": as_detector(findings["chosen"])} | rivals}
+    frozen = result["baselines"].get(FROZEN)
+    return record | figures(result) | {"frozen": frozen and figures(frozen)}
 
 
-def tables(runs: dict[str, dict]) -> str:
-    def of(source: str, case: str) -> list[dict]:
-        return [each for key, each in runs.items() if key.startswith(f"{source} {case} ")]
+def means(runs: list[dict]) -> str:
+    cells = (f"{fmean(run[kind] for run in runs):.1f}" for kind in ("clean", "proved"))
+    return " / ".join(cells) if runs else ""
 
-    def mean(found: list[dict]) -> str:
-        means = (f"{fmean(each[kind] for each in found):.1f}" for kind in ("clean", "proved"))
-        return " / ".join(means) if found else ""
 
-    quality = [
-        ["Table", "`select`", "Proved, by seed or fold", "Columns", "Frozen only", "Published"]
-    ]
-    times = [["Table", f"{BEFORE}: clean / proved", "Now", f"{BEFORE}: seconds", "Now", "Share"]]
-    sums = [0.0, 0.0]
-    for case in (case for case in CASES if of(NOW, case)):
-        found = of(NOW, case)
-        each = ", ".join(f"{one['proved']:.1f}" for one in found)
-        sizes = sorted(one["columns"] for one in found)
+def accuracy_table(runs_of: dict[str, list[dict]]) -> str:
+    rows = [["Table", "`select`", "Proved, by seed or fold", "Columns", "Frozen only", "Published"]]
+    for case, runs in runs_of.items():
+        if not runs or case in FRAUD:
+            continue
+        proved = ", ".join(f"{run['proved']:.1f}" for run in runs)
+        sizes = sorted(run["columns"] for run in runs)
         columns = " to ".join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))
-        if others := [one["model"] for one in found if one["model"] != "robust_trees"]:
-            columns += f"; {len(others)} of {len(found)} are `{others[0]}`"
-        frozen = mean([one["frozen"] for one in found if one["frozen"]])
-        quality.append([case, f"**{mean(found)}**", each, columns, frozen, PUBLISHED[case]])
+        if others := [run["model"] for run in runs if run["model"] != "robust_trees"]:
+            columns += f"; {len(others)} of {len(runs)} are `{others[0]}`"
+        frozen = means([run["frozen"] for run in runs if run["frozen"]])
+        rows.append([case, f"**{means(runs)}**", proved, columns, frozen, PUBLISHED[case]])
         if case == f"folds/{[*FOLDS][-1]}":
-            every = [one for name in FOLDS for one in of(NOW, f"folds/{name}")]
-            quality.append(["folds, mean", f"**{mean(every)}**", "", "", "", PUBLISHED["folds"]])
-        if before := of(BEFORE, case):
-            pair = before[0], runs[f"{NOW} {case} 0 0"]
-            seconds = [one["cpu_seconds"] for one in pair]
-            sums = [total + one for total, one in zip(sums, seconds, strict=True)]
-            times.append([case, *(mean([one]) for one in pair), *_shares(*seconds)])
-    times += [["**Sum**", "", "", *_shares(*sums)]] if any(sums) else []
-    return f"\n## Accuracy\n\n{_markdown(quality)}\n## CPU time\n\n{_markdown(times)}"
+            every = [run for name in FOLDS for run in runs_of[f"folds/{name}"]]
+            rows.append(["folds, mean", f"**{means(every)}**", "", "", "", PUBLISHED["folds"]])
+    return markdown(rows)
 
 
-def _shares(before: float, now: float) -> list[str]:
-    return [f"{before:.0f}", f"{now:.0f}", f"{now / before:.2f}"]
+def fraud_table(runs_of: dict[str, list[dict]]) -> str:
+    rows = [["Table", "Model", "Average precision", "Recall", "Proved recall"]]
+    for case in FRAUD:
+        for run in runs_of[case]:
+            for model, detector in run["detectors"].items():
+                rows.append([case, model, *(f"{value:.1f}" for value in detector.values())])
+    return markdown(rows)
 
 
-def _markdown(rows: list[list[str]]) -> str:
-    return "".join(
-        f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    )
+def markdown(rows: list[list[str]]) -> str:
+    header, *body = rows
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *body])
+
+
+def record(cases: Iterable[str], data: Path) -> None:
+    kept = RESULTS / "runs.json"
+    runs = json.loads(kept.read_text()) if kept.exists() else {}
+    for seed in SEEDS:
+        for case in cases:
+            if seed and (case.startswith("folds/") or case in FRAUD):
+                continue
+            for split, words in enumerate(splits(CASES[case], data, new_folder())):
+                if (key := f"{case} {split} {seed}") not in runs:
+                    runs[key] = run(case, words, seed, with_rivals=seed == split == 0)
+                    kept.write_text(json.dumps(runs, indent=1) + "\n")
+                    print(key, runs[key], flush=True)
+    runs_of = {case: [runs[key] for key in runs if key.startswith(f"{case} ")] for case in CASES}
+    tables = f"\n## Accuracy\n\n{accuracy_table(runs_of)}\n## Fraud\n\n{fraud_table(runs_of)}"
+    page = RESULTS / "README.md"
+    page.write_bytes((page.read_text("utf-8").partition(MARK)[0] + MARK + tables).encode())
+    print(tables)
+
+
+def compare_speed(cases: Iterable[str], data: Path) -> None:
+    compile_source(CHECKOUT)
+    row("Table", f"CPU seconds of {RELEASE}", "Now", "Share")
+    for case in cases:
+        for words in list(splits(CASES[case], data, new_folder()))[:1]:
+            before, now = (
+                command("select out=run", *words, source=source).cpu_seconds
+                for source in (release(), CHECKOUT)
+            )
+            row(case, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}")
-    parser.add_argument("--against", action="store_true", help=f"time release {BEFORE} too")
+    parser.add_argument("--speed", action="store_true", help="only time it, beside the release")
     for name in ("wisconsin", "diabetes", "url"):
         parser.add_argument(f"--{name}", type=Path, nargs="+", help="its publisher's file")
     options = parser.parse_args()
@@ -110,22 +137,9 @@ if __name__ == "__main__":
     for name in ("wisconsin", "diabetes", "url"):
         if paths := getattr(options, name):
             rebuild(name, paths, options.data)
-    kept, page = RESULTS / "runs.json", RESULTS / "README.md"
-    runs = json.loads(kept.read_text()) if kept.exists() else {}
-    compile_source(CHECKOUT)
-    for seed in SEEDS:
-        for case in options.cases or CASES:
-            if seed and case.startswith("folds/"):
-                continue
-            against = options.against and case not in UNREAD_BEFORE
-            for split, words in enumerate(
-                splits(CASES[case], options.data.resolve(), new_folder())
-            ):
-                timed = seed == split == 0
-                for source in [NOW, BEFORE] if timed and against else [NOW]:
-                    if (key := f"{source} {case} {split} {seed}") not in runs:
-                        runs[key] = run(words, source, seed, timed)
-                        kept.write_text(json.dumps(runs, indent=1) + "\n")
-                        print(key, runs[key], flush=True)
-    page.write_bytes((page.read_text("utf-8").partition(MARK)[0] + MARK + tables(runs)).encode())
-    print(tables(runs))
+    if options.speed:
+        compare_speed(
+            options.cases or [case for case in CASES if case not in FRAUD], options.data.resolve()
+        )
+    else:
+        record(options.cases or CASES, options.data.resolve())

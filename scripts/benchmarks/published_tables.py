@@ -37,7 +37,8 @@ RELATIONS = [
 class Case(NamedTuple):
     table: str  # NAME_train.csv and NAME_test.csv, or folds/NAME.csv; perhaps gzipped
     threat: dict | str | None  # its rules, a file beside the table, or TabularBench's
-    keys: str = "target=label"
+    keys: str = "target=label metric=accuracy"
+    fillable: bool = True  # false adds that rule to the threat's file
 
 
 def _box(eps: float, low: float | str = 0, high: float | str = 1) -> dict:
@@ -52,6 +53,11 @@ FOLDS = {
     "parkinsons": 0.1,
     "diabetes": 0.05,
 }
+FRAUD = {
+    "hmeq": Case("hmeq", "hmeq.yaml", "target=BAD fpr=0.05"),
+    "hmeq-blanks-stay": Case("hmeq", "hmeq.yaml", "target=BAD fpr=0.05", fillable=False),
+    "kick": Case("kick", "kick.yaml", "target=IsBadBuy fpr=0.05"),
+}
 CASES = {
     "cod-rna": Case("cod-rna", _box(0.025)),
     "shoes": Case("shoes", _box(25.5, high=255)),
@@ -59,8 +65,9 @@ CASES = {
     "diabetes": Case("diabetes", _box(0.05, "-inf", "inf")),
     **{f"folds/{name}": Case(f"folds/{name}", _box(eps)) for name, eps in FOLDS.items()},
     **{name: Case(name, f"{name}.yaml") for name in ("wine", "credit", "census")},
-    "url": Case("url", None, "target=status"),
-    "url-priced": Case("url", "url-prices.yaml", "target=status fpr=0.05"),
+    "url": Case("url", None, "target=status metric=accuracy"),
+    "url-priced": Case("url", "url-prices.yaml", "target=status metric=accuracy fpr=0.05"),
+    **FRAUD,
 }
 PUBLISHED = {
     "cod-rna": "93.1 / 78.7",
@@ -98,10 +105,11 @@ def splits(case: Case, data: Path, scratch: Path) -> Iterator[list[str]]:
         if isinstance(case.threat, dict):  # or a column of zeros and ones would flip, not move
             keys.append(f"numeric={','.join(pd.read_csv(train, nrows=0).columns[:-1])}")
         if isinstance(case.threat, str):
-            threat = data / case.threat
+            rules = (data / case.threat).read_text()
         else:
-            rules = case.threat or _url_threat(pd.read_csv(train), pd.read_csv(test))
-            (threat := scratch / "threat.yaml").write_text(json.dumps(rules))
+            rules = json.dumps(case.threat or _url_threat(pd.read_csv(train), pd.read_csv(test)))
+        threat = scratch / "threat.yaml"
+        threat.write_text(rules if case.fillable else f"{rules}\nfillable: false\n")
         yield [str(train), f"test={test}", f"threat={threat}", *keys]
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import yaml
 from lightgbm import LGBMClassifier
 from measuring import CHECKOUT
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
@@ -128,6 +129,9 @@ def verdicts(case: Case, data: Path) -> dict:
         test_labels = test_labels.eq(1).astype(int)
     model.fit(train, train_labels)
     threat = data / case.threat if isinstance(case.threat, str) else case.threat
+    if isinstance(threat, Path):
+        threat = yaml.safe_load(threat.read_bytes())
+    threat = threat | {"fillable": False}  # as when the verdicts were pinned
     result = audit(model, test, test_labels, threat, train=train)
     broken = sorted(result.evasions.index.tolist())
     return {
