@@ -128,14 +128,6 @@ class Candidates:
             self.validated[candidate] = decide(model, region, self.task.settings.attack, "bounds")
         return self.validated[candidate]
 
-    def proved_share(self, candidate: Candidate, factor: float) -> float:
-        """Return the share of the attacking validation rows that is proved at this multiple of
-        the budgets."""
-        region = self.task.region(candidate.features, self.task.validation)
-        region = region[region.active].under(region.threat.scaled(factor))
-        model = self.model(candidate, self.trial(candidate))
-        return decide(model, region, self.task.settings.attack, "bounds").certified.mean()
-
     def narrowed(self, wide: Candidate, features: Iterable[int]) -> Candidate:
         """Return the candidate on fewer features. Trees that read no others need no new trial."""
         narrow = self.of(features, wide.model)

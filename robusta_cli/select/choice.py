@@ -21,7 +21,6 @@ HALVINGS = 2  # of the dial's step in which `max_clean_loss` is reached
 DROPPED = (0.02, 0.05, *[0.1] * 10)  # the share of the gain that each step towards fewer gives up
 OTHER_MODEL = 0.5  # points that it must clearly gain, since only trees have a model.txt
 NARROW_MARGIN = 0.04  # holds to about 1.1 times the budget, where none fails at 1.01
-WORTH_A_CLIFF = 2  # points that it must clearly gain, if it fails at 1.5
 TRYING = "Trying models"
 
 
@@ -78,11 +77,6 @@ class Judge:
     def clearly_ahead(self, first: Candidate, second: Candidate, margin: float = 0) -> bool:
         lead = paired(self._worth(first), self._worth(second), self.labels, self.task.balanced)
         return lead.low > margin
-
-    def has_cliff(self, candidate: Candidate) -> bool:
-        """Whether its proofs fall away just past the budget."""
-        at, past, far = (self.candidates.proved_share(candidate, f) for f in (1, 1.01, 1.5))
-        return past < at - 0.03 or far < 0.7 * at
 
     def _precision(self, candidate: Candidate) -> float:
         """Return the average precision, over all thresholds."""
@@ -232,14 +226,11 @@ class Choice:
             self.dial[place:place] = self._validated([between])
 
     def _with_less_margin(self, wide: Candidate) -> Candidate:
-        """Train nearer to the budget where that is clearly better. If its proofs then fall away
-        further out, it must be much better."""
+        """Train nearer to the budget where the wide margin clearly costs too much there."""
         if wide.model.clean_weight < 1:
             for narrow in self._validated([self.candidates.of(*wide, margin=NARROW_MARGIN)]):
-                if self.judge.best([wide, narrow]) == narrow and (
-                    self.judge.clearly_ahead(narrow, wide, WORTH_A_CLIFF)
-                    or not self.judge.has_cliff(narrow)
-                ):
+                is_best = self.judge.best([wide, narrow]) == narrow
+                if is_best and self.judge.clearly_ahead(narrow, wide):
                     return narrow
         return wide
 

@@ -20,7 +20,6 @@ from robusta_cli.cli.main import main
 RESULTS = CHECKOUT / "results" / "benchmarks"
 SEEDS = (0, 1, 2)
 FROZEN = "Columns that cannot change"
-RIVALS = {"Tuned LightGBM": "All columns, boosting", "Frozen only": FROZEN}
 MARK = "<!-- scripts/benchmarks/published.py writes what follows. -->\n"
 
 
@@ -40,18 +39,26 @@ def as_detector(result: dict) -> dict:
     }
 
 
-def run(case: str, words: list[str], seed: int, with_rivals: bool) -> dict:
+def select(words: list[str]) -> tuple[dict, dict]:
+    """Return what the command prints, and the findings that it writes."""
     folder = new_folder() / "run"
-    keys = [f"out={folder}", f"seed={seed}", f"evidence={with_rivals}", "format=json"]
     with redirect_stdout(io.StringIO()) as printed:
-        if code := main(["select", *words, *keys]):
+        if code := main(["select", *words, f"out={folder}", "format=json"]):
             raise SystemExit(code)
-    result = json.loads(printed.getvalue())
+    return json.loads(printed.getvalue()), json.loads((folder / "findings.json").read_bytes())
+
+
+def run(case: str, words: list[str], seed: int, with_rivals: bool) -> dict:
+    result, findings = select([*words, f"seed={seed}", f"evidence={with_rivals}"])
     record = {"model": result["model"], "columns": result["size"]}
     if case in FRAUD:
-        findings = json.loads((folder / "findings.json").read_bytes())
-        rivals = {title: as_detector(findings["rivals"][name]) for title, name in RIVALS.items()}
-        return record | {"detectors": {"`select`": as_detector(findings["chosen"])} | rivals}
+        _, undefended = select([*words, "model=boosting", "evidence=false"])
+        detectors = {
+            "`select`": as_detector(findings["chosen"]),
+            "Tuned LightGBM": as_detector(undefended["chosen"]),
+            "Frozen only": as_detector(findings["rivals"][FROZEN]),
+        }
+        return record | {"detectors": detectors}
     frozen = result["baselines"].get(FROZEN)
     return record | figures(result) | {"frozen": frozen and figures(frozen)}
 
