@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from robusta_cli.paper.data.catalog import SPAMBASE_FILES, SPAMBASE_NAMES
+from robusta_cli.paper.data import SPAMBASE_FILES, SPAMBASE_NAMES
 
 if __name__ == "__main__":
     raw = pd.read_csv(SPAMBASE_FILES[0].find(), header=None)

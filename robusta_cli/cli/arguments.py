@@ -7,12 +7,17 @@ import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from robusta_cli.cli.console import note
 from robusta_cli.errors import RobustaError
 from robusta_cli.settings.base import Settings, explain
+from robusta_cli.tables.read.options import TableOptions
+
+if TYPE_CHECKING:
+    from robusta_cli.report.scores import Gate
 
 Options = TypeVar("Options", bound=BaseModel)
 Device = Literal["auto", "cpu", "cuda"]
@@ -102,3 +107,21 @@ def is_file(word: str) -> bool:
         return Path(word).is_file()
     except OSError:  # too long for a file's name
         return False
+
+
+def table_keys(*names: str) -> str:
+    """Return the help lines of the reading options, or of those named."""
+    fields = TableOptions.model_fields
+    return "\n".join(f"  {name:<13}{fields[name].description}" for name in names or fields)
+
+
+def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
+    taken = any(path.iterdir()) if path.is_dir() else path.exists()
+    if taken and not overwrite:
+        raise RobustaError(f"{path} already exists. Choose another out=, or add overwrite=true.")
+
+
+def exit_code(gate: "Gate") -> int:
+    for text in (*gate.failures, *gate.remarks):
+        note(text)
+    return int(bool(gate.failures))

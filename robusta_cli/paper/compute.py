@@ -14,7 +14,7 @@ from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.classifiers.trainers import fit_classifier, fit_classifiers, restore
 from robusta_cli.evaluation.measure import Effort, measure_subset
 from robusta_cli.paper.problems import build_problem
-from robusta_cli.paper.scores import Judgement, Score
+from robusta_cli.paper.records import Judgement, Score
 from robusta_cli.paper.stages import config_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows

@@ -13,15 +13,15 @@ from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.attacks.victim import Victim
 from robusta_cli.classifiers.tensors import generator, seeded, to_arrays
 from robusta_cli.paper import stages
+from robusta_cli.paper.backbones import FEATURES, MULTIPLY_ADDS, Backbone
 from robusta_cli.paper.backbones.files import (
     load_backbone,
     load_weights,
     pretrained_weights,
     restore_backbone,
 )
-from robusta_cli.paper.backbones.resnet import FEATURES, MULTIPLY_ADDS, Backbone
 from robusta_cli.paper.backbones.training import train_backbone
-from robusta_cli.paper.data.catalog import dataset_of
+from robusta_cli.paper.data import dataset_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Rows
 from robusta_cli.progress import Checkpoint, State

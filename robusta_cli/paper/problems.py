@@ -9,7 +9,7 @@ import numpy as np
 from robusta_cli.attacks import build
 from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.data.catalog import Dataset, dataset_of
+from robusta_cli.paper.data import Dataset, dataset_of
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Progress
@@ -18,7 +18,7 @@ from robusta_cli.tables.encoding import Encoding
 from robusta_cli.threats.file import load_threat
 
 if TYPE_CHECKING:
-    from robusta_cli.tables.prepare.table import PreparedTable
+    from robusta_cli.tables.prepare import PreparedTable
 
 
 def build_problem(workspace: Workspace, experiment: Experiment) -> Problem:
@@ -71,7 +71,7 @@ def _threat(
 
 @lru_cache(1)
 def _table(settings: DatasetSettings, content: str, progress: Progress) -> "PreparedTable":
-    from robusta_cli.tables.prepare.table import prepare
+    from robusta_cli.tables.prepare import prepare
     from robusta_cli.tables.read.options import TableOptions
 
     table = prepare(str(settings.file), TableOptions.model_validate(dict(settings.reading)))

@@ -26,7 +26,7 @@ from robusta_cli.paper.compute import (
     subset_of,
 )
 from robusta_cli.paper.problems import build_problem
-from robusta_cli.paper.scores import Judgement
+from robusta_cli.paper.records import Judgement
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Checkpoint, State

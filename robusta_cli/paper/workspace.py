@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.paper.data.catalog import files_of
+from robusta_cli.paper.data import files_of
 from robusta_cli.paper.data.files import DataFile
 from robusta_cli.progress import Checkpoint, Progress, State
 from robusta_cli.settings.experiment import DatasetSettings

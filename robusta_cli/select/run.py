@@ -30,7 +30,7 @@ from robusta_cli.select.evidence import (
 from robusta_cli.select.settings import SelectSettings
 from robusta_cli.select.task import SelectTask
 from robusta_cli.settings.experiment import ProtocolSettings
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.threads import threads_for
 from robusta_cli.trees.forest import Forest

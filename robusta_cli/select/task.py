@@ -12,7 +12,7 @@ from robusta_cli.classifiers.catalog import trainer_of
 from robusta_cli.errors import DataError, RobustaError
 from robusta_cli.select.settings import SelectSettings
 from robusta_cli.tables.encoding import Encoding
-from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.prepare import PreparedTable
 from robusta_cli.tables.read.cells import level
 from robusta_cli.tables.read.names import Names, quoted, suggest
 from robusta_cli.tables.splits import sample_by_class

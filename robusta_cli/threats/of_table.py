@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from robusta_cli.progress import State
-from robusta_cli.tables.prepare.table import PreparedTable
+from robusta_cli.tables.prepare import PreparedTable
 from robusta_cli.tables.read.names import Names
 from robusta_cli.threats.scope import Scope
 from robusta_cli.threats.spec import ThreatSpec

@@ -25,7 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from robusta_cli import audit
-from robusta_cli.paper.data.catalog import SPAMBASE_FILES
+from robusta_cli.paper.data import SPAMBASE_FILES
 
 ROWS = 3000
 REPEATS = 3  # of each side in turn; the least time counts

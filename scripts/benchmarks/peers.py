@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from robusta_cli.attacks import build
 from robusta_cli.cli.config import composed, experiment_of
-from robusta_cli.paper.data.catalog import MNIST_CHECKSUMS, parse_mnist
+from robusta_cli.paper.data import MNIST_CHECKSUMS, parse_mnist
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import run_method, training_arrays

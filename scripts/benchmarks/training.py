@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 
 from robusta_cli.classifiers.fdrop.estimator import FDropClassifier
 from robusta_cli.classifiers.trainers import fit_classifier
-from robusta_cli.paper.data.catalog import load_dataset
+from robusta_cli.paper.data import load_dataset
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context
 from robusta_cli.selection.base import training_arrays

@@ -10,7 +10,7 @@ from helpers import ROBUST, planted
 from sklearn.neighbors import NearestCentroid
 
 from robusta_cli import RobustaError, load_export
-from robusta_cli.paper.data.catalog import load_dataset
+from robusta_cli.paper.data import load_dataset
 
 
 @pytest.fixture(autouse=True)

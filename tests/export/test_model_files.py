@@ -14,7 +14,7 @@ from robusta_cli import load_export
 from robusta_cli.export.export import Calibration, Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.tables.encoding import Encoding
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.trees.forest import Forest
 

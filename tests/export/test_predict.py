@@ -23,7 +23,7 @@ from robusta_cli.export.export import Export
 from robusta_cli.export.network import SavedNetwork
 from robusta_cli.store.folder import writing_atomically
 from robusta_cli.tables.encoding import Encoding
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 
 TESTS = Path(__file__).parents[1]

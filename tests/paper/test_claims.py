@@ -5,10 +5,9 @@ import pytest
 from robusta_cli.paper.report.paper_tables import paper_tables
 from robusta_cli.paper.report.reproduction import summary_tables
 
-from robusta_cli.paper.records import packed, plain
+from robusta_cli.paper.records import Judgement, Score, packed, plain
 from robusta_cli.paper.report.claims import claims_tables
 from robusta_cli.paper.report.results import Results, Search
-from robusta_cli.paper.scores import Judgement, Score
 from robusta_cli.presentation.table import Table
 
 ROWS = 1000

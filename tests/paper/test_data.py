@@ -21,8 +21,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 from robusta_cli.errors import DataError
-from robusta_cli.paper.data import catalog, files
-from robusta_cli.paper.data.catalog import load_dataset
+from robusta_cli.paper import data as catalog
+from robusta_cli.paper.data import files, load_dataset
 from robusta_cli.paper.data.files import DataFile, Download, fetch
 from robusta_cli.tables.splits import duplicate_groups, stratified_split
 

@@ -15,11 +15,11 @@ from robusta_cli.classifiers.base import Pixels, Task
 from robusta_cli.classifiers.tensors import generator, seeded
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.evaluation.measure import measure
+from robusta_cli.paper import backbones as resnet
 from robusta_cli.paper import images, problems, stages
-from robusta_cli.paper.backbones import resnet
 from robusta_cli.paper.backbones.files import load_weights
 from robusta_cli.paper.backbones.training import train_backbone
-from robusta_cli.paper.data.catalog import SOURCES, Dataset, Source
+from robusta_cli.paper.data import SOURCES, Dataset, Source
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.problem import CPU, Rows
 from robusta_cli.progress import Progress

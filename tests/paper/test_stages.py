@@ -12,7 +12,7 @@ from robusta_cli.classifiers.trainers import restore
 from robusta_cli.cli.config import experiment_of, groups, known_keys
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import stages
-from robusta_cli.paper.data.catalog import Dataset, load_dataset, narrow
+from robusta_cli.paper.data import Dataset, load_dataset, narrow
 from robusta_cli.paper.records import plain
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.settings.experiment import DatasetSettings, Experiment

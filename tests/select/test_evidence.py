@@ -7,7 +7,7 @@ import pytest
 from robusta_cli.select.evidence import RANKINGS, substitutes
 from robusta_cli.select.settings import SelectSettings
 from robusta_cli.select.task import SelectTask
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 
 

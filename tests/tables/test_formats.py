@@ -16,7 +16,7 @@ import xlwt
 from sklearn.datasets import dump_svmlight_file
 
 from robusta_cli.errors import DataError
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 
 MAIL = {"size": [1234.5, -2, None], "city": ["Zürich", "Bonn", "Bonn"], "label": ["a", "b", "b"]}

@@ -9,7 +9,7 @@ import pytest
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.later_files import read_batches, read_rows, with_natives
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read import options as limits
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.schema import Feature, Schema

@@ -6,7 +6,7 @@ import pytest
 
 from robusta_cli.errors import DataError
 from robusta_cli.tables.encoding import Encoding
-from robusta_cli.tables.prepare.table import prepare
+from robusta_cli.tables.prepare import prepare
 from robusta_cli.tables.read.options import TableOptions
 from robusta_cli.tables.schema import MAX_LEVELS, Schema, number_feature
 

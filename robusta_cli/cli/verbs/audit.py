@@ -37,9 +37,8 @@ examples:
 from dataclasses import replace
 from pathlib import Path
 
-from robusta_cli.cli.arguments import Arguments, Output
+from robusta_cli.cli.arguments import Arguments, Output, exit_code, table_keys
 from robusta_cli.cli.console import Bars, aligned, note, show
-from robusta_cli.cli.table_input import exit_code, table_keys
 from robusta_cli.tables.read.options import FOR_SPLITTING, TableOptions
 
 READING = [name for name in TableOptions.model_fields if name not in FOR_SPLITTING]

@@ -16,7 +16,7 @@ from robusta_cli.cli.arguments import Arguments, Output, did_you_mean
 from robusta_cli.cli.config import groups
 from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.paper.data.catalog import files_of, megabytes_to_fetch
+from robusta_cli.paper.data import files_of, megabytes_to_fetch
 from robusta_cli.paper.data.files import data_folders, fetch
 from robusta_cli.settings.base import Listed
 

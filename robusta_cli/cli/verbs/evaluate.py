@@ -50,8 +50,8 @@ from robusta_cli.cli.config import (
 from robusta_cli.cli.console import aligned
 from robusta_cli.errors import RobustaError
 from robusta_cli.paper import runs, stages
+from robusta_cli.paper.records import KINDS, Judgement
 from robusta_cli.paper.runs import Run
-from robusta_cli.paper.scores import KINDS, Judgement
 from robusta_cli.paper.workspace import Workspace
 from robusta_cli.presentation.table import budget, plus_minus, spread
 from robusta_cli.progress import State

@@ -17,9 +17,8 @@ examples:
 
 from pathlib import Path
 
-from robusta_cli.cli.arguments import Arguments, Output
+from robusta_cli.cli.arguments import Arguments, Output, refuse_to_overwrite, table_keys
 from robusta_cli.cli.console import aligned, note, show
-from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.progress import State
 from robusta_cli.settings.base import Amount, Seed
 from robusta_cli.store.folder import write_atomically
@@ -44,7 +43,7 @@ def run(arguments: Arguments) -> None:
     reading = arguments.take(TableOptions)
     arguments.only()
 
-    from robusta_cli.tables.prepare.table import prepare
+    from robusta_cli.tables.prepare import prepare
     from robusta_cli.threats.file import starting_file
     from robusta_cli.threats.of_table import overview, threat_of
 

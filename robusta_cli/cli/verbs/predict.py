@@ -22,9 +22,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from robusta_cli.cli.arguments import Arguments, Output
+from robusta_cli.cli.arguments import Arguments, Output, refuse_to_overwrite, table_keys
 from robusta_cli.cli.console import note, printable, results, write
-from robusta_cli.cli.table_input import refuse_to_overwrite, table_keys
 from robusta_cli.presentation.table import csv_text
 from robusta_cli.settings.base import Names
 from robusta_cli.store.folder import remove_partials, writing_atomically

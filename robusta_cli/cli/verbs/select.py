@@ -40,9 +40,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robusta_cli.cli.arguments import Arguments, Output
+from robusta_cli.cli.arguments import Arguments, Output, exit_code, table_keys
 from robusta_cli.cli.console import Bars, aligned, note, show
-from robusta_cli.cli.table_input import exit_code, table_keys
 from robusta_cli.errors import RobustaError
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.read.options import TableOptions

@@ -46,7 +46,7 @@ from robusta_cli.cli.config import (
 from robusta_cli.cli.console import aligned, note, open_workspace, show
 from robusta_cli.cli.sweep import map_of
 from robusta_cli.errors import DataError, RobustaError
-from robusta_cli.paper.data.catalog import megabytes_to_fetch
+from robusta_cli.paper.data import megabytes_to_fetch
 from robusta_cli.paper.jobs import Overrides, Runner
 from robusta_cli.paper.plan import DatasetPlan, Study, TablesPlan, fill
 from robusta_cli.paper.records import failures, finished, read_records, why_not, write_record

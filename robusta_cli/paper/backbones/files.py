@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from robusta_cli.classifiers.tensors import seeded, to_arrays, to_tensors
 from robusta_cli.errors import DataError
-from robusta_cli.paper.backbones.resnet import MULTIPLY_ADDS, STEMS, Backbone
+from robusta_cli.paper.backbones import MULTIPLY_ADDS, STEMS, Backbone
 from robusta_cli.progress import SILENT, Progress, State
 from robusta_cli.settings.experiment import BackboneSettings
 from robusta_cli.tables.splits import sample_rows

@@ -7,7 +7,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection
-from robusta_cli.selection.estimators.base import Selector
+from robusta_cli.selection.estimators import Selector
 from robusta_cli.selection.estimators.inputs import Sample, Seed, attacker
 from robusta_cli.selection.estimators.own_model import OwnModel
 from robusta_cli.selection.plus import select as select_plus

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from robusta_cli.cli.config import experiment_of
 from robusta_cli.errors import DataError
+from robusta_cli.paper.backbones import Backbone
 from robusta_cli.paper.backbones.files import checkpoint_weights, load_backbone, restore_backbone
-from robusta_cli.paper.backbones.resnet import Backbone
 
 SIZE, MEAN, STD = 8, 0.3, 0.1  # small maps keep the passes quick
 IMAGES = np.random.default_rng(0).integers(256, size=(20, 3, 32, 32), dtype=np.uint8)
