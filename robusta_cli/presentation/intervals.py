@@ -15,10 +15,6 @@ class Interval(NamedTuple):
     low: float
     high: float
 
-    @property
-    def covers_zero(self) -> bool:
-        return self.low <= 0 <= self.high
-
 
 def _strata(values: ArrayLike, labels: ArrayLike | None, balanced: bool) -> list[np.ndarray]:
     values = np.asarray(values, float)

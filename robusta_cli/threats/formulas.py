@@ -14,6 +14,7 @@ from robusta_cli.errors import RobustaError
 from robusta_cli.tables.read.names import quoted
 
 MOST_NESTING = 20
+MOST_TOKENS = 4000
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.])"
 _NAME = r"""\w[\w.]*|`[^`]+`|"[^"]+"|'[^']+'"""
 _TOKEN = rf"{_NUMBER}|{_NAME}|<=|>=|==|!=|\*\*|\S"
@@ -105,6 +106,8 @@ class Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens = deque(_SPELLINGS.get(token, token) for token in re.findall(_TOKEN, text))
+        if len(self.tokens) > MOST_TOKENS:
+            raise self.fault(f"has over {MOST_TOKENS:,} names, numbers and signs, the limit")
         self.tokens.append("")  # the end
 
     def fault(self, problem: str) -> RobustaError:

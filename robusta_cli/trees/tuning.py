@@ -80,6 +80,11 @@ def given(parameters: LightGBMParameters) -> State:
             if not abs(number) < 1e9 or (name == "num_iterations" and not 1 <= number <= 10_000):
                 raise RobustaError(f"{key}={value} should be a number in LightGBM's range.")
             named[name] = int(number) if number % 1 == 0 else number
+    try:
+        lightgbm.Dataset(np.zeros((2, 1)), params=FIXED | named).construct()
+    except lightgbm.basic.LightGBMError as error:
+        reason = str(error).partition(" at /")[0].strip()
+        raise RobustaError(f"model.lightgbm: LightGBM refuses it. {reason}") from None
     return named
 
 

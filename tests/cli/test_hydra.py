@@ -106,3 +106,12 @@ def test_the_manuals_walk_through(robusta):
     assert len(re.findall(r"\[mi,tree,f.*\] +3 ", table)) == 2
     exec(blocks["python"], {})
     assert Path("reward.png").stat().st_size > 5000
+
+
+def test_a_plug_in_brings_its_own_yaml_and_settings(robusta):
+    Path("conf/method").mkdir(parents=True)
+    Path("conf/method/stride.yaml").write_text("_target_: strides.select\nstep: 2\n")
+    Path("strides.py").write_text("def select(*_, step):\n    return [0, step, 2 * step]\n")
+    line = "train --config-dir conf method=stride"
+    assert robusta.json(line)["features"] == [0, 2, 4]
+    assert robusta.json(line, "method.step=5")["features"] == [0, 5, 10]

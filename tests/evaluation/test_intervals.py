@@ -29,4 +29,4 @@ def test_the_intervals_cover_the_truth_nineteen_times_in_twenty(balanced):
 def test_pairing_sees_a_lead_that_separate_intervals_would_hide():
     ahead, behind = np.arange(400) < 212, np.arange(400) < 200
     assert interval(ahead).low < interval(behind).high
-    assert not paired(ahead, behind).covers_zero and paired(ahead, ahead).covers_zero
+    assert paired(ahead, ahead).low <= 0 < paired(ahead, behind).low

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from robusta_cli.paper.report.paper_tables import paper_tables
-from robusta_cli.paper.report.reproduction import summary_tables
 
 from robusta_cli.paper.records import Judgement, Score, packed, plain
-from robusta_cli.paper.report.claims import claims_tables
-from robusta_cli.paper.report.results import Results, Search
+from robusta_cli.paper.report import claims
+from robusta_cli.paper.report.results import Results, over_episodes
+from robusta_cli.paper.report.tables import gap_table, paper_tables
 from robusta_cli.presentation.table import Table
 
 ROWS = 1000
@@ -38,85 +37,87 @@ def results(*rows, **others):
         "seeds": [0, 1],
         "cells": cells | others,
     }
-    return Results.of({"mnist": record})
+    return Results({"mnist": record})
+
+
+def row_on(words, planted):
+    (row,) = [row for row in claims.verdicts_table(planted).rows if words in row[0]]
+    return row
 
 
 def verdict_on(words, planted):
-    (row,) = [row for row in claims_tables(planted)[0].rows if words in row[0]]
-    return row[1]
+    return row_on(words, planted)[4]
 
 
 AHEAD, BEHIND = (cell(900, 600), cell(900, 500)), (cell(900, 500), cell(900, 600))
 LEVEL = (cell(900, 510), cell(900, 500, shift=300))
 
 
-@pytest.mark.parametrize("claim", ["most robust under PGD", "best mean", "trade-off ratio"])
+@pytest.mark.parametrize("claim", ["best robustness", "mean accuracy", "trade-off ratio"])
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        ((AHEAD, AHEAD, AHEAD), "Holds. Ahead in 3 rows of 3."),
-        ((AHEAD, AHEAD, BEHIND), "Doesn't hold. Ahead in 2 rows of 3, and behind in 1."),
-        ((AHEAD, LEVEL), "Ahead in 1 row of 2, and too close to call in 1."),
-        ((BEHIND, LEVEL), "Doesn't hold. Behind in 1 row of 2, and too close to call in 1."),
+        ((AHEAD, AHEAD, AHEAD), "Holds."),
+        ((BEHIND,), "Doesn't hold."),
+        ((LEVEL,), "Too close to call."),
+        ((AHEAD, AHEAD, BEHIND), "Holds in part. Fails on MNIST (0.3)."),
+        ((AHEAD, LEVEL), "Holds in part. Too close to call on MNIST (0.2)."),
     ],
 )
-def test_one_row_against_always_refutes_it(claim, rows, expected):
+def test_a_verdict_names_the_rows_against_a_claim(claim, rows, expected):
     assert verdict_on(claim, results(*rows)) == expected
 
 
-@pytest.mark.parametrize(("other", "said"), [(550, False), (450, True)])
-def test_a_verdict_and_the_headline_show_the_other_seeds(other, said):
-    seeds = {
-        f"seeds/precomputed/robusta/seed={seed}": cell(900, attacked)
-        for seed, attacked in enumerate((600, other))
-    }
-    planted = results(AHEAD, **seeds)
-    assert verdict_on("under PGD", planted).endswith("The seeds disagree in 1.") == said
-    assert summary_tables(planted)[0].rows[0][3] == f"90 / {other // 10}–60 / -"
+def test_the_papers_own_tables_pass_each_test_of_them():
+    for claim in claims.comparison_claims(claims.published_standings()):
+        assert claim.paper > claim.bar, claim.quote
 
 
 def test_a_lead_is_paired_on_the_same_rows():
     """One point ahead, as in LEVEL, but here on every row where the two differ."""
-    assert verdict_on("under PGD", results((cell(900, 510), cell(900, 500)))).startswith("Holds")
+    row = row_on("best robustness", results((cell(900, 510), cell(900, 500))))
+    assert row[3:5] == ["1.0", "Holds."]
 
 
 @pytest.mark.parametrize(
     ("claim", "true", "false"),
     [
         ("competitive", (cell(880, 500), cell(900, 500)), (cell(800, 500), cell(900, 500))),
-        ("gains up to", (cell(900, 800), cell(900, 500)), AHEAD),
+        ("up to 22", (cell(900, 800), cell(900, 500)), AHEAD),
     ],
 )
 def test_a_claim_with_a_margin_can_fail(claim, true, false):
-    assert verdict_on(claim, results(true)).startswith("Holds. True in 1")
-    assert verdict_on(claim, results(false)).startswith("Doesn't hold. False in 1")
-    assert verdict_on("under FGSM", results(true)) == "Not run."
+    assert verdict_on(claim, results(true)) == "Holds."
+    assert verdict_on(claim, results(false)) == "Doesn't hold."
+    assert verdict_on("FGSM", results(true)) == "Not run."
 
 
-@pytest.mark.parametrize(("gain", "word"), [(1, "Holds"), (-1, "Doesn't hold")])
-def test_the_claims_about_learning_can_fail(gain, word):
-    def search(gain):
-        curve = [50 + gain * episode for episode in range(10)]
-        episodes = {"clean": curve, "attacked": curve}
-        return {"value": {"episodes": episodes, "best": {"loss": 0.5 - gain / 10}}}
-
-    planted = results(
-        AHEAD, **{"select/robusta/seed=0": search(gain), "select/control/seed=0": search(0)}
-    )
-    assert verdict_on("Training improves", planted).startswith(word)
-    assert verdict_on("random policy", planted).startswith(word)
-    assert Search(search(1)["value"]).means("clean", 5) == [50.5, 52.5, 54.5, 56.5, 58.5]
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "Holds."), (0.1, "Doesn't hold.")])
+def test_the_claim_about_learning_can_fail(gain, verdict):
+    curve = [50 + gain * episode for episode in range(10)]
+    episodes = {"clean": curve, "attacked": curve, "loss": curve}
+    search = {"episodes": episodes, "best": {"loss": 0.5}, "features": [0]}
+    planted = results(AHEAD, **{"select/robusta/seed=0": {"value": search}})
+    assert verdict_on("in training", planted) == verdict
+    assert over_episodes(search, "clean", 2) == pytest.approx([50 + 2 * gain, 50 + 7 * gain])
 
 
-def test_a_cell_shows_its_interval_its_gap_and_a_failures_reason():
+def test_a_cell_is_the_mean_of_its_draws():
+    draws = {
+        f"draws/precomputed/lasso/pgd/0.1/split={split}": cell(900, attacked)
+        for split, attacked in enumerate((200, 300, 700))
+    }
+    assert results(AHEAD, **draws).means("pgd").iloc[0, :2].tolist() == pytest.approx([40, 60])
+
+
+def test_a_cell_has_its_published_figure_or_a_failures_reason():
     failed = {"select/robusta_plus/seed=0": {"failed": "out of memory"}}
     planted = results((cell(900, 830), cell(925, 800)), **failed)
     clean, attacked = (table.rows[0][1:] for table in paper_tables(planted)[:2])
     assert [figure.bold for figure in (*clean, *attacked)] == [*[False] * 4, True, False]
-    assert attacked[0].markdown() == r"80.00 \[77.4, 82.4\]<br>*77.82, gap +2.18*"  # Wilson's
+    assert (attacked[0].text, attacked[0].published) == ("80.00", 77.82)
     assert attacked[2].text == "failed: out of memory"
-    gaps = next(table for table in summary_tables(planted) if table.name == "gaps")
-    assert gaps.rows == [["MNIST", "3.9 (2 cells)", "1.2 (2 cells)", "-"]]
+    assert [figure.text for figure in gap_table(planted).rows[0][1:]] == ["3.9", "1.2"]
 
 
 def test_names_stay_text():

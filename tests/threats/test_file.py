@@ -125,6 +125,7 @@ def test_a_column_that_nothing_can_move_is_frozen(resolve):
         ("relations: [(amount >= 1 or links <= 2]", "cannot be read at its end"),
         (f"relations: [{' or '.join(['amount == 1'] * 7)}]", "too many cases"),
         (f"relations: [{'(' * 99}amount >= 1{')' * 99}]", "nested too deeply"),
+        pytest.param(f"relations: [{'links <= 1 or ' * 1000}links > 2]", "4,000 names", id="long"),
         ("changes: -1", "changes: should be"),
         ("derived: {amount: log(links)}", "cannot be read at '.'"),
         ("derived: {amount: __import__.os}", "not a column"),

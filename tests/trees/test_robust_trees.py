@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
-from robusta_cli import ThreatSpec
+from robusta_cli import RobustaError, ThreatSpec
 from robusta_cli.settings.classifier import ModelSettings
 from robusta_cli.tables.schema import Schema
 from robusta_cli.threats.region import Region
@@ -123,3 +123,12 @@ def test_weights_count_and_a_class_without_rows_is_never_decided():
     assert (forest.scores(x).argmax(1) == 2 * (x[:, 0] > 0)).mean() > 0.9
     lone, _ = trained(region_of(x, np.ones(300, int), [0.01], classes=3))
     assert set(lone.scores(x).argmax(1)) == {1}
+
+
+def test_lightgbms_parameters_are_the_users_and_a_bad_one_is_named():
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    region = region_of(x, (x.prod(1) > 0) * 1, [0.01, 0.01])
+    forest, _ = trained(region, lightgbm={"num_leaves": 2, "n_estimators": 7})
+    assert (len(forest.roots), len(forest.feature)) == (7, 21)
+    with pytest.raises(RobustaError, match="num_leaves"):
+        trained(region, lightgbm={"num_leaves": 1})
