@@ -88,6 +88,13 @@ seeds:
 
 agents:
   tables:
+    eliminated:
+      title: The share of features that Robusta eliminates
+      jobs: ["select/robusta/seed={seed}", "select/split={split}/robusta/seed={seed}"]
+      rows: [dataset]
+      measures: [eliminated]
+      published: eliminated
+      note: Means over the seeds, and over SpamBase's splits.
     policy:
       title: Does the agent learn?
       jobs: ["select/{agent}/seed={seed}"]

@@ -175,6 +175,10 @@ def test_progress_is_the_fall_in_the_best_loss():
     assert episode.progress() == pytest.approx([40, 10, 0, 0, 10, 0])
 
 
+def test_the_weights_eliminate_nothing():
+    assert not scripted([0.5, 0.54], gaussian_weight=4).steps[1].eliminated
+
+
 def test_the_three_tricks():
     losses = [0.6, 0.2]
     assert scripted(losses).rewards() == pytest.approx([40, 40 + 80])

@@ -158,6 +158,7 @@ def comparison_claims(ours: Standings) -> list[Claim]:
             "Least lead in the share of clean accuracy that is kept under PGD",
             "kept",
             "WHY",
+            rivals=["stability", "lasso", "concrete"],  # Table 4 leaves mutual information out
         ),
     ]
 

@@ -41,6 +41,7 @@ MEASURES = {
     "late_loss": "Last fifth",
     "best_loss": "Best subset",
     "gain": "Gain in accuracy",
+    "eliminated": "Features eliminated (%)",
 }
 QUEUES = {
     "mi": "MI",

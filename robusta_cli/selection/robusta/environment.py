@@ -217,7 +217,7 @@ class Episode:
         errors = environment.errors_of(tried)
         loss = environment.loss(errors)
         judged = len(tried) > environment.grace
-        rise = loss - environment.loss(self.errors)
+        rise = sum(errors) - sum(self.errors)  # of Equation 5: the weights only shape the reward
         eliminated = judged and rise >= environment.settings.elimination
         shaping = 0.0
         if not eliminated:
