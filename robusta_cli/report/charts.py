@@ -26,7 +26,7 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
         overall = [scores.overall.values() for scores in curve.values()]
         lines = _lines(list(curve), overall, attacked="white_box", proved="certified")
         x = "Multiple of the attacker's budget"
-        figures["budgets"] = _marked(lines, x, f"{metric} on their rows", 1, "the budget")
+        figures["budgets"] = _marked(lines, x, "Their rows held", 1, "the budget")
     if selection and any(model.curve[1:] for model in detectors(selection).values()):
         figures["rates"] = _rates(detectors(selection))
     if selection and (points := selection.trade_off)[1:]:
@@ -71,9 +71,8 @@ def _dial(selection: Findings, metric: str) -> Figure:
     axes.annotate(
         "undefended",
         at(selection.dial[0]),
-        (-8, 0),
+        (8, 0),
         textcoords="offset points",
-        ha="right",
         va="center",
         fontsize=8,
     )

@@ -122,6 +122,7 @@ class Findings:
     dial: Sequence[Tried]  # from undefended to fully defended
     least_clean: float | None  # the validation score that `max_clean_loss` allows
     thresholds: Sequence[float]  # as the export's
+    unread_moves: dict[str, str]  # what may happen to the columns that were not chosen
 
     @property
     def names(self) -> list[str]:

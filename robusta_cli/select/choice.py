@@ -237,6 +237,8 @@ class Choice:
     def _others(self, start: Candidate) -> Iterator[Candidate]:
         """Yield what else is likely to win: columns that need no defence, or another model."""
         task = self.task
+        if self.settings.model.clean_weight == 1:  # the user wants no defence, nor one of these
+            return
         if self.settings.any_columns and 0 < len(task.frozen) < len(task.features):
             features = dict.fromkeys([*task.prepared.keep, *task.frozen])
             frozen = self._of(FROZEN, features)

@@ -153,6 +153,7 @@ def _findings(
     subsets = [winner.features, *_by_other_seeds(choice, winner)]
     audited = comparison.audit.findings(choice.deadline if settings.evidence else None)
 
+    moves = zip(task.threat.schema.names, task.threat.describe(), strict=True)
     cautions = [*task.cautions(), *choice.cautions]
     if baseline:
         cautions += [f"Your model: {line}" for line in baseline.cliff]
@@ -180,6 +181,7 @@ def _findings(
         dial=choice.dial_points(winner),
         least_clean=choice.judge.least_clean,
         thresholds=export.thresholds,
+        unread_moves={name: may for name, may in moves if name not in audited.moves},
     )
 
 

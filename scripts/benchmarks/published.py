@@ -52,7 +52,7 @@ def run(case: str, words: list[str], seed: int, with_rivals: bool) -> dict:
     result, findings = select([*words, f"seed={seed}", f"evidence={with_rivals}"])
     record = {"model": result["model"], "columns": result["size"]}
     if case in FRAUD:
-        _, undefended = select([*words, "model=boosting", "evidence=false"])
+        _, undefended = select([*words, "model.clean_weight=1", "evidence=false"])
         detectors = {
             "`select`": as_detector(findings["chosen"]),
             "Tuned LightGBM": as_detector(undefended["chosen"]),

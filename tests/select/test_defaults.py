@@ -47,7 +47,7 @@ def test_hundreds_of_levels_are_told_apart(select):
     seller = np.random.default_rng(0).integers(250, size=6000)
     table = pd.DataFrame({"seller": np.char.add("no ", seller.astype(str)), "label": seller % 2})
     table["noise"] = np.random.default_rng(1).normal(size=6000)
-    assert select(table, {"frozen": ["seller"]})["clean"]["mean"] > 97
+    assert select(table, {"flips": 1}, "model.clean_weight=1")["clean"]["mean"] > 97
 
 
 def test_a_dated_table_is_tested_on_its_latest_rows(select):
@@ -134,3 +134,9 @@ def test_a_folder_of_parquet_files_is_one_table(robusta):
     table[:300].to_parquet("parts/0.parquet", index=False)
     table[300:].to_parquet("parts/1.parquet", index=False)
     assert robusta.json("inspect parts target=label")["rows"] == ROWS
+
+
+def test_the_report_lists_the_budgets_of_columns_that_were_not_chosen(select):
+    table = pd.DataFrame({"fixed": 5 * LABEL + NOISE, "loose": NOISE[::-1], "label": LABEL})
+    assert select(table, {"frozen": ["fixed"], "columns": {"loose": 7}})["names"] == ["fixed"]
+    assert "loose (not read)</td><td>may move by up to 7" in Path("run/report.html").read_text()
