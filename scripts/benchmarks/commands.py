@@ -1,6 +1,6 @@
 """Whole commands, each cold and in a process of its own. Wall time needs an idle machine.
 
-usage: commands.py [busy] [sweep] [scale] [tables]
+usage: commands.py [busy] [sweep] [scale] [first] [defended] [tables]
 """
 
 import subprocess
@@ -97,13 +97,33 @@ def sweep() -> None:
     print(f"  identical subsets and losses: {subsets[0] == subsets[1]}")
 
 
+def against_release(*lines: str) -> None:
+    """Run the commands on one empty store, with the last release and with this checkout."""
+    totals = []
+    for source in (release(), CHECKOUT):
+        store = new_folder()
+        seconds = [command(line, source=source, store=store).cpu_seconds for line in lines]
+        print("CPU seconds:", ", ".join(f"{each:.1f}" for each in seconds))
+        totals.append(sum(seconds))
+    print(f"This checkout takes {totals[1] / totals[0]:.2f} of the release's time.")
+
+
+def first() -> None:
+    """The README's first two commands, and then the first again, from the store."""
+    train = "train dataset=mnist"
+    against_release(train, "evaluate attack=pgd eps=0.2", train)
+
+
+def defended() -> None:
+    """Selecting for adversarial training."""
+    against_release("train dataset=spambase method=robusta_plus k=20 model=adversarial")
+
+
 def tables() -> None:
-    """The CPU time of Tables 1 to 10 on the three small data sets, against the last release."""
-    line = "tables datasets=spambase,isolet,mnist studies=training out=results"
-    before, now = (command(line, source=source).cpu_seconds for source in (release(), CHECKOUT))
-    print(f"The release: {before:.0f} CPU-seconds. Now: {now:.0f}, or {now / before:.2f} of that.")
+    """Tables 1 to 10 on the three small data sets, on SpamBase's default split alone."""
+    against_release("tables datasets=spambase,isolet,mnist studies=training out=results")
 
 
 if __name__ == "__main__":
     compile_source(CHECKOUT)
-    run_named(busy, sweep, scale, tables)
+    run_named(busy, sweep, scale, first, defended, tables)

@@ -62,3 +62,16 @@ def test_sizes_stay_within_the_features():
     assert sizes_around(71, 784) == [66, 71, 76]
     assert sizes_around(4, 54) == [4, 9, 14]
     assert sizes_around(53, 54) == [43, 48, 53]
+
+
+@pytest.mark.slow
+def test_the_manuals_study_runs_with_no_code(robusta, monkeypatch):
+    monkeypatch.setattr("robusta_cli.paper.report.write_figures", lambda *_: None)
+    manual = (Path(__file__).parents[2] / "docs" / "reproduction.md").read_text("utf-8")
+    Path("far.yaml").write_text(manual.split("```yaml\n")[1].split("```")[0])
+    quick = "dqn.steps=9 plus.steps=9 plus.wrapper_size=0 protocol.epochs=2 protocol.trainings=1"
+    robusta(f"tables datasets=spambase studies=far.yaml baselines=lasso seeds=0 jobs=1 {quick}")
+    header, lasso, *_ = Path("results/tables/far.csv").read_text("utf-8").splitlines()
+    assert header == "Data set,Method,0.05,0.1"
+    near, far = map(float, lasso.split(",")[2:])
+    assert near >= far

@@ -28,8 +28,8 @@ def test_redrawing_from_the_records_gives_the_committed_tables(robusta):
     robusta("tables out=again", f"from={RESULTS}")
     committed, again = (
         {
-            path.relative_to(root): path.suffix == ".png" or path.read_bytes()
-            for pattern in ("README.md", "tables/*", "figures/*")
+            path.relative_to(root): path.suffix in (".png", ".pdf") or path.read_bytes()
+            for pattern in ("*.md", "tables/*", "figures/*")
             for path in root.glob(pattern)
         }
         for root in (RESULTS, Path("again"))
@@ -82,7 +82,7 @@ def test_tables_3_and_4_follow_from_1_and_2():
 
 @pytest.mark.slow
 def test_the_studies_records_stay_when_the_tables_come_out_otherwise(robusta, monkeypatch):
-    monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)
+    monkeypatch.setattr("robusta_cli.paper.report.write_figures", lambda *_: None)
     shutil.copytree(RESULTS / "records", "results/records")
     path = Path("results/records/spambase.json")
     record = json.loads(path.read_bytes())
@@ -96,7 +96,7 @@ def test_the_studies_records_stay_when_the_tables_come_out_otherwise(robusta, mo
 @pytest.mark.slow
 def test_a_part_is_run_and_the_rest_is_kept_unless_it_is_stale(robusta, monkeypatch):
     """With `reuse`, the plan runs on the committed cells; only the one removed is computed."""
-    monkeypatch.setattr("robusta_cli.cli.verbs.tables.write_figures", lambda *_: None)
+    monkeypatch.setattr("robusta_cli.paper.report.write_figures", lambda *_: None)
     shutil.copytree(RESULTS / "records", "results/records")
     path = Path("results/records/spambase.json")
     record = json.loads(path.read_bytes())

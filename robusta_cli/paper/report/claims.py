@@ -131,33 +131,49 @@ def comparison_claims(ours: Standings) -> list[Claim]:
 
     leads = ours.leads("pgd")
     return [
-        claim("“always achieves the best robustness”", "Least lead under PGD", "pgd", "WHY"),
-        claim("“consistently more robust against FGSM”", "Least lead under FGSM", "fgsm", "WHY"),
+        claim(
+            "“always achieves the best robustness”",
+            "Least lead under PGD",
+            "pgd",
+            "On SpamBase the lead comes from having fewer features, and on Isolet LASSO is level.",
+        ),
+        claim(
+            "“consistently more robust against FGSM”",
+            "Least lead under FGSM",
+            "fgsm",
+            "As under PGD.",
+        ),
         Claim(
             "“improve the model robustness by up to 22%”",
             "Greatest lead under PGD",
             paper.leads("pgd").figure.max(),
             leads.nlargest(1, "figure"),
             22,
-            "WHY",
+            "It rests on CIFAR-10, and there on a heavier Gaussian weight: with equal weights "
+            "there is no lead.",
         ),
         # Section 5.4 sets apart the methods without "reasonable robustness".
         claim(
             "“maintains competitive performance”",
             "Least lead in clean accuracy over LASSO and Concrete; the bar is -5",
             "clean",
-            "WHY",
+            "Our robust CIFAR-10 backbone is far less accurate than the paper's, and Robusta "
+            "draws on it.",
             bar=-5,
             rivals=["lasso", "concrete"],
         ),
         claim(
-            "“always the best” in the mean accuracy", "Least lead in that mean", "average", "WHY"
+            "“always the best” in the mean accuracy",
+            "Least lead in that mean",
+            "average",
+            "Our Robusta is less accurate on MNIST, and less robust on Isolet, than the paper's.",
         ),
         claim(
             "“always the best” in the trade-off ratio",
             "Least lead in the share of clean accuracy that is kept under PGD",
             "kept",
-            "WHY",
+            "On SpamBase a baseline of one feature may answer one class, and so lose nothing. "
+            "On Isolet, LASSO keeps more.",
             rivals=["stability", "lasso", "concrete"],  # Table 4 leaves mutual information out
         ),
     ]
@@ -197,7 +213,8 @@ def _study_claims(results: Results) -> list[Claim]:
             5,
             cases_of(gains.mean(), gains.min(), gains.max()),
             5,
-            "WHY",
+            "Only on CIFAR-10 do the queues differ much in worth, so elsewhere the agent has "
+            "little to learn.",
         ),
         Claim(
             "“the RL agent relies on different metrics”",
@@ -205,7 +222,7 @@ def _study_claims(results: Results) -> list[Claim]:
             pd.DataFrame(all_published()["actions"]).idxmax().nunique(),
             cases_of(pd.Series(queues)),
             1,
-            "WHY",
+            "As many, though not the same ones.",
         ),
         Claim(
             "Pixels of high IG matter more than random ones, and those more than the lowest",
@@ -213,7 +230,7 @@ def _study_claims(results: Results) -> list[Claim]:
             40,
             cases_of(heights.diff(-1, axis=1).min(axis=1)),
             0,
-            "WHY",
+            "The order is the paper's. The steps depend on how “top 40” is read.",
         ),
         Claim(
             "“~90% adversarial examples become benign”",
@@ -221,7 +238,8 @@ def _study_claims(results: Results) -> list[Claim]:
             90,
             cases_of(heights.highest),
             80,
-            "WHY",
+            "We rank pixels by their mean over images, as the paper's formula does. Ranking "
+            "within each image gives the paper's height.",
         ),
         Claim(
             "“as more features are selected, … the robustness drops”",
@@ -229,7 +247,7 @@ def _study_claims(results: Results) -> list[Claim]:
             np.nan,
             cases_of(peak.value - end.value, peak.low - end.high, peak.high - end.low),
             0,
-            "WHY",
+            "The paper shows curves, and gives no figure.",
         ),
         Claim(
             "“similar IG attributions” across networks and attacks",
@@ -237,7 +255,7 @@ def _study_claims(results: Results) -> list[Claim]:
             np.nan,
             cases_of(100 * maps.corr().min().nsmallest(1)),
             80,
-            "WHY",
+            "The paper shows maps, and gives no figure.",
         ),
     ]
 
@@ -271,7 +289,7 @@ def removal_table(results: Results) -> Table:
 def plus_table(results: Results) -> Table:
     plus = standings(results, "robusta_plus", results.comparison)
     leads = {table: plus.leads(table, results.methods[:-1]) for table in ("average", "white_box")}
-    texts = written(pd.concat(leads, axis=1), "{:+.1f}").rename_axis("row")
+    texts = written(pd.concat(leads, axis=1), "{:+z.1f}").rename_axis("row")
     titles = {"average": "Mean accuracy", "figure": "lead", "low": "from", "high": "to"}
     note = (
         "Its lead in points over the best other method, with the 95% interval: in the mean of "

@@ -54,7 +54,8 @@ def _images(images: Mapping[str, Sequence], scale: str = "", signed: bool = Fals
 
 
 def overview(results: Results) -> Figure | None:
-    frame = results.comparison.query("table in ('clean', 'pgd') and method != 'all'")
+    frame = results.comparison.query("table in ('clean', 'pgd')")
+    frame = frame[frame.method.str.removesuffix("_10").isin(results.methods)]
     if frame.empty:
         return None
     rows = [row for row in results.rows if row in frame.row.to_numpy()]

@@ -20,7 +20,7 @@ SMALL = ["spambase", "isolet", "mnist"]
 NUMBERED = {"clean": "Table 8, clean", "pgd": "Table 9, PGD", "fgsm": "Table 10, FGSM"}
 
 
-def written(figures: pd.DataFrame, form: str = "{:.1f}") -> pd.DataFrame:
+def written(figures: pd.DataFrame, form: str = "{:z.1f}") -> pd.DataFrame:
     return figures.map(form.format, na_action="ignore").astype(object)
 
 
