@@ -105,6 +105,8 @@ def _accuracy_table(
     if source == "ratio":
         bold = None
         note = "The closer to 1, the better."
+    if source == "average" and "mnist" in results.records:
+        note += " Under LASSO on MNIST, the paper prints the means of mutual information."
     note += " " + caveats(results, source if source in ("clean", "white_box") else "pgd")
     return table_of(results, name, heading, _explained(results, texts), note, source, bold)
 
