@@ -1,4 +1,4 @@
-"""The default `select` on the tables of published work and of fraud, written to results/benchmarks/.
+"""The default `select` on published tables and on fraud, written to results/benchmarks/.
 
 DATA is a folder of those tables; the page says how they are laid out, and those that it lacks are
 skipped. Runs are kept in runs.json, and only missing ones are made. Delete it to start anew.
