@@ -239,7 +239,7 @@ def _study_claims(results: Results) -> list[Claim]:
             cases_of(heights.highest),
             80,
             "We rank pixels by their mean over images, as the paper's formula does. Ranking "
-            "within each image gives the paper's height.",
+            "within each image reaches the paper's height.",
         ),
         Claim(
             "“as more features are selected, … the robustness drops”",
@@ -255,7 +255,8 @@ def _study_claims(results: Results) -> list[Claim]:
             np.nan,
             cases_of(100 * maps.corr().min().nsmallest(1)),
             80,
-            "The paper shows maps, and gives no figure.",
+            "The paper shows maps and gives no figure, so the bar is ours. The maps look alike, "
+            "but two networks agree far less than two attacks on one network do.",
         ),
     ]
 
