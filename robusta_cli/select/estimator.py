@@ -19,7 +19,7 @@ from robusta_cli.report.files import Origin, hashes, page
 from robusta_cli.report.selection import summary
 from robusta_cli.select.run import STALE, select
 from robusta_cli.select.settings import AUTO, SelectSettings
-from robusta_cli.selection.estimators.inputs import checked_frame, seed_of
+from robusta_cli.selection.sample import checked_frame, seed_of
 from robusta_cli.store.folder import replacing
 from robusta_cli.tables.prepare.labels import MIN_CLASS_ROWS
 from robusta_cli.tables.read.cells import level

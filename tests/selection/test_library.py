@@ -22,8 +22,8 @@ from robusta_cli import (
     StabilitySelector,
     ThreatSpec,
 )
-from robusta_cli.selection.estimators.inputs import read_sample
 from robusta_cli.selection.estimators.own_model import OwnModel
+from robusta_cli.selection.sample import read_sample
 from robusta_cli.settings.experiment import ProtocolSettings
 from robusta_cli.tables.encoding import Encoding
 

@@ -11,7 +11,7 @@ from robusta_cli.attacks.region import TensorThreat
 from robusta_cli.problem import Problem, Rows
 from robusta_cli.progress import State
 from robusta_cli.selection.base import Selection
-from robusta_cli.selection.estimators.inputs import Sample, read_sample, seed_of
+from robusta_cli.selection.sample import Sample, read_sample, seed_of
 from robusta_cli.settings.selection import SelectionSettings
 from robusta_cli.tables.read.inputs import as_frame, is_file
 from robusta_cli.threads import computing

@@ -12,7 +12,7 @@ from robusta_cli.progress import Context, State
 from robusta_cli.selection import stability
 from robusta_cli.selection.base import Selection, run_method
 from robusta_cli.selection.estimators import Selector
-from robusta_cli.selection.estimators.inputs import Sample, Seed
+from robusta_cli.selection.sample import Sample, Seed
 from robusta_cli.settings.selection import ConcreteSettings, SelectionSettings, StabilitySettings
 
 _STABILITY = StabilitySettings()

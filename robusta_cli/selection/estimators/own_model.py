@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from robusta_cli.errors import RobustaError
-from robusta_cli.selection.estimators.inputs import Sample
+from robusta_cli.selection.sample import Sample
 from robusta_cli.tables.schema import Feature, level_codes
 
 FLOAT32_ERROR = 1e-5

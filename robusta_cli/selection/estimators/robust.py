@@ -8,10 +8,10 @@ from robusta_cli.problem import Problem
 from robusta_cli.progress import Context, State
 from robusta_cli.selection.base import Selection
 from robusta_cli.selection.estimators import Selector
-from robusta_cli.selection.estimators.inputs import Sample, Seed, attacker
 from robusta_cli.selection.estimators.own_model import OwnModel
 from robusta_cli.selection.plus import select as select_plus
 from robusta_cli.selection.robusta.search import Search
+from robusta_cli.selection.sample import Sample, Seed, attacker
 from robusta_cli.settings.base import defaults
 from robusta_cli.settings.classifier import PlusSettings
 from robusta_cli.settings.selection import DQNSettings, SelectionSettings
