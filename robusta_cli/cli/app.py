@@ -178,7 +178,10 @@ def _run_hydra(verb: Verb, command: list[str]) -> State | None:
         redirect_stdout(results()),
         explaining_mistakes(),
     ):
-        app()
+        try:
+            app()
+        finally:  # Hydra may leave it set, and a later command's paths would start from its folder
+            HydraConfig.instance().cfg = None
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from hydra.core.hydra_config import HydraConfig
 
 from robusta_cli import load_run
 
@@ -27,6 +28,7 @@ def test_cfg_shows_the_composed_config_and_runs_nothing(robusta):
     assert config["dataset"]["name"] == "mnist"
     assert config["dqn"]["steps"] == 7
     assert not Path("outputs").exists()
+    assert not HydraConfig.initialized()  # or later paths would start from this folder
 
 
 @pytest.mark.slow
