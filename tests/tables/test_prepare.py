@@ -57,7 +57,7 @@ def test_useless_columns_are_set_aside_with_a_reason(mail):
     reasons = {name: reason.partition(";")[0] for name, reason in result.ignored.items()}
     for name, (_, reason) in useless.items():
         assert reasons[name].startswith(reason), name
-    assert result.notes == []
+    assert result.notes == ["The test rows are the latest by 'day'; see time=."]
     kept = prepared(frame, keep="copy", numeric="counter")
     assert kept.table.schema.names == ["bytes", "kind", "flag", "counter", "copy"]
     assert kept.keep == [4]

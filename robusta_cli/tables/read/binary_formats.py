@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -153,10 +154,11 @@ def _size(sheet: CalamineSheet) -> int:
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
     """Return the sheet asked for, or else the one visible sheet with a table, and any note."""
+    read = partial(book.get_sheet_by_name, load_merged_cells=False)
     if wanted is not None:
-        return book.get_sheet_by_name(Names(book.sheet_names, "sheet").find(wanted, "sheet")), []
+        return read(Names(book.sheet_names, "sheet").find(wanted, "sheet")), []
     sheets = [
-        book.get_sheet_by_name(sheet.name)
+        read(sheet.name)
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]
