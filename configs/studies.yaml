@@ -309,6 +309,14 @@ proofs:
       jobs: ["proof/{model}"]
       rows: [dataset, model]
       measures: [size, clean, certified]
+      titles: &models
+        additive: Additive
+        certified, ε 0.1: Certified, ε 0.1
+        certified, ε 0.2: Certified, ε 0.2
+        certified, ε 0.3: Certified, ε 0.3
+        certified, ε 0.3, 1 against 5: Certified, ε 0.3, 1 against 5
+        certified, ε 0.3, 2 against 6: Certified, ε 0.3, 2 against 6
+        certified, ε 0.3, all pixels: Certified, ε 0.3, all pixels
       published: trees
       note: >-
         On all test rows, at the paper's ε unless another is named. Robusta+ selects for the proof,
@@ -319,6 +327,7 @@ proofs:
       jobs: ["proof attacked/{model}"]
       rows: [dataset, model]
       measures: [white_box, certified, attacked_rows]
+      titles: *models
       note: On a sample of the test rows. The true robust accuracy lies between the two figures.
   steps:
     selecting for proofs:

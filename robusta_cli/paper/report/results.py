@@ -200,7 +200,8 @@ class Results:
         places = {key: f"{place:04}" for place, key in enumerate({**(titles or {}), **self.titles})}
 
         def place_of(key: str) -> str:
-            return places.get(key) or "~" + re.sub(r"\d+", lambda n: n[0].zfill(9), str(key))
+            padded = re.sub(r"\d+(\.\d+)?", lambda number: f"{float(number[0]):020.9f}", str(key))
+            return places.get(key) or f"~{padded}"
 
         table = frame.pivot_table("value", list(rows), list(columns), how)
         for axis in ("index", "columns"):

@@ -25,7 +25,8 @@ def written(figures: pd.DataFrame, form: str = "{:z.1f}") -> pd.DataFrame:
 
 
 def with_deviation(texts: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame:
-    return texts + written(deviations.reindex_like(texts).fillna(0), " ± {:.1f}")
+    """A figure of one training has no deviation."""
+    return texts + written(deviations.reindex_like(texts), " ± {:.1f}").fillna("")
 
 
 def table_of(
