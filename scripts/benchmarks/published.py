@@ -9,6 +9,7 @@ import io
 import json
 from collections.abc import Iterable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -122,13 +123,15 @@ def record(cases: Iterable[str], data: Path) -> None:
 def compare_speed(cases: Iterable[str], data: Path) -> None:
     compile_source(CHECKOUT)
     row("Table", f"CPU seconds of {RELEASE}", "Now", "Share")
-    for case in cases:
-        for words in list(splits(CASES[case], data, new_folder()))[:1]:
-            before, now = (
-                command("select out=run", *words, source=source).cpu_seconds
-                for source in (release(), CHECKOUT)
-            )
-            row(case, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}")
+    for number, case in enumerate(cases):
+        words = next(iter(splits(CASES[case], data, new_folder())))
+        timed = partial(command, "select out=run", *words)
+        if not number:  # the first run compiles the search
+            timed(source=release())
+            timed()
+        before = timed(source=release()).cpu_seconds
+        now = timed().cpu_seconds
+        row(case, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}")
 
 
 if __name__ == "__main__":
