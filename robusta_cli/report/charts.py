@@ -13,6 +13,7 @@ from robusta_cli.report.scores import Detection, Figures
 from robusta_cli.report.selection import FROZEN, Detector, Findings, Tried, detectors
 
 SIZE = (4.6, 3.6)
+LABEL_INCHES = 0.85  # left of a panel, for its ticks and their name
 
 
 def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure]:
@@ -39,8 +40,17 @@ def charts(audit: AuditFindings, selection: Findings | None) -> dict[str, Figure
     return figures
 
 
+def _panels(count: int, size: tuple[float, float] = SIZE) -> tuple[Figure, list[Axes]]:
+    """The margins are fixed, since working them out takes as long as the drawing."""
+    figure, axes = panels(count, size)
+    figure.set_layout_engine(None)
+    left = LABEL_INCHES / figure.get_figwidth()
+    figure.subplots_adjust(left, bottom=0.15, right=1 - left / 5, top=0.97, wspace=0.22)
+    return figure, axes
+
+
 def _costs(curve: CostCurve, subject: str | None) -> Figure:
-    figure, (axes,) = panels(1, size=(7, 3.2))
+    figure, (axes,) = _panels(1, (7, 3.2))
     costs = [cost * (1 if curve.priced else 100) for cost in curve.costs]
     axes.fill_between(costs, curve.evaded, step="post", color="#d55e00", alpha=0.15)
     axes.step(costs, curve.evaded, where="post", color="#d55e00", label="evasions found")
@@ -61,7 +71,7 @@ def _costs(curve: CostCurve, subject: str | None) -> Figure:
 
 
 def _dial(selection: Findings, metric: str) -> Figure:
-    figure, (axes,) = panels(1, size=SIZE)
+    figure, (axes,) = _panels(1)
     proved = all(each.certified is not None for each in selection.dial)
 
     def at(point: Tried) -> tuple[float, float]:
@@ -71,8 +81,9 @@ def _dial(selection: Findings, metric: str) -> Figure:
     axes.annotate(
         "undefended",
         at(selection.dial[0]),
-        (8, 0),
+        (-8, 0),
         textcoords="offset points",
+        ha="right",
         va="center",
         fontsize=8,
     )
@@ -91,7 +102,7 @@ def _dial(selection: Findings, metric: str) -> Figure:
 
 
 def _rates(models: dict[str, Detector]) -> Figure:
-    figure, (clean, proved) = panels(2, size=SIZE)
+    figure, (clean, proved) = _panels(2)
     for (name, model), style in zip(models.items(), STYLES, strict=False):
         rates = [point.false_alarms for point in model.curve]
         clean.plot(rates, [point.clean for point in model.curve], label=name, **style)
@@ -111,15 +122,16 @@ def _lines(x: list, points: list[dict], **kinds: str) -> Lines:
 
 
 def _marked(lines: Lines, x: str, metric: str, mark: float, name: str) -> Figure:
-    figure, (axes,) = panels(1, size=SIZE)
+    figure, (axes,) = _panels(1)
     axes.axvline(mark, color="#999999", linewidth=1, label=name)
     draw(axes, lines, x, f"{metric.capitalize()} (%)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.subplots_adjust(bottom=0.28)  # the legend is beneath
     return figure
 
 
 def _detection(detection: Detection, recall: Figures) -> Figure:
-    figure, (roc, precision) = panels(2, size=SIZE)
+    figure, (roc, precision) = _panels(2)
     alarms, caught, right = 100 * np.array(astuple(detection.curves))
     least = min(x for x in [*alarms, 1] if x) / 2  # a logarithmic axis has no zero
     roc.step(alarms.clip(least), caught, where="post", color="black")
