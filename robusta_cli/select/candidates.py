@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -150,10 +150,8 @@ class Candidates:
     def model(self, candidate: Candidate, trained: Trained) -> Model:
         """Return the candidate to attack. Only the winner is audited on its export's `predict`."""
         model = model_of_export(self.export(candidate, trained))
-        forest = trained.structure
-        if not isinstance(forest, Forest):
-            return model
-        return replace(model, predict=lambda values: compiled_scores(forest, values).argmax(1))
+        is_forest = isinstance(trained.structure, Forest)
+        return deciding_by(trained.structure, model) if is_forest else model
 
     def calibration(self, candidate: Candidate) -> Calibration:
         """Only a model that has not learnt from the held-out rows can show how sure it is."""
@@ -214,6 +212,16 @@ class Candidates:
         if trainer_of(candidate.model.name).trees:
             return table.labels
         return table.labels[: table.y[self.task.train].max() + 1]
+
+
+def deciding_by(structure: Forest | SavedNetwork, model: Model) -> Model:
+    """Return the model as `structure` alone would decide, which for trees is compiled."""
+    scores = structure.scores
+    if isinstance(structure, Forest):
+        scores = partial(compiled_scores, structure)
+    return replace(
+        model, structure=structure, scores=scores, predict=lambda values: scores(values).argmax(1)
+    )
 
 
 def calibrate(

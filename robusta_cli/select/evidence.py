@@ -20,7 +20,7 @@ from robusta_cli.readers.operating_point import threshold_for_fpr
 from robusta_cli.report.findings import cliff
 from robusta_cli.report.scores import AtRate, Estimate, Ranking
 from robusta_cli.report.selection import EVERYTHING, FROZEN, Detector, Result
-from robusta_cli.select.candidates import TWIN, Candidate
+from robusta_cli.select.candidates import TWIN, Candidate, deciding_by
 from robusta_cli.select.choice import Choice
 from robusta_cli.select.task import SelectTask
 from robusta_cli.tables.encoding import Encoding
@@ -157,7 +157,7 @@ class Comparison:
         _, average_precision = Ranking(model.confidence(region.x, positive), is_positive).areas()
         rate = 100 * detection.fpr if detection.fpr else detection.false_alarms.value
         rates = sorted({rate, *RATES}) if self.task.settings.evidence else [rate]
-        curve = [at_rate(model, region, positive, other, self.task) for other in rates]
+        curve = at_rates(model, region, positive, rates, self.task)
         return Detector(average_precision, curve[rates.index(rate)], curve)
 
     def _makers(self) -> dict[str, Callable[[], Candidate]]:
@@ -231,30 +231,30 @@ class Comparison:
         )
 
 
-def at_rate(model: Model, region: Region, positive: int, rate: float, task: SelectTask) -> AtRate:
-    """Return the recall at the lowest threshold that flags at most `rate` % of the other rows."""
+def at_rates(
+    model: Model, region: Region, positive: int, rates: Sequence[float], task: SelectTask
+) -> list[AtRate]:
+    """Return the recall at the lowest threshold that flags at most each % of the other rows."""
     is_positive = region.labels == positive
-    leads = replace(model, probabilities=None).confidence(region.x, positive)
-    if not model.structure:
-        leads = model.confidence(region.x, positive)
+    scorer = replace(model, probabilities=None) if model.structure else model
+    leads = scorer.confidence(region.x, positive)
     negatives = np.sort(leads[~is_positive])[::-1]
-    allowed = int(rate / 100 * len(negatives) + 0.01)
-    cut = negatives[min(allowed, len(negatives) - 1)] + 10 * MARGIN
-    clean = 100 * float((leads[is_positive] > cut).mean())
-    if not model.structure or model.doubt:
-        return AtRate(rate, clean, None)
-    classes = np.arange(model.structure.scores(region.x[:1]).shape[1])
-    structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
-    moved = replace(
-        model,
-        structure=structure,
-        scores=structure.scores,
-        predict=lambda values: structure.scores(values).argmax(1),
-    )
-    caught = np.flatnonzero(is_positive & (leads > cut))
-    caught = caught[sample_rows(len(caught), MOST_POSITIVES)]
-    proved = decide(moved, region[caught], task.settings.attack, "bounds").certified
-    return AtRate(rate, clean, clean * float(proved.sum() / max(1, len(caught))))
+    points = []
+    for rate in rates:
+        allowed = int(rate / 100 * len(negatives) + 0.01)
+        cut = negatives[min(allowed, len(negatives) - 1)] + 10 * MARGIN
+        clean = 100 * float((leads[is_positive] > cut).mean())
+        proved = None
+        if model.structure and not model.doubt:
+            caught = np.flatnonzero(is_positive & (leads > cut))
+            caught = caught[sample_rows(len(caught), MOST_POSITIVES)]
+            classes = np.arange(model.structure.scores(region.x[:1]).shape[1])
+            structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
+            moved = deciding_by(structure, model)
+            held = decide(moved, region[caught], task.settings.attack, "bounds").certified
+            proved = clean * float(held.sum() / max(1, len(caught)))
+        points.append(AtRate(rate, clean, proved))
+    return points
 
 
 def contribution_shares(task: SelectTask, export: Export, audit: Audit) -> list[float]:

@@ -25,21 +25,22 @@ KNOWS_BLANKS = 8
 
 
 def edges_of(values: np.ndarray) -> np.ndarray:
-    """Return the thresholds that the trees may use on a column, and then infinity.
+    """Return the thresholds that the trees may use on a column, padded with infinity.
 
     They lie in the middle of gaps, so that a row's number type does not decide its side.
     """
     values = np.where(abs(values) < 1e-34, 0, values)  # as LightGBM reads them in model.txt
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):
-        return np.array([np.inf])
+        return np.full(MOST_EDGES + 1, np.inf)
     quarter = len(ordered) // 4
     gaps = np.flatnonzero(np.diff(ordered) > ROUNDING * (ordered[-1 - quarter] - ordered[quarter]))
     if len(gaps) > MOST_EDGES:  # half by rows, and half by different values
         shares = np.linspace(0, 1, MOST_EDGES // 2)
         by_rows = gaps.searchsorted(shares * gaps[-1])
         gaps = gaps[np.union1d(by_rows, (shares * (len(gaps) - 1)).astype(int))]
-    return np.append(ordered[gaps] / 2 + ordered[gaps + 1] / 2, np.inf)
+    middles = ordered[gaps] / 2 + ordered[gaps + 1] / 2
+    return np.pad(middles, (0, MOST_EDGES + 1 - len(middles)), constant_values=np.inf)
 
 
 @dataclass
@@ -73,7 +74,9 @@ class Boosting:
         self.sample_size = max(LEAST_SAMPLED_ROWS, SAMPLED_CELLS // width)
         ends = (x, boxes.low, boxes.high)
         sample = np.vstack([end[sample_rows(len(end), self.sample_size), :width] for end in ends])
-        self.edges = list(map(edges_of, sample.T))
+        self.edges = np.array(list(map(edges_of, sample.T)))
+        self.centers = np.array([feature.center for feature in schema.features])
+        self.codes = np.arange(max(feature.width for feature in schema.features) + 1)
         self.doubled = np.flatnonzero((boxes.low < boxes.high)[:, :width].any(0))
         self.features = np.r_[np.arange(width), self.doubled]  # of each input
         self.has_blanks: np.ndarray = np.isnan(x).any(0)
@@ -189,8 +192,7 @@ class Boosting:
         )
         for number, (root, tree) in enumerate(zip(forest.roots, trees, strict=True)):
             self._read_tree(tree, forest, root, self.scored[number % len(self.scored)], sets)
-        widest = max(feature.width for feature in self.schema.features)
-        return replace(forest, sets=np.array(sets, bool).reshape(-1, widest + 1)[:, :-1])
+        return replace(forest, sets=np.array(sets, bool).reshape(-1, len(self.codes))[:, :-1])
 
     def _read_tree(
         self, text: str, forest: Forest, root: int, label: int, sets: list[np.ndarray]
@@ -209,28 +211,20 @@ class Boosting:
         for children, key in ((forest.left, "left_child"), (forest.right, "right_child")):
             child = numbers(key)
             children[root:first_leaf] = np.where(child < 0, first_leaf - child - 1, root + child)
-        bits = np.unpackbits(
-            numbers("cat_threshold").astype("<u4").view(np.uint8), bitorder="little"
-        )
+        nodes = np.arange(root, first_leaf)
+        thresholds = numbers("threshold")
+        kinds = numbers("decision_type").astype(int)
+        ranks = np.minimum(thresholds, MOST_EDGES).astype(int)
+        forest.threshold[nodes] = np.where(kinds & CATEGORICAL, 0, self.edges[features, ranks])
+        # Where training met no blank, one is taken for a usual number.
+        usual_left = self.centers[features] <= forest.threshold[nodes]
+        forest.blank_left[nodes] = np.where(kinds & KNOWS_BLANKS, kinds & BLANK_LEFT, usual_left)
+
+        words = numbers("cat_threshold").astype("<u4")
+        bits = np.unpackbits(words.view(np.uint8), bitorder="little")
         bitsets = np.split(bits, 32 * numbers("cat_boundaries")[1:].astype(int))
-        widest = max(feature.width for feature in self.schema.features)
-        splits = zip(
-            features,
-            numbers("threshold").tolist(),
-            numbers("decision_type").astype(int),
-            strict=True,
-        )
-        for node, (index, threshold, kind) in enumerate(splits, root):
-            feature = self.schema.features[index]
-            if kind & CATEGORICAL:
-                members = np.isin(np.arange(widest + 1), np.flatnonzero(bitsets[int(threshold)]))
-                forest.level_set[node] = len(sets)
-                forest.blank_left[node] = members[feature.width]
-                sets.append(members)
-                continue
-            edges = self.edges[index]
-            forest.threshold[node] = edges[int(min(threshold, len(edges) - 1))]
-            if kind & KNOWS_BLANKS:
-                forest.blank_left[node] = kind & BLANK_LEFT
-            else:  # training met none, so a blank is taken for a usual number
-                forest.blank_left[node] = feature.center <= forest.threshold[node]
+        for split in np.flatnonzero(kinds & CATEGORICAL):
+            members = np.isin(self.codes, np.flatnonzero(bitsets[int(thresholds[split])]))
+            forest.level_set[root + split] = len(sets)
+            forest.blank_left[root + split] = members[self.schema.features[features[split]].width]
+            sets.append(members)

@@ -11,7 +11,7 @@ from robusta_cli.errors import DataError
 
 KIND = "trees"
 MARGIN = 1e-6  # a lesser lead may be lost where scores become probabilities
-_VISITS = 2**17  # rows × trees walked at once, which then stay in the cache
+_VISITS = 2**14  # rows × trees walked at once, which then stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +83,20 @@ class Forest:
         """Say for each of the splits `nodes` whether it sends its one of `values` left."""
         blank = np.isnan(values)
         left = values <= self.threshold[nodes]
-        is_level = (self.level_set[nodes] >= 0) & ~blank
-        left[is_level] = self.sets[self.level_set[nodes[is_level]], values[is_level].astype(int)]
-        return np.where(blank, self.blank_left[nodes], left)
+        levels = np.flatnonzero((self.level_set[nodes] >= 0) & ~blank)
+        left[levels] = self.sets[self.level_set[nodes[levels]], values[levels].astype(int)]
+        left[blank] = self.blank_left[nodes[blank]]
+        return left
 
     def leaves(self, values: np.ndarray) -> np.ndarray:
         """Return the node (rows, trees) at which each row ends in each tree."""
         nodes = np.tile(self.roots, len(values))
-        rows = np.repeat(np.arange(len(values)), len(self.roots))
+        cells = values.ravel()
+        starts = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots))
         walking = np.flatnonzero(self.feature[nodes] >= 0)
         while len(walking):
             splits = nodes[walking]
-            left = self.goes_left(splits, values[rows[walking], self.feature[splits]])
+            left = self.goes_left(splits, cells[starts[walking] + self.feature[splits]])
             nodes[walking] = np.where(left, self.left[splits], self.right[splits])
             walking = walking[self.feature[nodes[walking]] >= 0]
         return nodes.reshape(len(values), len(self.roots))
