@@ -53,3 +53,10 @@ def test_ctrl_c_promises_to_resume_only_where_work_is_stored(robusta, monkeypatc
 def test_an_error_is_one_plain_line(robusta, monkeypatch, error, message):
     failing(monkeypatch, "select", error)
     assert message in robusta.error("select") and robusta.err.count("\n") == 1
+
+
+@pytest.mark.slow
+def test_a_command_ends_without_a_librarys_complaint():
+    words = ["-m", "robusta_cli", "train", "dqn.steps=9"]
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+    assert "leaked" not in done.stderr

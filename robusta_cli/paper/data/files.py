@@ -111,7 +111,8 @@ DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
     ".xz": lzma.decompress,
     ".bz2": bz2.decompress,
-    ".Z": ncompress.decompress,
+    # A reference to this function that outlives its module is reported as a leak at exit.
+    ".Z": lambda packed: ncompress.decompress(packed),
 }
 
 
