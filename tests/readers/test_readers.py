@@ -7,6 +7,7 @@ from itertools import product
 import catboost
 import lightgbm
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -280,6 +281,22 @@ def test_an_onnx_network_of_one_output(rows, tmp_path):
     y = np.ravel(run(X) >= 0.3) * 1
     expected = truth(lambda table: run(table) >= 0.3, X, y)
     assert 0 < proved(audit("model.onnx", X, y, BY_ONE, threshold=0.3)) == expected != 100
+
+
+def test_an_onnx_model_may_lack_a_batch_axis_and_keep_its_weights_beside_it(tmp_path):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["z"]), helper.make_node("Sigmoid", "z", "p")]
+    run = saved_graph(tmp_path / "model.onnx", nodes, "N", 1, w=[[1.0], [-0.7], [-0.4]])
+    y = np.ravel(run(X) >= 0.3) * 1
+    expected = truth(lambda table: run(table) >= 0.3, X, y)
+
+    model = onnx.load("model.onnx")
+    for value in (*model.graph.input, *model.graph.output):
+        del value.type.tensor_type.shape.dim[0]
+    onnx.save(model, "one.onnx", save_as_external_data=True, location="one.data", size_threshold=0)
+    assert 0 < proved(audit("one.onnx", X, y, BY_ONE, threshold=0.3)) == expected != 100
+    (tmp_path / "one.data").unlink()
+    with pytest.raises(RobustaError, match="must lie beside it"):
+        audit("one.onnx", X, y, BY_ONE, threshold=0.3)
 
 
 def tensor(values, dtype=np.float32):
