@@ -29,4 +29,5 @@ def test_the_intervals_cover_the_truth_nineteen_times_in_twenty(balanced):
 def test_pairing_sees_a_lead_that_separate_intervals_would_hide():
     ahead, behind = np.arange(400) < 212, np.arange(400) < 200
     assert interval(ahead).low < interval(behind).high
-    assert paired(ahead, ahead).low <= 0 < paired(ahead, behind).low
+    assert paired(ahead, behind).low > 0
+    assert paired(ahead, ahead).low <= 0 <= paired(ahead, ahead).high

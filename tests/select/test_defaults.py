@@ -47,7 +47,10 @@ def test_hundreds_of_levels_are_told_apart(select):
     seller = np.random.default_rng(0).integers(250, size=6000)
     table = pd.DataFrame({"seller": np.char.add("no ", seller.astype(str)), "label": seller % 2})
     table["noise"] = np.random.default_rng(1).normal(size=6000)
-    assert select(table, {"flips": 1}, "model.clean_weight=1")["clean"]["mean"] > 97
+    assert select(table, {"frozen": ["seller"]})["clean"]["mean"] > 97
+    assert (
+        select(table, {"flips": 1}, "overwrite=true", "model.clean_weight=1")["clean"]["mean"] > 97
+    )
 
 
 def test_a_dated_table_is_tested_on_its_latest_rows(select):
