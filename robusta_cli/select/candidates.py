@@ -150,8 +150,9 @@ class Candidates:
     def model(self, candidate: Candidate, trained: Trained) -> Model:
         """Return the candidate to attack. Only the winner is audited on its export's `predict`."""
         model = model_of_export(self.export(candidate, trained))
-        is_forest = isinstance(trained.structure, Forest)
-        return deciding_by(trained.structure, model) if is_forest else model
+        if isinstance(trained.structure, Forest):
+            return deciding_by(trained.structure, model)
+        return model  # which scores a network's rows in batches
 
     def calibration(self, candidate: Candidate) -> Calibration:
         """Only a model that has not learnt from the held-out rows can show how sure it is."""

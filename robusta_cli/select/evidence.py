@@ -244,17 +244,23 @@ def at_rates(
         allowed = int(rate / 100 * len(negatives) + 0.01)
         cut = negatives[min(allowed, len(negatives) - 1)] + 10 * MARGIN
         clean = 100 * float((leads[is_positive] > cut).mean())
-        proved = None
-        if model.structure and not model.doubt:
-            caught = np.flatnonzero(is_positive & (leads > cut))
-            caught = caught[sample_rows(len(caught), MOST_POSITIVES)]
-            classes = np.arange(model.structure.scores(region.x[:1]).shape[1])
-            structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
-            moved = deciding_by(structure, model)
-            held = decide(moved, region[caught], task.settings.attack, "bounds").certified
-            proved = clean * float(held.sum() / max(1, len(caught)))
-        points.append(AtRate(rate, clean, proved))
+        caught = np.flatnonzero(is_positive & (leads > cut))
+        caught = caught[sample_rows(len(caught), MOST_POSITIVES)]
+        share = _proved_share(model, region[caught], positive, cut, task)
+        points.append(AtRate(rate, clean, None if share is None else clean * share))
     return points
+
+
+def _proved_share(
+    model: Model, caught: Region, positive: int, cut: float, task: SelectTask
+) -> float | None:
+    """Return the share of the rows whose lead stays above `cut`, if the model can be proved."""
+    if not model.structure or model.doubt:
+        return None
+    classes = np.arange(model.structure.scores(caught.x[:1]).shape[1])
+    structure = shifted(model.structure, np.where(classes == positive, -cut, 0))
+    proved = decide(deciding_by(structure, model), caught, task.settings.attack, "bounds").certified
+    return float(proved.sum() / max(1, len(caught)))
 
 
 def contribution_shares(task: SelectTask, export: Export, audit: Audit) -> list[float]:

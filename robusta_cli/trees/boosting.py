@@ -205,20 +205,21 @@ class Boosting:
 
         features = self.features[numbers("split_feature").astype(int)]
         first_leaf = root + len(features)
-        forest.feature[root:first_leaf] = features
-        forest.gain[root:first_leaf] = numbers("split_gain")
+        splits = slice(root, first_leaf)
+        forest.feature[splits] = features
+        forest.gain[splits] = numbers("split_gain")
         forest.value[first_leaf : first_leaf + len(features) + 1, label] = numbers("leaf_value")
         for children, key in ((forest.left, "left_child"), (forest.right, "right_child")):
             child = numbers(key)
-            children[root:first_leaf] = np.where(child < 0, first_leaf - child - 1, root + child)
-        nodes = np.arange(root, first_leaf)
+            children[splits] = np.where(child < 0, first_leaf - child - 1, root + child)
+
         thresholds = numbers("threshold")
         kinds = numbers("decision_type").astype(int)
         ranks = np.minimum(thresholds, MOST_EDGES).astype(int)
-        forest.threshold[nodes] = np.where(kinds & CATEGORICAL, 0, self.edges[features, ranks])
+        forest.threshold[splits] = np.where(kinds & CATEGORICAL, 0, self.edges[features, ranks])
         # Where training met no blank, one is taken for a usual number.
-        usual_left = self.centers[features] <= forest.threshold[nodes]
-        forest.blank_left[nodes] = np.where(kinds & KNOWS_BLANKS, kinds & BLANK_LEFT, usual_left)
+        usual_left = self.centers[features] <= forest.threshold[splits]
+        forest.blank_left[splits] = np.where(kinds & KNOWS_BLANKS, kinds & BLANK_LEFT, usual_left)
 
         words = numbers("cat_threshold").astype("<u4")
         bits = np.unpackbits(words.view(np.uint8), bitorder="little")
